@@ -1,0 +1,77 @@
+//! Monte Carlo value estimation, from the caption of the paper's Figure 2:
+//!
+//! ```text
+//! L(Q) = mean (Q(sₜ, aₜ) − (Σₖ γᵏ rₜ₊ₖ + γᵀ⁻ᵗ Q̄(s_T, a_T)))²
+//! ```
+//!
+//! The sum runs to the episode's end T. The last term is there only if the episode was cut rather than ended.
+//! The dataset must hold whole episodes of the target policy, in order.
+
+use anyhow::Result;
+
+use super::fit::{Regression, gather};
+use super::{Dataset, Estimator, Loss, Settings};
+use crate::nn::{Matrix, Network};
+
+pub const VERSION: u32 = 1;
+
+pub struct Mc<'a> {
+    data: &'a Dataset,
+    settings: Settings,
+    tails: Vec<Tail>,
+    last_rows: Vec<usize>,
+    batch: Matrix,
+    regression: Regression,
+}
+
+/// The rest of an episode, seen from one row.
+#[derive(Clone, Copy, Default)]
+struct Tail {
+    discounted_return: f64,
+    /// γᵀ⁻ᵗ, or 0 if the episode ends in a fall.
+    discount: f64,
+    last_row: usize,
+}
+
+impl<'a> Mc<'a> {
+    pub fn new(data: &'a Dataset, settings: Settings) -> Self {
+        let mut tails = vec![Tail::default(); data.rows()];
+        for row in (0..data.rows()).rev() {
+            let after = match data.episode.get(row + 1) == Some(&data.episode[row]) {
+                true => tails[row + 1],
+                false => Tail { discounted_return: 0.0, discount: 1.0, last_row: row },
+            };
+            let gamma = data.discount(row, settings.gamma);
+            let discounted_return = data.reward[row] + gamma * after.discounted_return;
+            tails[row] = Tail { discounted_return, discount: gamma * after.discount, ..after };
+        }
+        Self {
+            data,
+            settings,
+            tails,
+            last_rows: Vec::new(),
+            batch: Matrix::default(),
+            regression: Regression::default(),
+        }
+    }
+}
+
+impl Estimator for Mc<'_> {
+    fn update(&mut self, q: &mut dyn Network, rows: &[usize]) -> Result<Loss> {
+        let tails = rows.iter().map(|&row| self.tails[row]);
+
+        self.last_rows.clear();
+        self.last_rows.extend(tails.clone().map(|tail| tail.last_row));
+        gather(&[&self.data.next_pairs], &self.last_rows, &mut self.batch);
+        let last_q = q.forward_target(&self.batch)?.column();
+        let targets =
+            tails.zip(last_q).map(|(tail, last_q)| tail.discounted_return + tail.discount * f64::from(last_q));
+        self.regression.targets.clear();
+        self.regression.targets.extend(targets);
+
+        gather(&[&self.data.pairs], rows, &mut self.batch);
+        let loss = self.regression.backward(q, &self.batch)?;
+        q.step(self.settings.learning_rate, Some(self.settings.tau))?;
+        Ok(loss)
+    }
+}

@@ -1,0 +1,181 @@
+//! The command line.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::nn::Engine;
+
+/// Runs off-policy evaluation studies from YAML manifests, and reruns only what changed.
+#[derive(Parser)]
+#[command(name = "trustbell", version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    /// The store [default: the nearest cache/ at or above the manifest, else a new one beside it]
+    #[arg(long, global = true, env = "TRUSTBELL_CACHE", value_name = "DIR")]
+    pub cache: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run what is missing, and print the results
+    Run(Run),
+    /// Validate a manifest without running it, and show each stage's instances and axes
+    Check {
+        #[command(flatten)]
+        study: StudyArguments,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Say what is cached, what would run, why, and for about how long
+    Status {
+        #[command(flatten)]
+        targets: Targets,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the graph of stages
+    Graph {
+        #[command(flatten)]
+        study: StudyArguments,
+        #[arg(long, default_value = "text")]
+        format: GraphFormat,
+    },
+    /// Print a stage's whole sweep as one table
+    Show {
+        #[command(flatten)]
+        table: TableArguments,
+        /// Only the rows and columns that `run` prints
+        #[arg(long)]
+        brief: bool,
+        /// The most rows to print
+        #[arg(long, default_value = "1000", value_name = "ROWS")]
+        limit: usize,
+    },
+    /// Write a stage's whole sweep as one Parquet or CSV file
+    Export {
+        #[command(flatten)]
+        table: TableArguments,
+        /// The file to write, ending in .parquet or .csv
+        #[arg(short, long, value_name = "FILE")]
+        output: PathBuf,
+    },
+    /// Show what made an artifact: parameters, inputs, versions and time
+    Trace {
+        /// A file in a view, or a copy of one
+        file: PathBuf,
+        /// Print the records as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Free what no run holds
+    Gc(Gc),
+    /// Re-hash the store, and remove what is damaged so that it gets rebuilt
+    Verify {
+        /// A manifest or folder by which to find the store [default: the working folder]
+        near: Option<PathBuf>,
+    },
+}
+
+#[derive(Args)]
+pub struct StudyArguments {
+    /// The manifest
+    pub manifest: PathBuf,
+    /// Override an axis or a var. The trial gets its own view
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = assignment)]
+    pub sets: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct Targets {
+    #[command(flatten)]
+    pub study: StudyArguments,
+    /// Only these stages, and what they need
+    #[arg(value_name = "STAGE")]
+    pub stages: Vec<String>,
+    /// Only instances with this value (or one of a,b), and what they need
+    #[arg(long = "where", value_name = "AXIS=VALUE", value_parser = assignment)]
+    pub filters: Vec<(String, String)>,
+    /// How many instances run at once [default: the number of cores]
+    #[arg(short, long, value_name = "N")]
+    pub jobs: Option<NonZeroUsize>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub targets: Targets,
+    /// What trains the networks: fused, candle, or one kind of fused kernel, such as fused-avx2
+    #[arg(long, default_value = "fused", value_parser = engine)]
+    pub engine: String,
+    /// Gigabytes for all running instances together [default: 80% of what is available]
+    #[arg(long, value_name = "GB", value_parser = positive)]
+    pub memory: Option<f64>,
+    /// Run the selected instances again and compare. The stored results stay
+    #[arg(long)]
+    pub force: bool,
+    /// Stop everything at the first failure
+    #[arg(long)]
+    pub fail_fast: bool,
+    /// Seconds between the checkpoints of a training
+    #[arg(long, default_value = "30", value_name = "SECONDS", value_parser = positive)]
+    pub checkpoint_every: f64,
+    /// Print one JSON object instead of the tables
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct TableArguments {
+    #[command(flatten)]
+    pub study: StudyArguments,
+    /// The stage
+    pub stage: String,
+    /// Which of the stage's tables [default: its first]
+    #[arg(long)]
+    pub file: Option<String>,
+    /// Only instances with this value (or one of a,b)
+    #[arg(long = "where", value_name = "AXIS=VALUE", value_parser = assignment)]
+    pub filters: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct Gc {
+    /// A manifest or folder by which to find the store [default: the working folder]
+    pub near: Option<PathBuf>,
+    /// Only say what would be freed
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Also let go of a study, by the name that gc lists
+    #[arg(long, value_name = "STUDY")]
+    pub drop: Vec<String>,
+    /// Also let go of all runs with --set
+    #[arg(long)]
+    pub drop_trials: bool,
+    /// Also free the checkpoints of unfinished trainings
+    #[arg(long)]
+    pub drop_checkpoints: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum GraphFormat {
+    Text,
+    Dot,
+    Mermaid,
+}
+
+fn assignment(text: &str) -> Result<(String, String), String> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE".into())
+}
+
+fn engine(name: &str) -> Result<String, String> {
+    Engine::named(name).map(|_| name.to_owned())
+}
+
+fn positive(text: &str) -> Result<f64, String> {
+    text.parse().ok().filter(|&number| number > 0.0 && number < 1e9).ok_or("it must be a number above 0".into())
+}

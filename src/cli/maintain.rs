@@ -1,0 +1,80 @@
+//! `gc` and `verify`.
+
+use std::fmt::Write;
+
+use anyhow::Result;
+use indicatif::DecimalBytes;
+
+use super::arguments::Gc;
+use super::{FAILED, SUCCESS, bad_call, text};
+use crate::manifest::{instance_name, suggest};
+use crate::store::{Drops, Store, StudySummary};
+
+pub fn gc(store: &Store, arguments: &Gc, out: &mut String) -> Result<u8> {
+    let studies = store.studies()?;
+    if let Some(unknown) = arguments.drop.iter().find(|name| studies.iter().all(|study| study.name != **name)) {
+        return Err(bad_call(
+            format!("the store has no study `{unknown}`"),
+            suggest(unknown, studies.iter().map(|study| &study.name)),
+        ));
+    }
+    let is_trial = |summary: &StudySummary| summary.study.as_ref().is_some_and(|study| !study.sets.is_empty());
+    let is_dropped =
+        |summary: &StudySummary| arguments.drop.contains(&summary.name) || arguments.drop_trials && is_trial(summary);
+    let dropped = studies.iter().filter(|summary| is_dropped(summary)).map(|summary| summary.name.clone());
+    let drops = Drops { studies: dropped.collect(), checkpoints: arguments.drop_checkpoints };
+    let collection = store.collect_garbage(&drops, arguments.dry_run)?;
+
+    let rows = studies.iter().map(|summary| {
+        let about = summary.study.as_ref().map_or(String::new(), |study| {
+            let sets: String = study.sets.iter().map(|(name, value)| format!(" --set {name}={value}")).collect();
+            match store.root().join(&study.manifest).canonicalize() {
+                Ok(manifest) => text::path(&manifest) + &sets,
+                Err(_) => {
+                    format!("{}{sets} (moved or deleted)", study.manifest.file_name().unwrap_or_default().display())
+                }
+            }
+        });
+        vec![summary.name.clone(), if is_dropped(summary) { "drop" } else { "keep" }.into(), about]
+    });
+    writeln!(out, "{}", text::table(&["study", "", "manifest"], &rows.collect::<Vec<_>>()))?;
+    let (results, checkpoints) =
+        (text::count(collection.results, "result"), text::count(collection.checkpoints, "checkpoint"));
+    let verb = if arguments.dry_run { "would free" } else { "freed" };
+    writeln!(out, "{verb} {}: {results} and {checkpoints}", DecimalBytes(collection.bytes))?;
+    if let (count @ 1.., bytes) = collection.kept_checkpoints {
+        writeln!(
+            out,
+            "kept {} ({}); --drop-checkpoints frees those not in use",
+            text::count(count, "checkpoint"),
+            DecimalBytes(bytes)
+        )?;
+    }
+    Ok(SUCCESS)
+}
+
+pub fn verify(store: &Store, out: &mut String) -> Result<u8> {
+    let verification = store.verify()?;
+    for (record, files) in &verification.damaged {
+        writeln!(
+            out,
+            "damaged or missing: {} of {}",
+            files.join(", "),
+            instance_name(&record.made.stage, record.made.labels.clone())
+        )?;
+    }
+    for key in &verification.corrupt_records {
+        writeln!(out, "damaged: the record of {key}")?;
+    }
+    let checked = format!(
+        "checked {} and {}",
+        text::count(verification.results, "result"),
+        text::count(verification.files, "file")
+    );
+    if verification.is_clean() {
+        writeln!(out, "{checked}: all are intact")?;
+        return Ok(SUCCESS);
+    }
+    writeln!(out, "{checked}: what was damaged has been removed, and the next run rebuilds it")?;
+    Ok(FAILED)
+}

@@ -1,0 +1,160 @@
+//! `run`.
+
+use std::fmt::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::json;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::arguments::Run;
+use super::progress::{Progress, say};
+use super::sweep::Sweep;
+use super::{FAILED, INTERRUPTED, SUCCESS, machine, text};
+use crate::engine::{self, Outcome, Plan, Report, Selection, Settings};
+use crate::manifest::InstanceId;
+use crate::store::{Store, Study};
+
+/// Jobs get this long to save their checkpoints. The store is valid whenever the process ends.
+const GRACE: Duration = Duration::from_millis(1500);
+const HOW_TO_GO_ON: &str = "interrupted: finished results and checkpoints are kept, so run the same command to go on";
+/// A larger table is left to `show`.
+const MOST_PRINTED_INSTANCES: usize = 100;
+
+#[derive(Default, Serialize)]
+struct Tally {
+    ran: usize,
+    cached: usize,
+    failed: usize,
+    /// Wanted, but an input failed or the run stopped.
+    skipped: usize,
+    seconds: f64,
+}
+
+impl Tally {
+    fn of(ids: impl Iterator<Item = InstanceId>, selection: &Selection, report: &Report) -> Self {
+        let mut tally = Self::default();
+        for id in ids.filter(|&id| selection.wants(id)) {
+            match &report.outcomes[id.0] {
+                Outcome::NotRun => tally.skipped += 1,
+                Outcome::Cached => tally.cached += 1,
+                Outcome::Failed(_) => tally.failed += 1,
+                Outcome::Ran { seconds, .. } => (tally.ran, tally.seconds) = (tally.ran + 1, tally.seconds + seconds),
+            }
+        }
+        tally
+    }
+}
+
+pub fn run(plan: &Plan, store: &Store, arguments: &Run, out: &mut String) -> Result<u8> {
+    let (manifest, targets, started) = (plan.manifest, &arguments.targets, Instant::now());
+    let selection = Selection::new(manifest, &targets.stages, &targets.filters)?;
+    let settings = Settings {
+        study: Study::new(store, &targets.study.manifest, &targets.study.sets)?,
+        jobs: machine::jobs(targets.jobs),
+        memory: arguments.memory.map_or(machine::memory() / 5 * 4, |gigabytes| (gigabytes * 1e9) as u64),
+        engine: arguments.engine.clone(),
+        host: machine::host_name(),
+        force: arguments.force,
+        fail_fast: arguments.fail_fast,
+        checkpoint_interval: Duration::from_secs_f64(arguments.checkpoint_every),
+        interrupt: watch_for_interrupt()?,
+    };
+    rayon::ThreadPoolBuilder::new().num_threads(settings.jobs.min(machine::jobs(None))).build_global()?;
+    let report = engine::run(plan, &selection, store, &settings, &mut Progress::new(manifest))?;
+
+    let mut differences = Vec::new();
+    for id in plan.ids() {
+        if let Outcome::Ran { differing, .. } = &report.outcomes[id.0]
+            && !differing.is_empty()
+        {
+            say(&format!(
+                "warning: {} gave other bytes in {}; the stored result is kept",
+                manifest.name_of(id),
+                differing.join(", ")
+            ));
+            differences.push(
+                json!({"stage": manifest.stage_of(id).name, "labels": manifest.labels_of(id), "files": differing}),
+            );
+        }
+    }
+    let total = Tally { seconds: started.elapsed().as_secs_f64(), ..Tally::of(plan.ids(), &selection, &report) };
+    let interrupted = settings.interrupt.load(Relaxed);
+    if arguments.json {
+        let stages = manifest
+            .stages
+            .iter()
+            .map(|stage| (stage.name.clone(), json!(Tally::of(stage.instances(), &selection, &report))));
+        let failures = plan.ids().filter_map(|id| {
+            let Outcome::Failed(failure) = &report.outcomes[id.0] else { return None };
+            let (error, log) = (format!("{:#}", failure.error), failure.log.as_ref().map(|log| log.to_string_lossy()));
+            Some(json!({"stage": manifest.stage_of(id).name, "labels": manifest.labels_of(id), "error": error, "log": log}))
+        });
+        let mut object = json!(total);
+        object["stages"] = stages.collect();
+        object["failures"] = failures.collect();
+        object["differences"] = differences.into();
+        object["view"] = report.view.to_string_lossy().into();
+        writeln!(out, "{object:#}")?;
+    } else {
+        if !interrupted {
+            print_headlines(plan, store, &selection, &report, out)?;
+        }
+        let Tally { ran, cached, failed, skipped, seconds } = total;
+        let trouble =
+            if failed + skipped > 0 { format!(", {failed} failed, {skipped} not run") } else { String::new() };
+        writeln!(out, "{ran} ran, {cached} cached{trouble}, in {}", text::duration(seconds))?;
+        if arguments.force {
+            writeln!(out, "{} came out differently from what was stored", text::count(differences.len(), "instance"))?;
+        }
+        if selection.incomplete_groups > 0 {
+            writeln!(
+                out,
+                "{} skipped, since --where leaves out part of what they pool",
+                text::count(selection.incomplete_groups, "instance")
+            )?;
+        }
+        writeln!(out, "results: {}", text::path(&report.view))?;
+    }
+    if interrupted {
+        say(HOW_TO_GO_ON);
+        return Ok(INTERRUPTED);
+    }
+    Ok(if total.failed > 0 { FAILED } else { SUCCESS })
+}
+
+fn print_headlines(plan: &Plan, store: &Store, selection: &Selection, report: &Report, out: &mut String) -> Result<()> {
+    for stage in plan.manifest.stages.iter().filter(|stage| !stage.is_concat) {
+        let Some(output) = stage.kind.signature.outputs.iter().find(|output| !output.headline.is_empty()) else {
+            continue;
+        };
+        let sweep =
+            Sweep::new(plan.manifest, stage, output, store, &report.artifacts, |row| selection.is_target(row.instance));
+        match sweep.instances() {
+            0 => {}
+            1..=MOST_PRINTED_INSTANCES => writeln!(out, "{}\n{}", stage.name, sweep.render(true, usize::MAX)?)?,
+            count => {
+                writeln!(out, "{}: {count} instances; `trustbell show MANIFEST {0} --brief` prints them\n", stage.name)?
+            }
+        }
+    }
+    Ok(())
+}
+
+fn watch_for_interrupt() -> Result<Arc<AtomicBool>> {
+    let (interrupt, mut signals) = (Arc::new(AtomicBool::new(false)), Signals::new([SIGINT, SIGTERM])?);
+    let flag = interrupt.clone();
+    std::thread::spawn(move || {
+        if signals.forever().next().is_some() {
+            flag.store(true, Relaxed);
+            std::thread::sleep(GRACE);
+            say(HOW_TO_GO_ON);
+            signal_hook::low_level::exit(INTERRUPTED.into());
+        }
+    });
+    Ok(interrupt)
+}

@@ -1,0 +1,97 @@
+//! `status`.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::json;
+
+use super::arguments::Targets;
+use super::{SUCCESS, machine, text};
+use crate::engine::{Forecast, Plan, Prospect, Selection, forecast};
+use crate::store::{Store, Study};
+
+const MOST_REASONS: usize = 4;
+
+#[derive(Default, Serialize)]
+struct Summary {
+    cached: usize,
+    will_run: usize,
+    may_run: usize,
+    /// On one core, if all that may run does.
+    seconds: f64,
+}
+
+impl Summary {
+    fn of<'a>(forecasts: impl IntoIterator<Item = &'a Forecast>) -> Self {
+        let mut summary = Self::default();
+        for forecast in forecasts {
+            summary.seconds += forecast.seconds;
+            match forecast.prospect {
+                Prospect::Cached => summary.cached += 1,
+                Prospect::WillRun => summary.will_run += 1,
+                Prospect::MayRun => summary.may_run += 1,
+            }
+        }
+        summary
+    }
+}
+
+pub fn status(plan: &Plan, store: &Store, targets: &Targets, json: bool, out: &mut String) -> Result<u8> {
+    let selection = Selection::new(plan.manifest, &targets.stages, &targets.filters)?;
+    let forecasts =
+        forecast(plan, &selection, store, &Study::new(store, &targets.study.manifest, &targets.study.sets)?)?;
+    let (total, mut stages, mut rows) = (Summary::of(&forecasts), serde_json::Map::new(), Vec::new());
+    for of_stage in
+        forecasts.chunk_by(|a, b| plan.manifest.instances[a.id.0].stage == plan.manifest.instances[b.id.0].stage)
+    {
+        let (name, summary) = (&plan.manifest.stage_of(of_stage[0].id).name, Summary::of(of_stage));
+        let mut reasons: BTreeMap<&str, usize> = BTreeMap::new();
+        for reason in of_stage.iter().flat_map(|forecast| &forecast.reasons) {
+            *reasons.entry(reason).or_default() += 1;
+        }
+        let pending = summary.will_run + summary.may_run;
+        let mut why: Vec<_> = reasons
+            .iter()
+            .map(|(reason, &count)| if count < pending { format!("{reason} ({count})") } else { (*reason).into() })
+            .collect();
+        if why.len() > MOST_REASONS {
+            why.splice(MOST_REASONS.., [format!("and {} more", reasons.len() - MOST_REASONS)]);
+        }
+        let guess = if of_stage.iter().all(|forecast| forecast.is_measured) { "" } else { "?" };
+        let time = if pending > 0 { text::duration(summary.seconds) + guess } else { String::new() };
+        let counts = [summary.cached, summary.will_run, summary.may_run].map(|count| count.to_string());
+        rows.push([std::slice::from_ref(name), &counts[..], &[time, why.join("; ")]].concat());
+        stages.insert(name.clone(), json!(summary));
+        stages[name]["reasons"] = json!(reasons);
+    }
+    if json {
+        let mut object = json!(total);
+        object["stages"] = stages.into();
+        writeln!(out, "{object:#}")?;
+        return Ok(SUCCESS);
+    }
+    *out += &text::table(&["stage", "cached", "will run", "may run", "time", "why"], &rows);
+    if total.will_run + total.may_run == 0 {
+        writeln!(out, "\nEverything is cached.")?;
+        return Ok(SUCCESS);
+    }
+    let (jobs, longest) = (machine::jobs(targets.jobs), forecasts.iter().map(|it| it.seconds).fold(0.0, f64::max));
+    let time = text::duration((total.seconds / jobs as f64).max(longest));
+    let maybe = if total.may_run > 0 {
+        format!(", and {} more if their inputs come out differently", total.may_run)
+    } else {
+        String::new()
+    };
+    writeln!(
+        out,
+        "\n{} will run{maybe}: about {time} with {}.",
+        text::count(total.will_run, "instance"),
+        text::count(jobs, "job")
+    )?;
+    if forecasts.iter().any(|forecast| !forecast.is_measured) {
+        writeln!(out, "A time with ? is a guess, since no past run of this manifest has measured that kind of stage.")?;
+    }
+    Ok(SUCCESS)
+}

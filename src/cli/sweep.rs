@@ -1,0 +1,286 @@
+//! `show` and `export`: a stage's tables as one, with a typed column for each axis.
+
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{DataType, Float64Type};
+use arrow::util::display::array_value_to_string;
+use serde_json::Value;
+
+use super::arguments::TableArguments;
+use super::progress::say;
+use super::{SUCCESS, bad_call, text};
+use crate::engine::{Artifacts, Plan};
+use crate::formats::table::{self, Table};
+use crate::kind::{Output, StoredFile};
+use crate::manifest::{Axis, Manifest, Row, Stage, label_text, suggest};
+use crate::store::Store;
+
+pub struct Sweep<'a> {
+    manifest: &'a Manifest<'a>,
+    stage: &'a Stage<'a>,
+    output: &'a Output,
+    store: &'a Store,
+    files: Vec<(&'a Row, StoredFile)>,
+    /// Instances that were asked for and have no result.
+    missing: usize,
+}
+
+impl<'a> Sweep<'a> {
+    pub fn new(
+        manifest: &'a Manifest<'a>,
+        stage: &'a Stage<'a>,
+        output: &'a Output,
+        store: &'a Store,
+        artifacts: &Artifacts,
+        wanted: impl Fn(&Row) -> bool,
+    ) -> Self {
+        let rows: Vec<_> = stage.rows.iter().filter(|row| wanted(row)).collect();
+        let files =
+            rows.iter().filter_map(|&row| Some((row, *artifacts[row.instance.0].as_ref()?.files.get(output.name)?)));
+        let files: Vec<_> = files.collect();
+        Self { manifest, stage, output, store, missing: rows.len() - files.len(), files }
+    }
+
+    fn requested(plan: &Plan<'a>, store: &'a Store, arguments: &TableArguments) -> Result<Self> {
+        let manifest = plan.manifest;
+        let stage = &manifest.stages[manifest.stage_named(&arguments.stage)?.0];
+        let tables = || stage.kind.signature.outputs.iter().filter(|output| !output.columns.is_empty());
+        let is_asked = |output: &&Output| {
+            arguments
+                .file
+                .as_ref()
+                .is_none_or(|file| [file.clone(), format!("{file}.parquet")].contains(&output.name.into()))
+        };
+        let Some(output) = tables().find(is_asked) else {
+            let file = arguments.file.as_deref().unwrap_or_default();
+            return Err(bad_call(
+                format!("the stage `{}` has no table {file}", stage.name),
+                suggest(file, tables().map(|it| it.name)),
+            ));
+        };
+        let filter = manifest.filter(&arguments.filters)?;
+        if let Some(axis) = filter.axes().find(|axis| stage.axes.iter().all(|(own, _)| own != axis)) {
+            return Err(bad_call(
+                format!("the stage `{}` does not vary over `{}`", stage.name, manifest.axes[axis].name),
+                "",
+            ));
+        }
+        let sweep = Self::new(manifest, stage, output, store, &plan.stored(store)?.1, |row| {
+            filter.judge(&row.point) != Some(false)
+        });
+        ensure!(sweep.instances() > 0, "`{}` has no such results yet: `trustbell run` makes them", stage.name);
+        Ok(sweep)
+    }
+
+    pub fn instances(&self) -> usize {
+        self.files.len()
+    }
+
+    /// Hands each batch of rows to `visit`, with its axis columns in front, for as long as that returns true.
+    fn read(&self, mut visit: impl FnMut(RecordBatch) -> Result<bool>) -> Result<()> {
+        let axes: Vec<_> = self
+            .stage
+            .axes
+            .iter()
+            .map(|(axis, _)| &self.manifest.axes[*axis])
+            .map(|axis| (axis, axis_type(axis)))
+            .collect();
+        for (row, file) in &self.files {
+            if !self.store.confirm(file.digest)? {
+                bail!(
+                    "{} of {} was damaged and has been removed: run again to rebuild it",
+                    self.output.name,
+                    self.manifest.name_of(row.instance)
+                );
+            }
+            let labels = self.manifest.labels(self.stage, &row.point);
+            for batch in Table::open(&self.store.path(file))?.batches()? {
+                let batch = batch?;
+                let labels = axes
+                    .iter()
+                    .zip(&labels)
+                    .map(|((axis, kind), (_, label))| (axis.name.as_str(), repeated(label, kind, batch.num_rows())));
+                let columns = batch
+                    .schema_ref()
+                    .fields()
+                    .iter()
+                    .map(|field| field.name().as_str())
+                    .zip(batch.columns().iter().cloned());
+                if !visit(table::batch(labels.chain(columns))?)? {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// `brief` keeps the headline rows and columns, less any column that is null throughout.
+    pub fn render(&self, brief: bool, limit: usize) -> Result<String> {
+        let (brief, axes) = (brief && !self.output.headline.is_empty(), self.stage.axes.len());
+        let (mut header, mut rows) = (Vec::new(), Vec::new());
+        self.read(|mut batch| {
+            if let Some(flag) = self.output.headline_rows.filter(|_| brief) {
+                batch = filter_record_batch(&batch, table::column(&batch, flag)?.as_boolean())?;
+            }
+            header = batch.schema_ref().fields().iter().map(|field| field.name().clone()).collect();
+            for row in 0..batch.num_rows().min(limit.saturating_add(1) - rows.len()) {
+                let cells =
+                    batch.columns().iter().enumerate().map(|(index, column)| readable(column, row, index >= axes));
+                rows.push(cells.collect::<Result<Vec<_>>>()?);
+            }
+            Ok(rows.len() <= limit)
+        })?;
+        let footer = if rows.len() > limit {
+            format!("… only the first {limit} rows: raise --limit, or use `export`\n")
+        } else {
+            String::new()
+        };
+        rows.truncate(limit);
+        let is_shown = |&index: &usize| {
+            !brief
+                || index < axes
+                || self.output.headline.contains(&header[index].as_str()) && rows.iter().any(|row| row[index] != "null")
+        };
+        let shown: Vec<_> = (0..header.len()).filter(is_shown).collect();
+        let pick = |cells: &Vec<String>| shown.iter().map(|&index| cells[index].clone()).collect::<Vec<_>>();
+        Ok(text::table(&pick(&header), &rows.iter().map(pick).collect::<Vec<_>>()) + &footer)
+    }
+
+    fn write_parquet(&self, file: &std::fs::File) -> Result<()> {
+        let (mut writer, mut first) = (None, None);
+        self.read(|batch| {
+            let schema = first.get_or_insert_with(|| batch.schema());
+            ensure!(*schema == batch.schema(), "{MIXED_WIDTHS}");
+            let writer = match &mut writer {
+                Some(writer) => writer,
+                None => writer.insert(table::writer(batch.schema(), &Default::default(), file)?),
+            };
+            writer.write(&batch)?;
+            Ok(true)
+        })?;
+        writer.map(|writer| writer.close()).transpose()?;
+        Ok(())
+    }
+
+    /// A vector becomes the columns `obs_0`, `obs_1`, ….
+    fn write_csv(&self, file: impl Write) -> Result<()> {
+        let (mut writer, mut first) = (csv::Writer::from_writer(file), None);
+        self.read(|batch| {
+            if first.is_none() {
+                writer.write_record(batch.schema_ref().fields().iter().flat_map(|field| match field.data_type() {
+                    DataType::FixedSizeList(_, width) => {
+                        (0..*width).map(|index| format!("{}_{index}", field.name())).collect()
+                    }
+                    _ => vec![field.name().clone()],
+                }))?;
+            }
+            ensure!(*first.get_or_insert_with(|| batch.schema()) == batch.schema(), "{MIXED_WIDTHS}");
+            for row in 0..batch.num_rows() {
+                for column in batch.columns() {
+                    let values =
+                        column.as_fixed_size_list_opt().map_or_else(|| column.slice(row, 1), |list| list.value(row));
+                    (0..values.len())
+                        .try_for_each(|index| anyhow::Ok(writer.write_field(csv_field(&values, index)?)?))?;
+                }
+                writer.write_record(None::<&[u8]>)?;
+            }
+            Ok(true)
+        })?;
+        Ok(writer.flush()?)
+    }
+}
+
+const MIXED_WIDTHS: &str =
+    "these instances hold vectors of different widths, so they fit no one table: pick a task with --where";
+
+pub fn show(
+    plan: &Plan,
+    store: &Store,
+    arguments: &TableArguments,
+    brief: bool,
+    limit: usize,
+    out: &mut String,
+) -> Result<u8> {
+    let sweep = Sweep::requested(plan, store, arguments)?;
+    *out += &sweep.render(brief, limit)?;
+    if sweep.missing > 0 {
+        say(&format!(
+            "warning: this table lacks {} that `run` has yet to make",
+            text::count(sweep.missing, "instance")
+        ));
+    }
+    Ok(SUCCESS)
+}
+
+pub fn export(plan: &Plan, store: &Store, arguments: &TableArguments, path: &Path) -> Result<u8> {
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    if extension != "parquet" && extension != "csv" {
+        return Err(bad_call(
+            format!("cannot tell which format {} should have", path.display()),
+            "end its name in .parquet or .csv",
+        ));
+    }
+    let folder = path.parent().unwrap_or(path).join(".");
+    if !folder.is_dir() {
+        return Err(bad_call(format!("the folder of {} does not exist", path.display()), ""));
+    }
+    let sweep = Sweep::requested(plan, store, arguments)?;
+    let missing = text::count(sweep.missing, "instance");
+    ensure!(sweep.missing == 0, "the sweep lacks {missing}: run it to its end, or export a finished part with --where");
+    // A failure must not leave half a table, or destroy an earlier export.
+    let file = tempfile::Builder::new()
+        .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666))
+        .tempfile_in(folder)?;
+    if extension == "csv" {
+        sweep.write_csv(file.as_file())?
+    } else {
+        sweep.write_parquet(file.as_file())?
+    }
+    file.persist(path)?;
+    say(&format!("wrote {} from {}", path.display(), text::count(sweep.instances(), "instance")));
+    Ok(SUCCESS)
+}
+
+fn axis_type(axis: &Axis) -> DataType {
+    let all = |test: fn(&Value) -> bool| axis.labels().all(|label| test(&label));
+    if all(Value::is_i64) {
+        DataType::Int64
+    } else if all(|label| label.as_f64().is_some_and(|number| label.is_f64() || number.abs() < (1u64 << 53) as f64)) {
+        DataType::Float64
+    } else if all(Value::is_boolean) {
+        DataType::Boolean
+    } else {
+        DataType::Utf8
+    }
+}
+
+fn repeated(label: &Value, kind: &DataType, rows: usize) -> ArrayRef {
+    match kind {
+        DataType::Int64 => Arc::new(Int64Array::from(vec![label.as_i64(); rows])),
+        DataType::Float64 => Arc::new(Float64Array::from(vec![label.as_f64(); rows])),
+        DataType::Boolean => Arc::new(BooleanArray::from(vec![label.as_bool(); rows])),
+        _ => Arc::new(StringArray::from(vec![(!label.is_null()).then(|| label_text(label)); rows])),
+    }
+}
+
+fn readable(column: &ArrayRef, row: usize, round: bool) -> Result<String> {
+    Ok(match column.data_type() {
+        _ if column.is_null(row) => "null".into(),
+        DataType::FixedSizeList(_, width) => format!("[{}]", text::count(*width as usize, "value")),
+        DataType::Float64 if round => text::number(column.as_primitive::<Float64Type>().value(row)),
+        DataType::Float64 => column.as_primitive::<Float64Type>().value(row).to_string(),
+        _ => array_value_to_string(column, row)?,
+    })
+}
+
+/// Spreadsheets run text that starts like a formula, unless an apostrophe comes first.
+fn csv_field(column: &ArrayRef, row: usize) -> Result<String> {
+    let field = array_value_to_string(column, row)?;
+    let is_formula = *column.data_type() == DataType::Utf8 && field.trim_start().starts_with(['=', '+', '-', '@']);
+    Ok(if is_formula { format!("'{field}") } else { field })
+}

@@ -1,0 +1,66 @@
+//! `trace`: from a file to all that made it.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::{SUCCESS, text};
+use crate::manifest::instance_name;
+use crate::store::{Record, Store, spell};
+
+pub fn trace(store: &Store, file: &Path, json: bool, out: &mut String) -> Result<u8> {
+    let (digest, mut records) = (store.source_digest(file)?, store.records()?);
+    // Where several instances gave the same bytes, the latest speaks for them.
+    records.sort_by_key(|record| (record.made.finished_at, record.key));
+    let by_id: HashMap<_, _> = records.iter().map(|record| (record.id, record)).collect();
+    let maker = records.iter().rfind(|record| record.files.values().any(|file| file.digest == digest));
+    let maker = maker
+        .with_context(|| format!("no result in {} has the bytes of {}", store.root().display(), file.display()))?;
+
+    let (mut lineage, mut seen, mut next) = (vec![maker], HashSet::from([maker.key]), 0);
+    while let Some(record) = lineage.get(next) {
+        let inputs = record.description.inputs.values().flatten().filter_map(|member| by_id.get(&member.digest));
+        lineage.extend(inputs.filter(|input| seen.insert(input.key)));
+        next += 1;
+    }
+    if json {
+        writeln!(out, "{:#}", serde_json::json!({"records": lineage}))?;
+        return Ok(SUCCESS);
+    }
+    let name = |record: &Record| instance_name(&record.made.stage, record.made.labels.clone());
+    for record @ Record { description, made, .. } in lineage {
+        writeln!(out, "{}: {}", name(record), description.kind)?;
+        for (parameter, value) in &description.params {
+            writeln!(out, "  {parameter}: {}", spell(value))?;
+        }
+        for (parameter, digest) in &description.files {
+            writeln!(
+                out,
+                "  {parameter}: {} ({})",
+                made.paths.get(parameter).map_or("", String::as_str),
+                digest.short()
+            )?;
+        }
+        for (role, member) in
+            description.inputs.iter().flat_map(|(role, members)| members.iter().map(move |member| (role, member)))
+        {
+            let maker = by_id.get(&member.digest).map_or("no longer stored".into(), |input| name(input));
+            writeln!(out, "  {role} ← {maker} ({})", member.digest.short())?;
+        }
+        let code: Vec<_> = description.code.iter().map(|(part, version)| format!("{part} {version}")).collect();
+        writeln!(out, "  code: {}", code.join("; "))?;
+        made.notes.iter().try_for_each(|(name, note)| writeln!(out, "  {name}: {note}"))?;
+        let when = arrow::temporal_conversions::timestamp_s_to_datetime(made.finished_at as i64).unwrap_or_default();
+        let (took, manifest) =
+            (text::duration(made.seconds), Path::new(&made.manifest).file_name().unwrap_or_default().display());
+        writeln!(
+            out,
+            "  made in {took} by trustbell {} from {manifest}, on {} at {when} UTC",
+            made.version, made.host
+        )?;
+        writeln!(out, "  key: {}\n", record.key)?;
+    }
+    Ok(SUCCESS)
+}

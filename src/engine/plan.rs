@@ -1,0 +1,153 @@
+//! A checked manifest: its graph of instances, and how to key each of them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use petgraph::graph::{DiGraph, NodeIndex};
+
+use crate::digest::Digest;
+use crate::kind::{Artifact, Cost, Input, Inputs, Refusal};
+use crate::manifest::{InstanceId, Manifest};
+use crate::store::{Description, Key, Member, Outputs, Store};
+
+/// Each instance's artifact, if it has one yet.
+pub type Artifacts = Vec<Option<Arc<Artifact>>>;
+
+pub struct Plan<'a> {
+    pub manifest: &'a Manifest<'a>,
+    /// An edge leads from an input to each instance that takes it.
+    graph: DiGraph<(), ()>,
+    /// The files that the manifest names, as they were when the plan was made.
+    files: HashMap<&'a Path, Digest>,
+    /// Stand-ins for the results, identified by how they would be made.
+    recipes: Artifacts,
+    costs: Vec<Cost>,
+}
+
+impl<'a> Plan<'a> {
+    /// Refuses, with a `manifest::Error`, any instance whose inputs do not belong together.
+    pub fn new(manifest: &'a Manifest<'a>, store: &Store) -> Result<Self> {
+        let mut plan =
+            Self { manifest, graph: DiGraph::new(), files: HashMap::new(), recipes: Vec::new(), costs: Vec::new() };
+        let mut yardsticks = HashMap::new();
+        for (id, instance) in plan.ids().zip(&manifest.instances) {
+            let node = plan.graph.add_node(());
+            for link in &instance.inputs {
+                plan.graph.add_edge(NodeIndex::new(link.instance.0), node, ());
+            }
+            for (_, path) in &instance.setup.files {
+                if !plan.files.contains_key(path.as_path()) {
+                    plan.files.insert(path, store.source_digest(path)?);
+                }
+            }
+            let (work, inputs) =
+                (&instance.setup.params.work, plan.inputs(id, &plan.recipes).expect("inputs come first"));
+            let facts = work.describe(&inputs).map_err(|refusal| manifest.refusal(id, &refusal))?;
+            for (link, input) in
+                instance.inputs.iter().zip(&inputs.0).filter(|(link, _)| !link.role.varies_only_with.is_empty())
+            {
+                let class: Vec<_> =
+                    link.role.varies_only_with.iter().map(|fact| input.artifact.fact(fact).to_owned()).collect();
+                let first = *yardsticks
+                    .entry((instance.stage, link.role.name, class))
+                    .or_insert((input.artifact.id, link.instance));
+                if first.0 != input.artifact.id {
+                    let (role, a, b) = (link.role.name, manifest.name_of(first.1), manifest.name_of(link.instance));
+                    let message = format!(
+                        "`{role}` may vary only with the {}, or results cannot be compared, but it is both {a} and {b}",
+                        link.role.varies_only_with.join(" and the ")
+                    );
+                    let help = format!(
+                        "pin its other axes: `{role}: {{stage: {}, where: {{AXIS: VALUE}}}}`",
+                        manifest.stage_of(link.instance).name
+                    );
+                    return Err(manifest.refusal(id, &Refusal::new(role, message, help)).into());
+                }
+            }
+            plan.costs.push(work.cost(&inputs));
+            let recipe = plan.description(id, &inputs).key().into();
+            plan.recipes.push(Some(Arc::new(Artifact { id: recipe, facts, files: BTreeMap::new() })));
+        }
+        Ok(plan)
+    }
+
+    pub fn ids(&self) -> impl DoubleEndedIterator<Item = InstanceId> + use<> {
+        (0..self.manifest.instances.len()).map(InstanceId)
+    }
+
+    /// Once for each link.
+    pub(super) fn dependants(&self, id: InstanceId) -> impl Iterator<Item = InstanceId> {
+        self.graph.neighbors(NodeIndex::new(id.0)).map(|node| InstanceId(node.index()))
+    }
+
+    pub fn cost(&self, id: InstanceId) -> Cost {
+        self.costs[id.0]
+    }
+
+    pub(super) fn file_digest(&self, path: &Path) -> Digest {
+        self.files[path]
+    }
+
+    /// `None` while an input has no artifact.
+    pub(super) fn inputs(&self, id: InstanceId, artifacts: &Artifacts) -> Option<Inputs> {
+        let inputs = self.manifest.instances[id.0].inputs.iter().map(|link| {
+            Some(Input {
+                role: link.role.name,
+                labels: link.labels.clone(),
+                artifact: artifacts[link.instance.0].clone()?,
+            })
+        });
+        inputs.collect::<Option<_>>().map(Inputs)
+    }
+
+    /// The description with recipes in place of inputs. All but its inputs are what they will be.
+    pub(super) fn provisional_description(&self, id: InstanceId) -> Description {
+        self.description(id, &self.inputs(id, &self.recipes).unwrap_or_default())
+    }
+
+    pub(super) fn description(&self, id: InstanceId, inputs: &Inputs) -> Description {
+        let setup = &self.manifest.instances[id.0].setup;
+        let files: BTreeMap<_, _> =
+            setup.files.iter().map(|(name, path)| ((*name).to_owned(), self.file_digest(path))).collect();
+        let params = setup.params.values.as_object().into_iter().flatten();
+        let params = params.filter(|(name, value)| !value.is_null() && !files.contains_key(*name));
+        let mut members: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for input in &inputs.0 {
+            members
+                .entry(input.role.to_owned())
+                .or_default()
+                .push(Member { labels: input.labels.clone(), digest: input.artifact.id });
+        }
+        Description {
+            kind: self.manifest.stage_of(id).kind.signature.name.to_owned(),
+            code: setup
+                .params
+                .work
+                .code(inputs)
+                .into_iter()
+                .map(|(name, version)| (name.to_owned(), version))
+                .collect(),
+            params: params.map(|(name, value)| (name.clone(), value.clone())).collect(),
+            files,
+            inputs: members,
+        }
+    }
+
+    /// Each instance's key, once its inputs are stored, and its artifact if that is stored too. Writes nothing.
+    pub fn stored(&self, store: &Store) -> io::Result<(Vec<Option<Key>>, Artifacts)> {
+        let (mut keys, mut artifacts) = (Vec::new(), Artifacts::new());
+        for id in self.ids() {
+            let key = self.inputs(id, &artifacts).map(|inputs| self.description(id, &inputs).key());
+            artifacts.push(key.map(|key| store.look_up(key)).transpose()?.flatten().map(artifact));
+            keys.push(key);
+        }
+        Ok((keys, artifacts))
+    }
+}
+
+pub(super) fn artifact(Outputs { facts, files, id }: Outputs) -> Arc<Artifact> {
+    Arc::new(Artifact { id, facts, files })
+}

@@ -1,0 +1,11 @@
+//! The files that stages read and write. Equal content always gives equal bytes.
+
+pub mod networks;
+pub mod table;
+pub mod tensors;
+pub mod transitions;
+
+use std::collections::BTreeMap;
+
+/// The key-value pairs in a Parquet footer or a safetensors header.
+pub type Metadata = BTreeMap<String, String>;

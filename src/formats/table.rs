@@ -1,0 +1,159 @@
+//! Parquet tables.
+
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray};
+use arrow::datatypes::{Float64Type, Schema, SchemaRef};
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::{ArrowWriter, ProjectionMask};
+use parquet::basic::Compression;
+use parquet::file::metadata::KeyValue;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+
+use super::Metadata;
+
+/// Rows in a batch that is read or written. Page boundaries follow from it, so it is part of the format.
+pub const BATCH_ROWS: usize = 1024;
+const GROUP_ROWS: usize = 16 * BATCH_ROWS;
+
+/// Declares a table: a struct for one row, and from it the columns, their documentation and a writer.
+macro_rules! table {
+    ($(#[$doc:meta])* pub struct $name:ident { $(#[doc = $help:literal] $field:ident: $type:ty,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default)]
+        pub struct $name {
+            $(#[doc = $help] pub $field: $type,)*
+        }
+
+        impl $name {
+            /// The name, type and meaning of each column.
+            pub const COLUMNS: &[[&str; 3]] =
+                &[$([$crate::formats::table::column_name(stringify!($field)), <$type as $crate::formats::table::Cell>::TYPE, $help.trim_ascii()],)*];
+
+            pub fn write(
+                rows: &[Self],
+                metadata: &$crate::formats::Metadata,
+                file: impl std::io::Write + Send,
+            ) -> anyhow::Result<()> {
+                let columns = [$((
+                    $crate::formats::table::column_name(stringify!($field)),
+                    <$type as $crate::formats::table::Cell>::array(rows.iter().map(|row| row.$field.clone())),
+                ),)*];
+                $crate::formats::table::write(columns, metadata, file)
+            }
+        }
+    };
+}
+pub(crate) use table;
+
+/// A field such as `r#final` names the column `final`.
+pub const fn column_name(field: &'static str) -> &'static str {
+    if let [b'r', b'#', ..] = field.as_bytes() { field.split_at(2).1 } else { field }
+}
+
+/// A type that a column can hold.
+pub trait Cell: Sized {
+    const TYPE: &str;
+    fn array(values: impl Iterator<Item = Self>) -> ArrayRef;
+}
+
+macro_rules! cells {
+    ($($type:ty => $name:literal, $array:ty, $convert:expr;)*) => {$(
+        impl Cell for $type {
+            const TYPE: &str = $name;
+            fn array(values: impl Iterator<Item = Self>) -> ArrayRef {
+                Arc::new(values.map($convert).collect::<$array>())
+            }
+        }
+    )*};
+}
+
+cells! {
+    u64 => "int64", Int64Array, |value| Some(value as i64);
+    f64 => "float64", Float64Array, Some;
+    Option<f64> => "float64 or null", Float64Array, |value| value;
+    bool => "boolean", BooleanArray, Some;
+    String => "string", StringArray, Some;
+}
+
+/// Every column may hold nulls, so that all instances of a stage have one schema.
+pub fn batch<'a>(columns: impl IntoIterator<Item = (&'a str, ArrayRef)>) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|(name, array)| (name, array, true)))?)
+}
+
+pub fn write<'a>(
+    columns: impl IntoIterator<Item = (&'a str, ArrayRef)>,
+    metadata: &Metadata,
+    file: impl Write + Send,
+) -> Result<()> {
+    let batch = batch(columns)?;
+    let mut writer = writer(batch.schema(), metadata, file)?;
+    writer.write(&batch)?;
+    writer.close()?;
+    Ok(())
+}
+
+pub fn writer<W: Write + Send>(schema: SchemaRef, metadata: &Metadata, file: W) -> Result<ArrowWriter<W>> {
+    let pairs = metadata.iter().map(|(key, value)| KeyValue::new(key.clone(), value.clone()));
+    let properties = WriterProperties::builder()
+        // The default names the library's version, which would change every digest on an upgrade.
+        .set_created_by("trustbell".into())
+        .set_key_value_metadata(Some(pairs.collect()))
+        .set_compression(Compression::SNAPPY)
+        .set_dictionary_enabled(false)
+        .set_statistics_enabled(EnabledStatistics::None)
+        .set_max_row_group_row_count(Some(GROUP_ROWS))
+        .build();
+    Ok(ArrowWriter::try_new(file, Arc::new(Schema::new(schema.fields().clone())), Some(properties))?)
+}
+
+/// An open Parquet file.
+pub struct Table(ParquetRecordBatchReaderBuilder<std::fs::File>);
+
+impl Table {
+    pub fn open(path: &Path) -> Result<Self> {
+        let builder = ParquetRecordBatchReaderBuilder::try_new(fs_err::File::open(path)?.into_file());
+        Ok(Self(builder.with_context(|| format!("cannot read {}", path.display()))?.with_batch_size(BATCH_ROWS)))
+    }
+
+    pub fn rows(&self) -> usize {
+        self.0.metadata().file_metadata().num_rows() as usize
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        self.0.schema().clone()
+    }
+
+    /// Leaves the other columns unread.
+    pub fn select(self, names: &[&str]) -> Result<Self> {
+        let roots = names.iter().map(|name| self.0.schema().index_of(name)).collect::<Result<Vec<_>, _>>()?;
+        let mask = ProjectionMask::roots(self.0.parquet_schema(), roots);
+        Ok(Self(self.0.with_projection(mask)))
+    }
+
+    pub fn batches(self) -> Result<ParquetRecordBatchReader> {
+        Ok(self.0.build()?)
+    }
+
+    /// A whole column of numbers, with NaN for null.
+    pub fn numbers(self, name: &str) -> Result<Vec<f64>> {
+        let mut numbers = Vec::with_capacity(self.rows());
+        for batch in self.select(&[name])?.batches()? {
+            numbers.extend(as_numbers(batch?.column(0))?);
+        }
+        Ok(numbers)
+    }
+}
+
+pub fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
+    batch.column_by_name(name).with_context(|| format!("the table has no column `{name}`"))
+}
+
+/// Numbers or flags as f64, with NaN for null.
+pub fn as_numbers(array: &ArrayRef) -> Result<Vec<f64>> {
+    let floats = arrow::compute::cast(array, &arrow::datatypes::DataType::Float64)?;
+    Ok(floats.as_primitive::<Float64Type>().iter().map(|value| value.unwrap_or(f64::NAN)).collect())
+}

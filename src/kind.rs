@@ -1,0 +1,285 @@
+//! What a kind of stage implements. The engine and the stages know of each other only through this file.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::digest::Digest;
+
+/// A kind of stage. The implementing type holds one instance's parameters.
+///
+/// Its JSON Schema checks manifests, so types, ranges, defaults and help are each declared once, on the fields.
+/// Its serialised form goes into the key, nulls left out. So a parameter added later must serialise as null, or
+/// not at all, for the value that gives the old behaviour.
+pub trait Kind: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static {
+    const SIGNATURE: Signature;
+
+    /// Refuses parameters that contradict each other, and gives equal meanings one spelling.
+    fn settle(&mut self) -> Result<(), Refusal> {
+        Ok(())
+    }
+
+    /// What the result will be, or why these inputs do not belong together. It is asked once when the manifest
+    /// is checked, and again before the job runs.
+    fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal>;
+
+    /// The versions of the code that this instance uses. A change to any of them reruns it.
+    fn code(&self, inputs: &Inputs) -> Vec<(&'static str, String)>;
+
+    fn cost(&self, _inputs: &Inputs) -> Cost {
+        Cost::default()
+    }
+
+    /// Writes the files of the signature, as a function of parameters and inputs alone.
+    fn run(&self, job: &Job) -> Result<()>;
+}
+
+pub struct Signature {
+    pub name: &'static str,
+    pub roles: &'static [Role],
+    /// The parameters that name a file. Its content goes into the key in place of its path.
+    pub sources: &'static [&'static str],
+    /// What the result is called where another stage takes it: `policy`, `dataset`, ….
+    pub makes: &'static str,
+    pub outputs: &'static [Output],
+}
+
+/// A place for an input.
+pub struct Role {
+    pub name: &'static str,
+    pub takes: &'static str,
+    pub help: &'static str,
+    pub optional: bool,
+    /// It takes a whole group, pooled over the axes in the stage's `over`.
+    pub gathers: bool,
+    /// Within one stage, inputs that agree on these facts must be one and the same artifact.
+    pub varies_only_with: &'static [&'static str],
+}
+
+impl Role {
+    pub const fn new(name: &'static str, takes: &'static str, help: &'static str) -> Self {
+        Self { name, takes, help, optional: false, gathers: false, varies_only_with: &[] }
+    }
+}
+
+pub struct Output {
+    pub name: &'static str,
+    /// Whether later stages can read it. A log that changes alone reruns nothing.
+    pub passed_on: bool,
+    /// For a table, the name, type and meaning of each column.
+    pub columns: &'static [[&'static str; 3]],
+    /// The columns that `run` prints when it ends, if any.
+    pub headline: &'static [&'static str],
+    /// A boolean column that picks the rows for that.
+    pub headline_rows: Option<&'static str>,
+}
+
+impl Output {
+    pub const fn file(name: &'static str) -> Self {
+        Self::table(name, &[])
+    }
+
+    pub const fn table(name: &'static str, columns: &'static [[&'static str; 3]]) -> Self {
+        Self { name, passed_on: true, columns, headline: &[], headline_rows: None }
+    }
+}
+
+/// What an artifact knows of itself: its task, policy, discount, source. Its files repeat this as metadata.
+pub type Facts = BTreeMap<String, String>;
+
+/// Axis names, with a value of each.
+pub type Labels = BTreeMap<String, Value>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredFile {
+    pub digest: Digest,
+    pub size: u64,
+}
+
+/// The result of an instance. While a manifest is only checked it has no files, and its `id` stands for its recipe.
+#[derive(Clone, Debug)]
+pub struct Artifact {
+    /// The digest of what is passed on.
+    pub id: Digest,
+    pub facts: Facts,
+    pub files: BTreeMap<String, StoredFile>,
+}
+
+impl Artifact {
+    /// Empty if the artifact does not know it.
+    pub fn fact(&self, name: &str) -> &str {
+        self.facts.get(name).map_or("", String::as_str)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Input {
+    pub role: &'static str,
+    /// The values of the pooled axes, for a member of a group.
+    pub labels: Labels,
+    pub artifact: Arc<Artifact>,
+}
+
+/// An instance's inputs. The members of a group are sorted by their labels.
+#[derive(Clone, Debug, Default)]
+pub struct Inputs(pub Vec<Input>);
+
+impl Inputs {
+    pub fn group(&self, role: &str) -> impl Iterator<Item = &Input> {
+        self.0.iter().filter(move |input| input.role == role)
+    }
+
+    pub fn optional(&self, role: &str) -> Option<&Artifact> {
+        self.group(role).next().map(|input| &*input.artifact)
+    }
+
+    /// # Panics
+    /// If the signature does not require this role.
+    pub fn get(&self, role: &str) -> &Artifact {
+        self.optional(role).unwrap_or_else(|| panic!("`{role}` is not a required input"))
+    }
+}
+
+/// Why an instance must not run.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    /// The parameter or role to point at.
+    pub field: &'static str,
+    pub message: String,
+    pub help: String,
+}
+
+impl Refusal {
+    pub fn new(field: &'static str, message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { field, message: message.into(), help: help.into() }
+    }
+}
+
+/// A rough estimate, for ordering jobs and keeping them within memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Cost {
+    /// On one core.
+    pub seconds: f64,
+    pub memory: u64,
+    /// Data that jobs with the same digest load once between them, and its size. Such jobs run together.
+    pub shared: Option<(Digest, u64)>,
+}
+
+impl Default for Cost {
+    fn default() -> Self {
+        Self { seconds: 0.01, memory: 16 << 20, shared: None }
+    }
+}
+
+/// The error with which a job stops when it is asked to.
+#[derive(Debug, thiserror::Error)]
+#[error("interrupted")]
+pub struct Interrupted;
+
+pub type Shared = Arc<dyn Any + Send + Sync>;
+
+/// What a running job may ask of whatever executes it.
+pub trait Host: Sync {
+    fn path(&self, file: &StoredFile) -> PathBuf;
+    /// A private copy of the file that a parameter names, as it was when the key was made.
+    fn source(&self, parameter: &str) -> Result<PathBuf>;
+    /// Opens one of the signature's outputs.
+    fn create(&self, name: &str) -> Result<Box<dyn Write + Send + '_>>;
+    /// Fails with [`Interrupted`] when the job should stop.
+    fn progress(&self, done: usize, total: usize) -> Result<()>;
+    /// True now and then, and before an interruption. Ask before `progress`.
+    fn checkpoint_due(&self) -> bool;
+    /// Replaces one named part of the checkpoint, whole or not at all.
+    fn save_checkpoint(&self, part: &str, bytes: &[u8]) -> Result<()>;
+    /// What a job with the same key saved, if it is intact.
+    fn load_checkpoint(&self, part: &str) -> Result<Option<Vec<u8>>>;
+    fn drop_checkpoint(&self, part: &str) -> Result<()>;
+    /// The data that [`Cost::shared`] announced. Only the first job to ask calls `load`.
+    fn shared(&self, load: &dyn Fn() -> Result<Shared>) -> Result<Shared>;
+    /// Adds a remark to the record. It is no part of the artifact.
+    fn note(&self, name: &str, text: String);
+}
+
+pub struct Job<'a> {
+    pub inputs: &'a Inputs,
+    /// What `describe` answered for these inputs.
+    pub facts: &'a Facts,
+    /// The value of `--engine`.
+    pub engine: &'a str,
+    pub host: &'a dyn Host,
+}
+
+impl Job<'_> {
+    pub fn path(&self, artifact: &Artifact, file: &str) -> Result<PathBuf> {
+        Ok(self.host.path(artifact.files.get(file).with_context(|| format!("an input lacks {file}"))?))
+    }
+
+    pub fn input(&self, role: &str, file: &str) -> Result<PathBuf> {
+        self.path(self.inputs.get(role), file)
+    }
+
+    pub fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        Ok(self.host.create(name)?.write_all(bytes)?)
+    }
+}
+
+/// A [`Kind`]'s instance, with its type forgotten.
+pub trait Work: Send + Sync {
+    fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal>;
+    fn code(&self, inputs: &Inputs) -> Vec<(&'static str, String)>;
+    fn cost(&self, inputs: &Inputs) -> Cost;
+    fn run(&self, job: &Job) -> Result<()>;
+}
+
+struct Erased<K>(K);
+
+impl<K: Kind> Work for Erased<K> {
+    fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
+        self.0.describe(inputs)
+    }
+    fn code(&self, inputs: &Inputs) -> Vec<(&'static str, String)> {
+        self.0.code(inputs)
+    }
+    fn cost(&self, inputs: &Inputs) -> Cost {
+        self.0.cost(inputs)
+    }
+    fn run(&self, job: &Job) -> Result<()> {
+        self.0.run(job)
+    }
+}
+
+/// One instance's parameters, both typed and as plain data with every default filled in.
+pub struct Params {
+    pub work: Box<dyn Work>,
+    pub values: Value,
+}
+
+/// An entry in the list of kinds that the engine is given.
+pub struct Registration {
+    pub signature: Signature,
+    /// The JSON Schema of the parameters, without references.
+    pub schema: Value,
+    pub parse: fn(Value) -> Result<Params, Refusal>,
+}
+
+impl Registration {
+    pub fn of<K: Kind>() -> Self {
+        let generator = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true).into_generator();
+        let parse = |values| {
+            let refusal = |error: serde_json::Error| Refusal::new("", error.to_string(), "");
+            let mut kind: K = serde_json::from_value(values).map_err(refusal)?;
+            kind.settle()?;
+            Ok(Params { values: serde_json::to_value(&kind).map_err(refusal)?, work: Box::new(Erased(kind)) })
+        };
+        Self { signature: K::SIGNATURE, schema: generator.into_root_schema_for::<K>().to_value(), parse }
+    }
+}

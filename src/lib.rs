@@ -1,0 +1,15 @@
+//! Off-policy evaluation studies from YAML manifests. docs/architecture.md maps the modules.
+
+pub mod algorithms;
+pub mod cli;
+pub mod digest;
+pub mod engine;
+pub mod formats;
+pub mod kind;
+pub mod manifest;
+pub mod metrics;
+pub mod nn;
+pub mod random;
+pub mod sim;
+pub mod stages;
+pub mod store;

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    trustbell::cli::main(&trustbell::stages::kinds())
+}

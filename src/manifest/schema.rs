@@ -1,0 +1,89 @@
+//! The JSON Schema of a whole manifest, for editors.
+
+use serde_json::{Map, Value, json};
+
+use super::outline::CONCAT;
+use crate::kind::Registration;
+
+pub fn json_schema(kinds: &[Registration]) -> Value {
+    let mut stage: Map<_, _> = kinds.iter().map(|kind| (kind.signature.name.to_owned(), kind_schema(kind))).collect();
+    let members = json!({"type": "object", "additionalProperties": {"$ref": "#/definitions/input"}});
+    let about = "Puts stages with the same kind of result side by side, along a new axis.";
+    stage.insert(
+        CONCAT.into(),
+        json!({"description": about, "type": "object", "maxProperties": 1, "additionalProperties": members}),
+    );
+    json!({
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "trustbell manifest",
+        "type": "object",
+        "required": ["stages"],
+        "additionalProperties": false,
+        "properties": {
+            "include": {"description": "Manifests whose definitions to bring in.", "type": ["string", "array"], "items": {"type": "string"}},
+            "axes": {"description": "What to sweep: for each name, a list of values or `{range: N}`.", "type": "object"},
+            "vars": {"description": "Constants, used as `$name`.", "type": "object"},
+            "exclude": {"description": "Points to leave out of every stage that has all the axes named.", "type": ["array", "object"], "items": {"type": "object"}},
+            "stages": {
+                "description": "The stages, by name. Each has one kind.",
+                "type": "object",
+                "additionalProperties": {"type": "object", "minProperties": 1, "maxProperties": 1, "additionalProperties": false, "properties": stage},
+            },
+        },
+        "definitions": {
+            "indirect": {"description": "A reference, or a number that YAML parsers may read as text.", "type": "string", "pattern": "\\$|^[0-9][0-9_.]*([eE][-+]?[0-9]+)?$"},
+            "input": {"anyOf": [
+                {"type": "string"},
+                {"type": "object", "required": ["stage"], "additionalProperties": false, "properties": {"stage": {"type": "string"}, "where": {"type": "object"}}},
+            ]},
+        },
+    })
+}
+
+fn kind_schema(kind: &Registration) -> Value {
+    let mut parameters = kind.schema.clone();
+    allow_references(&mut parameters);
+    let (mut properties, mut required) = (Map::new(), Vec::new());
+    for role in kind.signature.roles {
+        properties
+            .insert(role.name.into(), json!({"description": role.help, "allOf": [{"$ref": "#/definitions/input"}]}));
+        required.extend((!role.optional).then(|| json!(role.name)));
+        if role.gathers {
+            let about = "The axes to pool. The stage still varies over the others.";
+            properties.insert(
+                "over".into(),
+                json!({"description": about, "type": ["string", "array"], "items": {"type": "string"}}),
+            );
+            required.push(json!("over"));
+        }
+    }
+    properties.extend(parameters["properties"].as_object().cloned().unwrap_or_default());
+    required.extend(parameters["required"].as_array().cloned().unwrap_or_default());
+    json!({
+        "description": parameters["description"],
+        "type": "object",
+        "required": required,
+        "additionalProperties": false,
+        "properties": properties,
+    })
+}
+
+/// Lets every value inside `schema` be given as `$name`.
+fn allow_references(schema: &mut Value) {
+    for (keyword, inner) in schema.as_object_mut().into_iter().flatten() {
+        match (keyword.as_str(), inner) {
+            ("properties", Value::Object(properties)) => properties.values_mut().for_each(or_reference),
+            ("anyOf", Value::Array(options)) => options.iter_mut().for_each(allow_references),
+            ("items", items) => or_reference(items),
+            _ => {}
+        }
+    }
+}
+
+fn or_reference(schema: &mut Value) {
+    allow_references(schema);
+    let notes =
+        ["description", "default"].map(|key| Some((key.to_owned(), schema.as_object_mut()?.shift_remove(key)?)));
+    let options = ("anyOf".to_owned(), json!([schema, {"$ref": "#/definitions/indirect"}]));
+    *schema = notes.into_iter().flatten().chain([options]).collect();
+}

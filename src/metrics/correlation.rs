@@ -1,0 +1,55 @@
+//! Pearson's and Spearman's correlation. Each is `None` where it is undefined.
+
+use super::{finite, mean};
+
+pub const VERSION: u32 = 1;
+
+/// Undefined for fewer than two points, a constant variable or a non-finite value.
+pub fn pearson(x: &[f64], y: &[f64]) -> Option<f64> {
+    let (x, y) = (standardised(x)?, standardised(y)?);
+    finite(x.iter().zip(&y).map(|(x, y)| x * y).sum::<f64>().clamp(-1.0, 1.0))
+}
+
+pub fn spearman(x: &[f64], y: &[f64]) -> Option<f64> {
+    pearson(&ranks(x)?, &ranks(y)?)
+}
+
+/// Fisher's 95% interval for Pearson's r. It assumes `count` independent points.
+pub fn interval(r: f64, count: usize) -> Option<[f64; 2]> {
+    const NORMAL_QUANTILE: f64 = 1.959_963_984_540_054;
+    (count > 3).then(|| {
+        [-1.0, 1.0].map(|side| libm::tanh(libm::atanh(r) + side * NORMAL_QUANTILE / ((count - 3) as f64).sqrt()))
+    })
+}
+
+/// The indices that remain after dropping ⌊fraction × n⌋ of the highest values, non-finite ones first.
+pub fn trimmed(values: &[f64], fraction: f64) -> Vec<usize> {
+    // 0.29 × 100 is 28.999… in binary.
+    let dropped = (fraction * values.len() as f64 + 1e-9) as usize;
+    let size = |index: usize| finite(values[index]).unwrap_or(f64::INFINITY);
+    let mut kept: Vec<_> = (0..values.len()).collect();
+    kept.sort_by(|&a, &b| size(a).total_cmp(&size(b)));
+    kept.truncate(values.len() - dropped);
+    kept.sort_unstable();
+    kept
+}
+
+/// Centred, and scaled to length 1.
+fn standardised(values: &[f64]) -> Option<Vec<f64>> {
+    // Rounding leaves a constant variable a tiny variance, so it is recognised before any arithmetic.
+    if values.iter().all(|value| *value == values[0]) {
+        return None;
+    }
+    let centre = finite(mean(values.iter().copied()))?;
+    let length = values.iter().fold(0.0, |length, value| libm::hypot(length, value - centre));
+    Some(values.iter().map(|value| (value - centre) / length).collect())
+}
+
+/// Tied values share the mean of their ranks.
+fn ranks(values: &[f64]) -> Option<Vec<f64>> {
+    let mut sorted = values.iter().map(|&value| finite(value)).collect::<Option<Vec<_>>>()?;
+    sorted.sort_by(f64::total_cmp);
+    let rank =
+        |value| sorted.partition_point(|other| other < value) + sorted.partition_point(|other| other <= value) + 1;
+    Some(values.iter().map(|value| rank(value) as f64 / 2.0).collect())
+}

@@ -1,0 +1,98 @@
+//! The `collect` stage.
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::inputs::{TRANSITIONS_FILE, facts, inference_code, load_policy, pair_width, step_seconds, task_code};
+use super::parameters::{AllOr, Count, Fraction, no_noise, paper};
+use crate::algorithms::collect::{VERSION, collect};
+use crate::digest::Digest;
+use crate::formats::transitions;
+use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
+use crate::random::Streams;
+
+/// Runs a policy in its task, with noise, and logs the transitions.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Collect {
+    /// The chance of a uniform action, and the Gaussian noise on the others as a share of the action bound.
+    #[serde(default = "no_noise")]
+    noise: Fraction,
+    /// How many transitions to simulate.
+    #[serde(default = "paper::million")]
+    transitions: Count,
+    /// How many of them to keep, drawn uniformly.
+    #[serde(default)]
+    keep: AllOr<Count>,
+    /// Seeds the start states, the noise and the draw.
+    #[serde(default)]
+    seed: u64,
+}
+
+impl Collect {
+    fn rows(&self) -> usize {
+        self.keep.only().unwrap_or(&self.transitions).0
+    }
+
+    /// Every parameter seeds the episodes, so stages that differ in any of them share none.
+    fn identity(&self) -> [u64; 4] {
+        [self.noise.0.to_bits(), self.transitions.0 as u64, self.rows() as u64, self.seed]
+    }
+}
+
+impl Kind for Collect {
+    const SIGNATURE: Signature = Signature {
+        name: "collect",
+        roles: &[Role::new("policy", "policy", "The policy to run. It names the task.")],
+        sources: &[],
+        makes: "dataset",
+        outputs: &[Output::table(TRANSITIONS_FILE, transitions::COLUMNS)],
+    };
+
+    fn settle(&mut self) -> Result<(), Refusal> {
+        if self.rows() > self.transitions.0 {
+            let message = format!("cannot keep {} of {} transitions", self.rows(), self.transitions.0);
+            return Err(Refusal::new("keep", message, "lower `keep` or raise `transitions`"));
+        }
+        if self.rows() == self.transitions.0 {
+            self.keep = AllOr::default();
+        }
+        Ok(())
+    }
+
+    fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
+        let policy = inputs.get("policy");
+        let source =
+            Digest::of(&[&policy.id.as_bytes()[..], self.identity().map(u64::to_le_bytes).as_flattened()].concat());
+        Ok(facts([
+            ("env", &policy.fact("env")),
+            ("behavior_policy", &policy.id),
+            ("noise", &self.noise.0),
+            ("source", &source),
+            ("max_rows", &self.rows()),
+            ("whole_episodes", &self.keep.only().is_none()),
+        ]))
+    }
+
+    fn code(&self, inputs: &Inputs) -> Vec<(&'static str, String)> {
+        vec![("collect", VERSION.to_string()), inference_code(), task_code(inputs.get("policy"))]
+    }
+
+    fn cost(&self, inputs: &Inputs) -> Cost {
+        let policy = inputs.get("policy");
+        let memory = (32 << 20) + 500_000 * pair_width(policy) as u64;
+        Cost { seconds: self.transitions.0 as f64 * step_seconds(policy), memory, shared: None }
+    }
+
+    fn run(&self, job: &Job) -> Result<()> {
+        let (model, policy) = load_policy(job)?;
+        let mut writer = transitions::Writer::new(&model, job.facts, job.host.create(TRANSITIONS_FILE)?)?;
+        let mut kept = Streams::new("collect keep", &self.identity()).stream(0).choose(self.rows(), self.transitions.0);
+        let episodes = Streams::new("collect episodes", &self.identity());
+        let progress = |done, total| job.host.progress(done, total);
+        collect(&model, &policy, self.noise.0, episodes, self.transitions.0, &progress, |row| {
+            if kept.next() == Some(true) { writer.push(row) } else { Ok(()) }
+        })?;
+        writer.finish()
+    }
+}

@@ -1,0 +1,161 @@
+//! The `correlate` stage.
+
+use std::borrow::Cow;
+
+use anyhow::{Context, Result};
+use arrow::array::RecordBatch;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use super::inputs::SCORES_FILE;
+use super::parameters::BelowOne;
+use super::score::{Scores, missing_input};
+use crate::formats::table::{Table, as_numbers, column, table};
+use crate::kind::{Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
+use crate::metrics::correlation::{VERSION, interval, pearson, spearman, trimmed};
+
+const CORRELATIONS_FILE: &str = "correlations.parquet";
+
+/// Correlates two scores across the final networks of a group.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Correlate {
+    /// A column of `scores.parquet`, or a list of them for one row each.
+    x: Metrics,
+    /// The column to correlate with.
+    y: Metric,
+    /// Drops some networks first, the same ones for every `x`.
+    #[serde(default)]
+    trim: Option<Trim>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Trim {
+    /// The column to rank by. Values that are not finite count as highest.
+    highest: Metric,
+    /// Of n networks, ⌊fraction × n⌋ are dropped.
+    fraction: BelowOne,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Metric(String);
+
+impl JsonSchema for Metric {
+    fn schema_name() -> Cow<'static, str> {
+        "Metric".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let numeric = Scores::COLUMNS.iter().filter(|[_, kind, _]| *kind != "boolean");
+        json_schema!({"type": "string", "enum": numeric.map(|[name, ..]| name).collect::<Vec<_>>()})
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+enum Metrics {
+    One(Metric),
+    Many(#[schemars(length(min = 1))] Vec<Metric>),
+}
+
+impl Metrics {
+    fn all(&self) -> &[Metric] {
+        match self {
+            Self::One(metric) => std::slice::from_ref(metric),
+            Self::Many(metrics) => metrics,
+        }
+    }
+}
+
+table! {
+    pub struct Correlation {
+        /// The first column.
+        x: String,
+        /// The second column.
+        y: String,
+        /// The networks that remain after trimming.
+        n: u64,
+        /// The networks that trimming dropped.
+        dropped: u64,
+        /// The diverged networks in the group, dropped or not.
+        diverged: u64,
+        /// Pearson's r. Null for one network, a constant column, or a null among the values.
+        pearson: Option<f64>,
+        /// Spearman's ρ, null in the same cases.
+        spearman: Option<f64>,
+        /// The low end of Fisher's 95% interval for r. Null for fewer than four networks.
+        ci_low: Option<f64>,
+        /// The high end of that interval.
+        ci_high: Option<f64>,
+    }
+}
+
+impl Kind for Correlate {
+    const SIGNATURE: Signature = Signature {
+        name: "correlate",
+        roles: &[Role { gathers: true, ..Role::new("scores", "scores", "The scores to pool.") }],
+        sources: &[],
+        makes: "correlations",
+        outputs: &[Output {
+            headline: &["x", "y", "n", "dropped", "diverged", "pearson", "spearman", "ci_low", "ci_high"],
+            ..Output::table(CORRELATIONS_FILE, Correlation::COLUMNS)
+        }],
+    };
+
+    fn settle(&mut self) -> Result<(), Refusal> {
+        if let [only] = self.x.all() {
+            self.x = Metrics::One(only.clone());
+        }
+        self.trim.take_if(|trim| trim.fraction.0 == 0.0);
+        Ok(())
+    }
+
+    fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
+        let others = [("y", &self.y)].into_iter().chain(self.trim.as_ref().map(|trim| ("trim", &trim.highest)));
+        for (field, Metric(name)) in self.x.all().iter().map(|metric| ("x", metric)).chain(others) {
+            if let Some(role) = inputs.group("scores").find_map(|scores| missing_input(&scores.artifact.facts, name)) {
+                let help = format!("add `{role}` to the `score` stage");
+                return Err(Refusal::new(field, format!("`{name}` is null in these scores"), help));
+            }
+        }
+        Ok(Facts::new())
+    }
+
+    fn code(&self, _: &Inputs) -> Vec<(&'static str, String)> {
+        vec![("correlate", VERSION.to_string())]
+    }
+
+    fn run(&self, job: &Job) -> Result<()> {
+        let finals = job.inputs.group("scores").map(|scores| {
+            let last =
+                Table::open(&job.path(&scores.artifact, SCORES_FILE)?)?.batches()?.last().context("no scores")??;
+            Ok(last.slice(last.num_rows() - 1, 1))
+        });
+        let finals = finals.collect::<Result<Vec<RecordBatch>>>()?;
+        let values = |name: &str, members: &[usize]| -> Result<Vec<f64>> {
+            members.iter().map(|&member| Ok(as_numbers(column(&finals[member], name)?)?[0])).collect()
+        };
+        let everyone: Vec<_> = (0..finals.len()).collect();
+        let kept = match &self.trim {
+            Some(trim) => trimmed(&values(&trim.highest.0, &everyone)?, trim.fraction.0),
+            None => everyone.clone(),
+        };
+        let (y, diverged) = (values(&self.y.0, &kept)?, values("diverged", &everyone)?.iter().sum::<f64>() as u64);
+        let rows = self.x.all().iter().map(|Metric(name)| {
+            let x = values(name, &kept)?;
+            let r = pearson(&x, &y);
+            let interval = r.and_then(|r| interval(r, kept.len()));
+            Ok(Correlation {
+                x: name.clone(),
+                y: self.y.0.clone(),
+                n: kept.len() as u64,
+                dropped: (everyone.len() - kept.len()) as u64,
+                diverged,
+                pearson: r,
+                spearman: spearman(&x, &y),
+                ci_low: interval.map(|[low, _]| low),
+                ci_high: interval.map(|[_, high]| high),
+            })
+        });
+        Correlation::write(&rows.collect::<Result<Vec<_>>>()?, job.facts, job.host.create(CORRELATIONS_FILE)?)
+    }
+}

@@ -1,0 +1,105 @@
+//! The `oracle` stage.
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::inputs::{
+    TARGET_POLICY, TRANSITIONS_FILE, VALUES_FILE, facts, inference_code, is_on_policy, load_policy, max_rows,
+    same_task, step_seconds, task_code,
+};
+use super::parameters::{BelowOne, Count, Fraction, no_noise, paper};
+use crate::algorithms::oracle;
+use crate::formats::table::table;
+use crate::formats::transitions;
+use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
+
+/// Computes each row's true value by simulation.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Oracle {
+    /// The most steps in a rollout, the row's own included.
+    #[serde(default = "horizon")]
+    horizon: Count,
+    /// The discount.
+    #[serde(default = "paper::gamma")]
+    gamma: BelowOne,
+    /// Above 0, rollouts follow the behaviour policy with this noise, which gives that policy's value.
+    #[serde(default = "no_noise")]
+    noise: Fraction,
+    /// Seeds that noise.
+    #[serde(default)]
+    seed: u64,
+}
+
+fn horizon() -> Count {
+    Count(1000)
+}
+
+table! {
+    pub struct Value {
+        /// The row of the dataset, from 0.
+        row: u64,
+        /// The discounted return from that row's state and action.
+        q_true: f64,
+    }
+}
+
+impl Kind for Oracle {
+    const SIGNATURE: Signature = Signature {
+        name: "oracle",
+        roles: &[TARGET_POLICY, Role::new("dataset", "dataset", "The rows to start from.")],
+        sources: &[],
+        makes: "true values",
+        outputs: &[Output::table(VALUES_FILE, Value::COLUMNS)],
+    };
+
+    fn settle(&mut self) -> Result<(), Refusal> {
+        if self.noise.0 == 0.0 {
+            self.seed = 0;
+        }
+        Ok(())
+    }
+
+    fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
+        same_task(inputs)?;
+        Ok(facts([
+            ("env", &inputs.get("policy").fact("env")),
+            ("policy", &inputs.get("policy").id),
+            ("dataset", &inputs.get("dataset").id),
+            ("gamma", &self.gamma.0),
+            ("horizon", &self.horizon.0),
+            ("noise", &self.noise.0),
+        ]))
+    }
+
+    fn code(&self, inputs: &Inputs) -> Vec<(&'static str, String)> {
+        vec![("oracle", oracle::VERSION.to_string()), inference_code(), task_code(inputs.get("policy"))]
+    }
+
+    fn cost(&self, inputs: &Inputs) -> Cost {
+        let dataset = inputs.get("dataset");
+        let sharing = if self.noise.0 == 0.0 && is_on_policy(dataset, inputs.get("policy")) { 0.1 } else { 1.0 };
+        let steps = max_rows(dataset) as f64 * self.horizon.0 as f64 * sharing;
+        Cost {
+            seconds: steps * step_seconds(dataset),
+            memory: (64 << 20) + 800 * max_rows(dataset) as u64,
+            shared: None,
+        }
+    }
+
+    fn run(&self, job: &Job) -> Result<()> {
+        let (model, policy) = load_policy(job)?;
+        let mut starts = Vec::new();
+        transitions::read(&job.input("dataset", TRANSITIONS_FILE)?, &model, |row| {
+            starts.push(row.into());
+            Ok(())
+        })?;
+        let Self { horizon: Count(horizon), gamma: BelowOne(gamma), noise: Fraction(noise), seed } = *self;
+        let oracle = oracle::Oracle { model: &model, policy: &policy, horizon, gamma, noise, seed };
+        let on_policy = is_on_policy(job.inputs.get("dataset"), job.inputs.get("policy"));
+        let truth = oracle.values(&starts, on_policy, &|done, total| job.host.progress(done, total))?;
+        job.host.note("simulator_steps", truth.simulator_steps.to_string());
+        let rows: Vec<_> = (0..).zip(truth.values).map(|(row, q_true)| Value { row, q_true }).collect();
+        Value::write(&rows, job.facts, job.host.create(VALUES_FILE)?)
+    }
+}

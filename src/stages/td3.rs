@@ -1,0 +1,314 @@
+//! The `td3` stage.
+
+use std::borrow::Cow;
+
+use anyhow::Result;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use super::inputs::{LOG_FILE, POLICY_FILE, checkpoint_part, engine, facts, inference_code, training_code};
+use super::parameters::{BatchSize, BelowOne, Count, Fraction, Positive, Tau, Widths, paper};
+use crate::algorithms::replay::Replay;
+use crate::algorithms::td3::{Agent, Settings, Training, VERSION, as_policy};
+use crate::formats::table::table;
+use crate::formats::tensors::TensorFile;
+use crate::kind::{Cost, Facts, Host, Inputs, Job, Kind, Output, Refusal, Signature};
+use crate::metrics::mean;
+use crate::nn::{Engine, Policy, PolicyWeights, Precision};
+use crate::random::Streams;
+use crate::sim::{Episode, Model, Task};
+
+/// Trains a deterministic policy with TD3.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Td3 {
+    /// The task.
+    env: TaskName,
+    /// The number of actions to take. Each is followed by one update.
+    #[serde(default = "count::<3_000_000>")]
+    steps: Count,
+    /// Seeds the weights, the start states, the noise and the batches.
+    #[serde(default)]
+    seed: u64,
+    /// The widths of the hidden ReLU layers of the actor and both critics.
+    #[serde(default = "paper::hidden")]
+    hidden: Widths,
+    /// Transitions per update.
+    #[serde(default = "paper::batch_size")]
+    batch_size: BatchSize,
+    /// Adam's learning rate.
+    #[serde(default = "paper::learning_rate")]
+    learning_rate: Positive,
+    /// The discount.
+    #[serde(default = "paper::gamma")]
+    gamma: BelowOne,
+    /// How far the target networks move at each update of the actor.
+    #[serde(default = "paper::tau")]
+    tau: Tau,
+    /// How many of the latest transitions batches are drawn from.
+    #[serde(default = "paper::million")]
+    buffer_size: Count,
+    /// The uniform actions that come first, without updates.
+    #[serde(default = "random_steps")]
+    random_steps: usize,
+    /// Gaussian noise on the actions taken, as a share of the action bound.
+    #[serde(default = "tenths::<1>")]
+    exploration_noise: Fraction,
+    /// Gaussian noise on the target actor's actions, as a share of the action bound.
+    #[serde(default = "tenths::<2>")]
+    target_noise: Fraction,
+    /// The limit on that noise.
+    #[serde(default = "tenths::<5>")]
+    target_noise_clip: Fraction,
+    /// Updates of the critics per update of the actor.
+    #[serde(default = "count::<2>")]
+    policy_delay: Count,
+    /// Steps between evaluations. The last step is evaluated too.
+    #[serde(default = "count::<25_000>")]
+    eval_every: Count,
+    /// Episodes without noise per evaluation.
+    #[serde(default = "count::<10>")]
+    eval_episodes: Count,
+    /// Which policy to keep: the last, or the one with the best evaluation.
+    #[serde(default)]
+    keep: Keep,
+    /// `mixed` lets the large products use 16-bit integers.
+    #[serde(default = "precision")]
+    precision: Precision,
+}
+
+#[derive(Serialize, Deserialize)]
+struct TaskName(String);
+
+impl JsonSchema for TaskName {
+    fn schema_name() -> Cow<'static, str> {
+        "TaskName".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string", "enum": Task::all().map(|task| task.to_string()).collect::<Vec<_>>()})
+    }
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Keep {
+    #[default]
+    Last,
+    Best,
+}
+
+fn count<const N: usize>() -> Count {
+    Count(N)
+}
+
+fn tenths<const N: u8>() -> Fraction {
+    Fraction(f64::from(N) / 10.0)
+}
+
+fn random_steps() -> usize {
+    25_000
+}
+
+fn precision() -> Precision {
+    Precision::F32
+}
+
+table! {
+    pub struct Evaluation {
+        /// The actions taken so far.
+        step: u64,
+        /// The training episodes finished so far.
+        episodes: u64,
+        /// The mean return of the evaluation's episodes.
+        return_mean: f64,
+        /// Their standard deviation.
+        return_std: f64,
+        /// Whether this is the policy that was kept.
+        kept: bool,
+    }
+}
+
+impl Td3 {
+    fn settings(&self) -> Settings {
+        Settings {
+            seed: self.seed,
+            hidden: self.hidden.0.clone(),
+            batch_size: self.batch_size.0,
+            learning_rate: self.learning_rate.0,
+            gamma: self.gamma.0,
+            tau: self.tau.0,
+            random_steps: self.random_steps,
+            exploration_noise: self.exploration_noise.0,
+            target_noise: self.target_noise.0,
+            target_noise_clip: self.target_noise_clip.0,
+            policy_delay: self.policy_delay.0,
+            precision: self.precision,
+        }
+    }
+
+    fn capacity(&self) -> usize {
+        self.buffer_size.0.min(self.steps.0)
+    }
+
+    /// The mean and the standard deviation of the returns, from the same start states each time.
+    fn evaluate(&self, model: &Model, policy: &PolicyWeights) -> Result<[f64; 2]> {
+        let (policy, streams) = (Policy::new(policy, &model.bounds), Streams::new("td3 evaluation", &[self.seed]));
+        let episode =
+            |number| Episode::new(model, &policy, 0.0, number, streams.stream(number)).map(|row| Ok(row?.reward)).sum();
+        let returns = (0..self.eval_episodes.0 as u64).map(episode).collect::<Result<Vec<f64>>>()?;
+        let centre = mean(returns.iter().copied());
+        Ok([centre, mean(returns.iter().map(|value| (value - centre) * (value - centre))).sqrt()])
+    }
+}
+
+impl Kind for Td3 {
+    const SIGNATURE: Signature = Signature {
+        name: "td3",
+        roles: &[],
+        sources: &[],
+        makes: "policy",
+        outputs: &[
+            Output::file(POLICY_FILE),
+            Output {
+                passed_on: false,
+                headline: &["step", "return_mean", "return_std"],
+                headline_rows: Some("kept"),
+                ..Output::table(LOG_FILE, Evaluation::COLUMNS)
+            },
+        ],
+    };
+
+    fn settle(&mut self) -> Result<(), Refusal> {
+        if self.steps.0 <= self.random_steps {
+            let message = format!("all {} steps would be random, so the policy would never be trained", self.steps.0);
+            return Err(Refusal::new(
+                "steps",
+                message,
+                format!("raise it, or lower `random_steps` from {}", self.random_steps),
+            ));
+        }
+        Ok(())
+    }
+
+    fn describe(&self, _: &Inputs) -> Result<Facts, Refusal> {
+        Ok(facts([("env", &self.env.0)]))
+    }
+
+    fn code(&self, _: &Inputs) -> Vec<(&'static str, String)> {
+        let task = Task::named(&self.env.0).map(Task::fingerprint).unwrap_or_default();
+        vec![("td3", VERSION.to_string()), inference_code(), training_code(), ("task", task)]
+    }
+
+    fn cost(&self, _: &Inputs) -> Cost {
+        let Ok(task) = Task::named(&self.env.0) else { return Cost::default() };
+        let (obs, action) = task.widths();
+        let weights = self.hidden.multiply_adds(obs + action);
+        Cost {
+            seconds: self.steps.0 as f64 * (task.step_seconds() + 9.0 * weights * self.batch_size.0 as f64 * 1e-11),
+            memory: (128 << 20) + (4 * self.capacity() * (2 * obs + action + 2)) as u64 + (weights * 200.0) as u64,
+            shared: None,
+        }
+    }
+
+    fn run(&self, job: &Job) -> Result<()> {
+        let (model, engine) = (Task::named(&self.env.0)?.compile()?, engine(job)?);
+        job.host.note("arithmetic", engine.arithmetic(self.precision));
+        let mut checkpoints = Checkpoints { host: job.host, engine, saved_steps: 0 };
+        let mut replay = Replay::new(model.task.widths(), self.capacity());
+        let saved = checkpoints.load(&mut replay)?;
+        let agent = Agent::new(&model, &self.settings(), engine, saved.as_ref())?;
+        let mut training = Training::new(&model, agent, replay, saved.as_ref())?;
+        // Each evaluation is [step, episodes, mean, standard deviation].
+        let (mut evaluations, mut kept, mut policy): (Vec<[f64; 4]>, usize, _) = match &saved {
+            Some(file) => (
+                file.values("evaluations")?.as_chunks().0.to_vec(),
+                file.field("kept")?,
+                as_policy(file.weights("kept.")?),
+            ),
+            None => (Vec::new(), 0, training.agent.policy()?),
+        };
+
+        while training.steps < self.steps.0 {
+            if job.host.checkpoint_due() {
+                let mut file = training.checkpoint()?;
+                file.put_list("evaluations", evaluations.as_flattened());
+                file.set_field("kept", kept);
+                file.put_weights("kept.", &policy.weights);
+                checkpoints.save(file, &training)?;
+            }
+            job.host.progress(training.steps, self.steps.0)?;
+            training.step()?;
+            if training.steps.is_multiple_of(self.eval_every.0) || training.steps == self.steps.0 {
+                let candidate = training.agent.policy()?;
+                let [mean, std] = self.evaluate(&model, &candidate)?;
+                if self.keep == Keep::Last || evaluations.get(kept).is_none_or(|best| mean > best[2]) {
+                    (kept, policy) = (evaluations.len(), candidate);
+                }
+                evaluations.push([training.steps as f64, training.episodes as f64, mean, std]);
+            }
+        }
+
+        job.write(POLICY_FILE, &TensorFile::from_policy(&self.env.0, &policy).to_bytes())?;
+        let log = evaluations.iter().enumerate().map(|(index, &[step, episodes, return_mean, return_std])| {
+            Evaluation { step: step as u64, episodes: episodes as u64, return_mean, return_std, kept: index == kept }
+        });
+        Evaluation::write(&log.collect::<Vec<_>>(), job.facts, job.host.create(LOG_FILE)?)
+    }
+}
+
+/// A replay buffer takes gigabytes, so it is saved in segments, each of them once.
+struct Checkpoints<'a> {
+    host: &'a dyn Host,
+    engine: Engine,
+    saved_steps: usize,
+}
+
+const SEGMENT: usize = 4096;
+
+impl Checkpoints<'_> {
+    fn segment(&self, index: usize) -> String {
+        checkpoint_part(self.engine, &format!("replay-{index}"))
+    }
+
+    fn save(&mut self, mut state: TensorFile, training: &Training) -> Result<()> {
+        let replay = &training.replay;
+        let held = replay.held(training.steps);
+        let put_segment = |file: &mut TensorFile, index: usize| {
+            let steps = held.start.max(index * SEGMENT)..held.end.min((index + 1) * SEGMENT);
+            file.set_field("replay_start", steps.start);
+            file.put_list("replay", &replay.read(steps));
+        };
+        for index in held.start.max(self.saved_steps) / SEGMENT..held.end / SEGMENT {
+            let mut file = TensorFile::default();
+            put_segment(&mut file, index);
+            self.host.save_checkpoint(&self.segment(index), &file.to_bytes())?;
+        }
+        // The unfinished segment goes with the state, and old ones go only once no state needs them.
+        put_segment(&mut state, held.end / SEGMENT);
+        self.host.save_checkpoint(&checkpoint_part(self.engine, "td3"), &state.to_bytes())?;
+        for index in replay.held(self.saved_steps).start / SEGMENT..held.start / SEGMENT {
+            self.host.drop_checkpoint(&self.segment(index))?;
+        }
+        self.saved_steps = training.steps;
+        Ok(())
+    }
+
+    /// Fills `replay` and returns the rest, unless some part is missing.
+    fn load(&mut self, replay: &mut Replay) -> Result<Option<TensorFile>> {
+        let load = |part: &str| self.host.load_checkpoint(part)?.map(|bytes| TensorFile::parse(&bytes)).transpose();
+        let Some(state) = load(&checkpoint_part(self.engine, "td3"))? else { return Ok(None) };
+        let held = replay.held(state.field("steps")?);
+        for index in held.start / SEGMENT..held.end / SEGMENT {
+            let Some(file) = load(&self.segment(index))? else { return Ok(None) };
+            // A run beside this one may have saved the segment later, when it held less of it.
+            if file.field::<usize>("replay_start")? > held.start.max(index * SEGMENT) {
+                return Ok(None);
+            }
+            replay.write(file.field("replay_start")?, &file.values("replay")?);
+        }
+        replay.write(state.field("replay_start")?, &state.values("replay")?);
+        self.saved_steps = held.end;
+        self.host.note("resumed_at_step", held.end.to_string());
+        Ok(Some(state))
+    }
+}
