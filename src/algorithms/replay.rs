@@ -23,7 +23,9 @@ pub(super) struct Sample<'a> {
 impl Replay {
     pub fn new((obs_width, action_width): (usize, usize), capacity: usize) -> Self {
         // Zeroed pages cost nothing until they are written.
-        Self { obs_width, action_width, capacity, values: vec![0.0; capacity * (2 * obs_width + action_width + 2)] }
+        let values = vec![0.0; capacity * (2 * obs_width + action_width + 2)];
+        fused::expect_random_reads(&values);
+        Self { obs_width, action_width, capacity, values }
     }
 
     fn width(&self) -> usize {

@@ -81,6 +81,7 @@ pub(super) fn refuse_unknown_keys(entries: &[Entry], known: &[&str], owner: &str
 }
 
 pub(super) fn parse(text: &str, source: usize) -> Checked<Node> {
+    refuse_runaway_brackets(text, source)?;
     let reader = Reader::new(source, None);
     reader.deserialize(serde_yaml::Deserializer::from_str(text)).map_err(|error| {
         reader.problem.take().unwrap_or_else(|| Problem {
@@ -89,6 +90,23 @@ pub(super) fn parse(text: &str, source: usize) -> Checked<Node> {
             help: "check indentation and brackets, and quote text such as \"a/${b}\" inside braces".into(),
         })
     })
+}
+
+/// The parser takes quadratic time over nested brackets, before `Reader` sees any of them. This count includes
+/// those in text and comments, so it leaves a wide margin.
+fn refuse_runaway_brackets(text: &str, source: usize) -> Checked<()> {
+    let mut depth = 0usize;
+    for (offset, byte) in text.bytes().enumerate() {
+        depth = (depth + usize::from(b"[{".contains(&byte))).saturating_sub(usize::from(b"]}".contains(&byte)));
+        if depth > 8 * DEEPEST_NESTING {
+            return Err(Problem { at: At::Byte { source, offset }, message: too_deep(), help: String::new() });
+        }
+    }
+    Ok(())
+}
+
+fn too_deep() -> String {
+    format!("this is nested deeper than the limit of {DEEPEST_NESTING} levels")
 }
 
 /// The parser keeps no positions, but it gives one with an error. So read again, and fail at that node.
@@ -128,7 +146,7 @@ impl Reader {
                 "use axes for repetition",
             )
         } else if self.depth.get() > DEEPEST_NESTING {
-            self.fail(span, format!("this is nested deeper than the limit of {DEEPEST_NESTING} levels"), "")
+            self.fail(span, too_deep(), "")
         } else {
             Ok(span)
         }

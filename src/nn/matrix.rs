@@ -40,11 +40,18 @@ impl Matrix {
         if cols != self.cols {
             self.data.clear();
         }
+        self.reshape_for_overwriting(rows, cols);
+    }
+
+    /// `reshape` for a kernel that is about to write every line, padding included.
+    pub(super) fn reshape_for_overwriting(&mut self, rows: usize, cols: usize) {
         let lines = cols.div_ceil(LANES);
         // Rows that lie a large power of two apart would compete for the same few cache sets.
         self.stride = lines + usize::from(lines.is_multiple_of(8));
         (self.rows, self.cols) = (rows, cols);
         if self.data.len() < rows * self.stride {
+            self.data.reserve_exact(rows * self.stride - self.data.len());
+            super::fused::expect_random_reads(self.data.spare_capacity_mut());
             self.data.resize(rows * self.stride, Line::default());
         }
     }

@@ -96,73 +96,111 @@ dispatch!(pub(super) fn multiply_gated = multiply_gated_on(product: GatedProduct
 
 #[inline(always)]
 fn multiply_gated_on<V: Vector>(product: GatedProduct, result: &mut Matrix) {
-    assert_eq!((product.bits.rows, product.bits.cols), (product.outer.len(), product.terms.rows()));
-    result.reshape(product.bits.rows, product.terms.cols());
-    let width = result.width();
-    let mut tables = [[[Line::default(); 2]; 16]; TABLES];
-    for line in (0..width - width % 2).step_by(2) {
-        columns::<V, 2>(product, line, &mut tables, result);
-    }
-    if width % 2 == 1 {
-        columns::<V, 1>(product, width - 1, &mut [[[Line::default(); 1]; 16]; TABLES], result);
-    }
+    let GatedProduct { outer, bits, inner, terms, gate } = product;
+    assert_eq!((bits.rows, bits.cols, bits.cols), (outer.len(), inner.len(), terms.rows()));
+    assert!(gate.is_none_or(|gate| (gate.rows(), gate.cols()) == (bits.rows, terms.cols())));
+    result.reshape(bits.rows, terms.cols());
+    let line = strips::<V, 2>(product, 0, result);
+    strips::<V, 1>(product, line, result);
 }
 
-/// Computes a strip of the result that is narrow enough for its tables to stay in the L1 cache.
+/// Computes as many strips of `LINES` lines as fit after `start`, and returns where they end.
+#[inline(always)]
+fn strips<V: Vector, const LINES: usize>(product: GatedProduct, start: usize, result: &mut Matrix) -> usize {
+    let end = result.width() - (result.width() - start) % LINES;
+    if start == end {
+        return end;
+    }
+    let mut tables: Tables<LINES> = [[[Line::default(); LINES]; 16]; TABLES];
+    for line in (start..end).step_by(LINES) {
+        for first_term in (0..product.inner.len()).step_by(4 * TABLES) {
+            fill_tables::<V, LINES>(product, first_term, line, &mut tables);
+            match (first_term == 0, first_term + 4 * TABLES >= product.inner.len()) {
+                (true, true) => look_up::<V, LINES, true, true>(product, first_term, line, &tables, result),
+                (true, false) => look_up::<V, LINES, true, false>(product, first_term, line, &tables, result),
+                (false, true) => look_up::<V, LINES, false, true>(product, first_term, line, &tables, result),
+                (false, false) => look_up::<V, LINES, false, false>(product, first_term, line, &tables, result),
+            }
+        }
+    }
+    end
+}
+
+/// For each four terms, the sums of their 16 subsets. The strip is narrow enough for this to stay in the L1 cache.
+type Tables<const LINES: usize> = [[[Line; LINES]; 16]; TABLES];
+
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "constant ranges unroll, which keeps the sums in registers")]
-fn columns<V: Vector, const LINES: usize>(
+fn fill_tables<V: Vector, const LINES: usize>(
     product: GatedProduct,
+    first_term: usize,
     line: usize,
-    tables: &mut [[[Line; LINES]; 16]; TABLES],
-    result: &mut Matrix,
+    tables: &mut Tables<LINES>,
 ) {
-    let GatedProduct { outer, bits, inner, terms, gate } = product;
-    let (words, stride) = (bits.cols.div_ceil(WORD), result.stride());
-    for (word, selectors) in bits.words.chunks_exact(bits.height()).enumerate() {
-        for (index, table) in tables.iter_mut().enumerate() {
-            for j in 0..LINES {
-                let mut sums = [V::zero(); 16];
-                for bit in 0..4 {
-                    let term = word * WORD + index * 4 + bit;
-                    let scaled = match term < terms.rows() {
-                        true => V::load(&terms.storage()[term * stride + line + j]).mul(V::splat(inner[term])),
-                        false => V::zero(),
-                    };
-                    for without in 0..1 << bit {
-                        sums[without | 1 << bit] = sums[without].add(scaled);
-                    }
-                }
-                for choice in 1..16 {
-                    table[choice][j] = sums[choice].line();
+    let (terms, stride) = (product.terms.storage(), product.terms.stride());
+    for (index, table) in tables.iter_mut().enumerate() {
+        let mut scaled = [[V::zero(); LINES]; 4];
+        for bit in 0..4 {
+            let term = first_term + 4 * index + bit;
+            if let Some(&factor) = product.inner.get(term) {
+                let lines = &terms[term * stride + line..][..LINES];
+                for j in 0..LINES {
+                    scaled[bit][j] = V::load(&lines[j]).mul(V::splat(factor));
                 }
             }
         }
-        for (row, (lines, selector)) in result.storage_mut().chunks_exact_mut(stride).zip(selectors).enumerate() {
-            let lines = &mut lines[line..line + LINES];
-            let mut sums = [V::zero(); LINES];
-            if word > 0 {
-                for j in 0..LINES {
-                    sums[j] = V::load(&lines[j]);
+        for j in 0..LINES {
+            let mut sums = [V::zero(); 16];
+            for bit in 0..4 {
+                for without in 0..1 << bit {
+                    sums[without | 1 << bit] = sums[without].add(scaled[bit][j]);
                 }
             }
-            for index in 0..TABLES {
-                let entry = &tables[index][(selector >> (4 * index) & 15) as usize];
-                for j in 0..LINES {
-                    sums[j] = sums[j].add(V::load(&entry[j]));
-                }
+            for subset in 1..16 {
+                table[subset][j] = sums[subset].line();
             }
-            if word + 1 == words {
-                for j in 0..LINES {
-                    sums[j] = sums[j].mul(V::splat(outer[row]));
-                    if let Some(gate) = gate {
-                        sums[j] = sums[j].gated(V::load(&gate.storage()[row * stride + line + j]));
-                    }
-                }
-            }
+        }
+    }
+}
+
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "constant ranges unroll, which keeps the sums in registers")]
+fn look_up<V: Vector, const LINES: usize, const FIRST: bool, const LAST: bool>(
+    product: GatedProduct,
+    first_term: usize,
+    line: usize,
+    tables: &Tables<LINES>,
+    result: &mut Matrix,
+) {
+    let selectors = &product.bits.words[first_term / WORD * product.bits.height()..];
+    let (stride, gate) = (result.stride(), product.gate.map(Matrix::storage));
+    let result = result.storage_mut();
+    for (row, (selector, &factor)) in selectors.iter().zip(product.outer).enumerate() {
+        let corner = row * stride + line;
+        let lines = &mut result[corner..corner + LINES];
+        let mut sums = [V::zero(); LINES];
+        for j in 0..LINES {
+            sums[j] = if FIRST { sums[j] } else { V::load(&lines[j]) };
+        }
+        for index in 0..TABLES {
+            let entry = &tables[index][(selector >> (4 * index) & 15) as usize];
             for j in 0..LINES {
-                lines[j] = sums[j].line();
+                sums[j] = sums[j].add(V::load(&entry[j]));
             }
+        }
+        if LAST {
+            for j in 0..LINES {
+                sums[j] = sums[j].mul(V::splat(factor));
+            }
+            if let Some(gate) = gate {
+                let gate = &gate[corner..corner + LINES];
+                for j in 0..LINES {
+                    sums[j] = sums[j].gated(V::load(&gate[j]));
+                }
+            }
+        }
+        for j in 0..LINES {
+            lines[j] = sums[j].line();
         }
     }
 }

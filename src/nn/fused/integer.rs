@@ -100,7 +100,7 @@ dispatch!(fn pack_rows = pack_rows_on(matrix: &Matrix, factors: &Matrix, packed:
 
 #[inline(always)]
 fn pack_rows_on<V: Vector>(matrix: &Matrix, factors: &Matrix, packed: &mut Packed) {
-    packed.values.reshape(matrix.rows(), packed_length(matrix.cols()));
+    packed.values.reshape_for_overwriting(matrix.rows(), packed_length(matrix.cols()));
     packed.units.reshape(1, matrix.rows());
     let factors = factors.lines(0);
     // Sixteen rows at a time, so that their roots and reciprocals take one instruction each.
@@ -139,7 +139,7 @@ dispatch!(fn pack_columns = pack_columns_on(matrix: &Matrix, factors: Option<&[f
 #[inline(always)]
 fn pack_columns_on<V: Vector>(matrix: &Matrix, factors: Option<&[f32]>, packed: &mut Packed) {
     let factor = |row: usize| factors.map_or(1.0, |factors| factors[row]);
-    packed.values.reshape(packed_length(matrix.rows()), matrix.cols());
+    packed.values.reshape_for_overwriting(packed_length(matrix.rows()), matrix.cols());
     packed.units.reshape(1, matrix.cols());
     packed.scratch.reshape(1, matrix.cols());
     let (units, scales) = (packed.units.lines_mut(0), packed.scratch.lines_mut(0));

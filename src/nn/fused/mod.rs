@@ -6,13 +6,15 @@
 mod elementwise;
 mod gated;
 mod integer;
+mod memory;
 mod network;
 mod product;
 mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-pub use elementwise::{multiply_add_loop, prefetch, tanh};
+pub use elementwise::{multiply_add_loop, tanh};
+pub use memory::{expect_random_reads, prefetch};
 pub(super) use network::{FusedNetwork, forward_layout};
 pub(super) use product::{Finish, Left, multiply};
 pub use vector::Isa;

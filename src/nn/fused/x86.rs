@@ -59,12 +59,27 @@ impl<const VNNI: bool> Vector for Avx512<VNNI> {
         }
         fn dot_packed(self, other: Self, sum: Self) -> Self {
             Self(cast(match VNNI {
-                true => _mm512_dpwssd_epi32(cast(sum.0), cast(self.0), cast(other.0)),
+                true => vpdpwssd(cast(sum.0), cast(self.0), cast(other.0)),
                 false => _mm512_add_epi32(cast(sum.0), _mm512_madd_epi16(cast(self.0), cast(other.0))),
             }))
         }
         fn integer_to_float(self) -> Self { Self(_mm512_cvtepi32_ps(cast(self.0))) }
     }
+}
+
+/// The compiler would split the intrinsic into two instructions, which halves the rate where many sums are open.
+#[inline]
+#[target_feature(enable = "avx512f,avx512vnni")]
+fn vpdpwssd(mut sum: __m512i, a: __m512i, b: __m512i) -> __m512i {
+    // SAFETY: the instruction is enabled, and touches only the registers named.
+    unsafe {
+        std::arch::asm!(
+            "vpdpwssd {}, {}, {}",
+            inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sum
 }
 
 #[derive(Clone, Copy)]

@@ -1,0 +1,92 @@
+"""Builds trustbell, and runs it on scratch studies."""
+
+import json
+import os
+import statistics
+import subprocess
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import save_file
+
+ROOT = Path(__file__).parents[1]
+# The widths of an observation and an action.
+TASKS = {
+    "HalfCheetah-v4": (17, 6),
+    "Hopper-v4": (11, 3),
+    "Walker2d-v4": (17, 6),
+    "Ant-v4": (27, 8),
+    "Humanoid-v4": (376, 17),
+}
+
+
+def build(*target: str) -> str:
+    command = ["cargo", "build", "--release", "--message-format=json-render-diagnostics", *target]
+    lines = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
+    artifacts = [message for message in map(json.loads, lines) if message.get("executable")]
+    return str(next(item["executable"] for item in artifacts if item["target"]["name"] == target[-1]))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for row in [header, ["---"] * len(header), *rows]:
+        print("|", " | ".join(map(str, row)), "|", flush=True)
+    print()
+
+
+@dataclass
+class Harness:
+    folder: Path
+    rounds: int
+    trustbell: str
+    limits: str
+    # The cores that this process was started with.
+    cores: list[int]
+
+    def pin(self, count: int) -> None:
+        """Holds this process, and all that it starts, to the last `count` cores."""
+        os.sched_setaffinity(0, self.cores[-count:])
+
+    def policy(self, task: str) -> dict[str, Any]:
+        """A stage that loads the task's shipped policy or, if it has none, a random one of the same size."""
+        path = ROOT / f"pipelines/policies/{task}.safetensors"
+        if not path.exists():
+            path, random = self.folder / path.name, np.random.default_rng(0)
+            widths = [TASKS[task][0], 256, 256, TASKS[task][1]]
+            tensors = {}
+            for index, (inputs, outputs) in enumerate(zip(widths, widths[1:], strict=False)):
+                for part, shape in [("weight", (outputs, inputs)), ("bias", (outputs,))]:
+                    tensors[f"layers.{index}.{part}"] = (random.uniform(-1, 1, shape) / inputs**0.5).astype(np.float32)
+            save_file(tensors, path, {"env": task, "activation": "relu", "output": "tanh"})
+        return {"load_policy": {"path": str(path)}}
+
+    def study(self, name: str, stages: dict[str, Any], axes: dict[str, Any] | None = None) -> Path:
+        path = self.folder / f"{name}.yaml"
+        path.write_text(json.dumps({"axes": axes or {}, "stages": stages}))
+        return path
+
+    def view(self, study: Path) -> Path:
+        return self.folder / "cache/views" / study.stem
+
+    def call(self, *arguments: object) -> dict[str, Any]:
+        """The JSON that a command prints, with its peak memory in bytes as `memory`."""
+        command = [self.trustbell, *map(str, arguments), "--json", "--cache", str(self.folder / "cache")]
+        # GNU time, since a child of this process would inherit the peak of the libraries loaded here.
+        finished = subprocess.run(["time", "--format=%M", *command], capture_output=True, text=True)
+        if finished.returncode != 0:
+            raise RuntimeError(finished.stderr)
+        return {**json.loads(finished.stdout), "memory": int(finished.stderr.split()[-1]) * 1024}
+
+    def stage_seconds(self, study: Path, stage: str, *options: object) -> float:
+        """Runs a stage, stored or not, and gives the whole time of its instances."""
+        return float(self.call("run", study, stage, "--force", *options)["stages"][stage]["seconds"])
+
+    def limit(self, *arguments: object) -> float:
+        return float(subprocess.run([self.limits, *map(str, arguments)], capture_output=True, check=True).stdout)
+
+    def medians(self, measures: dict[str, Callable[[], float]]) -> dict[str, float]:
+        """Takes the measures in turn, round after round, so that all of them meet the same drift."""
+        rounds = [{name: measure() for name, measure in measures.items()} for _ in range(self.rounds)]
+        return {name: statistics.median(figures[name] for figures in rounds) for name in measures}

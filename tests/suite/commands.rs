@@ -1,0 +1,182 @@
+//! `run`'s selections, `status`, `graph`, `show`, `export`, `trace` and `gc`.
+
+use std::fs;
+
+use arrow::datatypes::DataType;
+use serde_json::json;
+use trustbell::formats::table::Table;
+
+use crate::cache::{EVERYTHING, finished};
+use crate::support::{Project, STUDY, assert_contains, counts, edited};
+
+#[test]
+fn a_selection_pulls_in_what_it_needs_and_skips_incomplete_groups() {
+    let project = Project::new(STUDY);
+    assert_eq!(project.run("truth"), "policy:1 test:2 truth:2");
+    assert_eq!(project.run("--where noise=3e-1 --where seed=1"), "data:1 q:2 scores:2");
+    assert_contains(&project.expect(0, "show study.yaml scores"), &["lacks 6 instances"]);
+    assert_contains(&project.expect(1, "export study.yaml scores -o part.csv"), &["lacks 6 instances"]);
+    project.expect(0, "export study.yaml scores -o part.csv --where noise=0.3 --where seed=1");
+    assert_eq!(project.run("--where noise=0.3"), "q:2 scores:2 table:1");
+    assert_eq!(project.run(""), "data:1 q:4 scores:4 table:1");
+}
+
+#[test]
+fn force_compares_and_keeps_the_original() {
+    let project = finished();
+    let original = project.view();
+    let report = project.json("run study.yaml --force");
+    assert_eq!((counts(&report, "ran"), &report["differences"]), (EVERYTHING.into(), &json!([])));
+
+    // The other engine rounds differently.
+    let report = project.json("run study.yaml q --where seed=0 --force --engine candle");
+    assert_eq!(counts(&report, "ran"), "q:4");
+    assert_eq!(report["differences"].as_array().unwrap().len(), 4);
+    assert_eq!(report["differences"][0]["files"][0], "estimator.safetensors");
+    assert_eq!((project.run(""), project.view()), (String::new(), original));
+}
+
+#[test]
+fn status_says_what_will_run_what_may_run_and_why() {
+    let project = Project::new(STUDY);
+    assert_eq!(counts(&project.json("status study.yaml"), "will_run"), EVERYTHING);
+    project.run("");
+    assert_contains(&project.expect(0, "status study.yaml"), &["Everything is cached"]);
+    let before = project.files("cache");
+
+    project.edit("learning_rate: 0.001", "learning_rate: 3e-4");
+    let status = project.json("status study.yaml");
+    assert_eq!([counts(&status, "will_run"), counts(&status, "may_run")], ["q:8", "scores:8 table:2"]);
+    assert_eq!(status["stages"]["q"]["reasons"], json!({"learning_rate: 1e-3 → 3e-4": 8}));
+    assert_eq!(status["stages"]["scores"]["reasons"], json!({"waits for q": 8}));
+    assert!(status["seconds"].as_f64().unwrap() > 0.0);
+    assert!(!project.expect(0, "status study.yaml").contains('?'));
+
+    project.write("study.yaml", edited(STUDY, "seed: [0, 1]", "seed: [0, 1, 2]"));
+    let status = project.json("status study.yaml");
+    assert_eq!(counts(&status, "will_run"), "q:4 scores:4 table:2");
+    assert_eq!(status["stages"]["q"]["reasons"], json!({"new": 4}));
+    assert_eq!(status["stages"]["table"]["reasons"], json!({"scores: 4 → 6 members": 2}));
+
+    project.write("study.yaml", STUDY);
+    assert_eq!(
+        project.json("status study.yaml data --set noise=0,0.2")["stages"]["data"]["reasons"],
+        json!({"noise: 0.3 → 0.2": 1})
+    );
+    project.write_policy("policy.safetensors", "Hopper-v4", 1);
+    let status = project.json("status study.yaml");
+    assert_eq!(
+        (counts(&status, "will_run"), &status["stages"]["policy"]["reasons"]),
+        ("policy:1".into(), &json!({"path: file changed": 1}))
+    );
+    assert_eq!(project.files("cache"), before);
+}
+
+#[test]
+fn check_and_graph_describe_the_stages() {
+    let project = Project::new(STUDY);
+    assert_contains(&project.expect(0, "check study.yaml"), &["noise (from dataset), algorithm, seed", "25 instances"]);
+    assert_contains(&project.expect(0, "graph study.yaml"), &["q (train × 8)\n  policy ← policy\n  dataset ← data\n"]);
+    assert_contains(
+        &project.expect(0, "graph study.yaml --format dot"),
+        &["digraph", "\"data\" -> \"q\" [label=\"dataset\"]"],
+    );
+    assert_contains(&project.expect(0, "graph study.yaml --format mermaid"), &["flowchart", "s1 -->|dataset| s4"]);
+}
+
+#[test]
+fn run_prints_results_on_stdout_and_progress_on_stderr() {
+    let finished = Project::new(STUDY).call("run study.yaml");
+    assert_contains(
+        &finished.stdout,
+        &["scores\nnoise  algorithm  seed  bellman_mse", "pearson", "25 ran, 0 cached", "results: cache/views/study"],
+    );
+    assert_contains(&finished.stderr, &["ran q [noise=0.3, algorithm=fqe, seed=1] in "]);
+    assert!(!finished.stderr.contains(['\r', '\x1b']));
+}
+
+#[test]
+fn export_gives_one_table_with_typed_axes() {
+    let project = finished();
+    project.expect(0, "export study.yaml scores --file rows -o rows.parquet");
+    let table = Table::open(&project.path("rows.parquet")).unwrap();
+    let types: Vec<_> =
+        table.schema().fields().iter().take(4).map(|field| (field.name().clone(), field.data_type().clone())).collect();
+    let expected = [
+        ("noise", DataType::Float64),
+        ("algorithm", DataType::Utf8),
+        ("seed", DataType::Int64),
+        ("row", DataType::Int64),
+    ];
+    assert_eq!(types, expected.map(|(name, kind)| (name.to_owned(), kind)));
+    assert_eq!(
+        table.numbers("q").unwrap()[70..],
+        project.column("scores/noise=0.3/algorithm=fqe/seed=1/rows.parquet", "q")
+    );
+    assert_eq!(project.expect(0, "show study.yaml scores").lines().count(), 17);
+    assert_eq!(project.expect(0, "show study.yaml scores --brief").lines().count(), 9);
+    assert_contains(&project.expect(0, "show study.yaml data --limit 3"), &["[11 values]", "only the first 3 rows"]);
+}
+
+#[test]
+fn trace_leads_from_a_copied_artifact_to_all_that_made_it() {
+    let project = finished();
+    fs::copy(project.viewed("scores/noise=0.3/algorithm=fqe/seed=1/scores.parquet"), project.path("copy.parquet"))
+        .unwrap();
+    let parts = [
+        "estimator ← q [algorithm=fqe, noise=0.3, seed=1]",
+        "learning_rate: 1e-3",
+        "MuJoCo 3.17.0",
+        "path: policy.safetensors",
+        "made in",
+    ];
+    assert_contains(&project.expect(0, "trace copy.parquet"), &parts);
+    assert_eq!(project.json("trace copy.parquet")["records"][0]["description"]["kind"], "score");
+    assert_contains(&project.expect(1, "trace study.yaml"), &["no result"]);
+}
+
+#[test]
+fn gc_keeps_the_last_complete_run_and_all_since() {
+    let project = finished();
+    project.edit("steps: 20", "steps: 30");
+    project.run("q");
+    assert_contains(&project.expect(0, "gc"), &["freed 0 B: 0 results"]);
+    project.run("");
+    let before = project.files("cache");
+    assert_contains(&project.expect(0, "gc --dry-run"), &["would free", "18 results"]);
+    assert_eq!(project.files("cache"), before);
+
+    let strangers =
+        ["cache/notes.txt", "cache/v1/objects/ab/notes", "cache/v1/staging/mine/file", "cache/views/study/plot.png"];
+    strangers.iter().for_each(|name| project.write(name, "mine"));
+    let view = project.view();
+    project.write("study.yaml", "broken: [");
+    assert_contains(&project.expect(0, "gc"), &["freed", "18 results"]);
+    assert!(strangers.iter().all(|name| project.path(name).exists()));
+    assert_eq!(project.view(), view);
+    project.expect(0, "verify");
+
+    fs::remove_file(project.path("study.yaml")).unwrap();
+    assert_contains(&project.expect(0, "gc"), &["moved or deleted", "0 results"]);
+    project.write("moved.yaml", edited(STUDY, "steps: 20", "steps: 30"));
+    assert_eq!(project.json("run moved.yaml")["ran"], 0);
+    project.write("study.yaml", STUDY);
+    assert_eq!(project.run(""), "q:8 scores:8 table:2");
+}
+
+#[test]
+fn gc_keeps_trials_and_studies_until_they_are_dropped() {
+    let project = finished();
+    project.run("--set seed=5");
+    project.run("");
+    assert_contains(&project.expect(0, "gc"), &["--set seed=5", "0 results"]);
+    assert_contains(&project.expect(0, "gc --drop-trials --dry-run"), &["10 results"]);
+    assert_contains(&project.expect(0, "gc --drop-trials"), &["10 results"]);
+    assert_eq!(project.files("cache/views").len(), project.view().len());
+    assert_eq!(project.run(""), "");
+
+    let listing = project.expect(0, "gc");
+    let name = listing.split_whitespace().find(|word| word.starts_with("study-")).unwrap();
+    assert_contains(&project.expect(0, &format!("gc --drop {name}")), &["25 results"]);
+    assert_eq!(project.files("cache").into_keys().collect::<Vec<_>>(), ["trustbell-store"]);
+}

@@ -1,0 +1,108 @@
+//! Files that are generated from the Rust types. `REFRESH=1 cargo test` writes them again.
+
+use std::fmt::Write;
+use std::fs;
+
+use serde_json::{Value, json};
+use trustbell::kind::Registration;
+use trustbell::manifest::{describe, json_schema};
+use trustbell::stages::kinds;
+use trustbell::store::spell;
+
+use crate::support::repository;
+
+#[track_caller]
+pub fn assert_generated(name: &str, content: &str) {
+    let path = repository().join(name);
+    if std::env::var_os("REFRESH").is_some() {
+        fs::write(&path, content).unwrap();
+    }
+    let committed = fs::read_to_string(&path).unwrap_or_default();
+    let difference = committed.lines().zip(content.lines()).find(|(committed, fresh)| committed != fresh);
+    assert!(
+        committed == content,
+        "{name} is out of date, first at {difference:?}; `REFRESH=1 cargo test` writes it again"
+    );
+}
+
+/// Replaces what stands between `<!-- name -->` and `<!-- end -->`.
+fn with_block(page: &str, name: &str, block: &str) -> String {
+    let opening = format!("<!-- {name} -->\n");
+    let (before, rest) = page.split_once(&opening).unwrap_or_else(|| panic!("the docs have no place for {name}"));
+    format!("{before}{opening}{block}{}", &rest[rest.find("<!-- end -->").unwrap()..])
+}
+
+#[test]
+fn schemas_match_the_types() {
+    assert_generated("schemas/manifest.json", &format!("{:#}\n", json_schema(&kinds())));
+    let kinds = kinds();
+    let tables = kinds.iter().map(|kind| {
+        let tables = kind.signature.outputs.iter().filter(|output| !output.columns.is_empty()).map(|output| {
+            let columns = output
+                .columns
+                .iter()
+                .map(|[name, kind, about]| json!({"name": name, "type": kind, "description": about}));
+            (output.name, columns.collect::<Value>())
+        });
+        (kind.signature.name, tables.collect::<Value>())
+    });
+    assert_generated("schemas/tables.json", &format!("{:#}\n", tables.collect::<Value>()));
+}
+
+fn parameter_table(kind: &Registration) -> String {
+    let mut table = "| key | default | meaning |\n|---|---|---|\n".to_owned();
+    for role in kind.signature.roles {
+        writeln!(
+            table,
+            "| `{}` | {} | Input. {} |",
+            role.name,
+            if role.optional { "none" } else { "required" },
+            role.help
+        )
+        .unwrap();
+        if role.gathers {
+            table += "| `over` | required | The axes to pool. |\n";
+        }
+    }
+    for (name, schema) in kind.schema["properties"].as_object().into_iter().flatten() {
+        let default = match schema.get("default") {
+            None => "required".into(),
+            Some(Value::Null) => "none".into(),
+            Some(value) => format!("`{}`", spell(value)),
+        };
+        let choices = if schema["enum"].as_array().is_some_and(|it| it.len() <= 3) {
+            format!(" It is {}.", describe(schema))
+        } else {
+            String::new()
+        };
+        writeln!(table, "| `{name}` | {default} | {}{choices} |", schema["description"].as_str().unwrap()).unwrap();
+    }
+    table
+}
+
+#[test]
+fn the_manual_lists_every_parameter_and_column() {
+    let read = |name| fs::read_to_string(repository().join(name)).unwrap();
+    let (mut stages, mut files) = (read("docs/stages.md"), read("docs/files.md"));
+    for kind in kinds() {
+        stages = with_block(&stages, kind.signature.name, &parameter_table(&kind));
+        for output in kind.signature.outputs.iter().filter(|output| !output.columns.is_empty()) {
+            let rows = output
+                .columns
+                .iter()
+                .map(|[name, kind, about]| format!("| `{name}` | {kind} | {} |\n", about.replace('|', "\\|")));
+            let name = if output.passed_on {
+                output.name.into()
+            } else {
+                format!("{} of {}", output.name, kind.signature.name)
+            };
+            files = with_block(
+                &files,
+                &name,
+                &format!("| column | type | meaning |\n|---|---|---|\n{}", rows.collect::<String>()),
+            );
+        }
+    }
+    assert_generated("docs/stages.md", &stages);
+    assert_generated("docs/files.md", &files);
+}

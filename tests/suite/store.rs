@@ -1,0 +1,349 @@
+//! The engine and the store under failing file operations and races, with stage kinds from outside the crate.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use trustbell::digest::Digest;
+use trustbell::engine::{self, Observer, Outcome, Plan, Selection, Settings};
+use trustbell::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Registration, Role, Signature};
+use trustbell::manifest::Manifest;
+use trustbell::store::{Drops, Store, Study};
+
+use crate::support::Project;
+
+/// Writes a file's text and its input's text, and whatever a test asks for.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+struct Text {
+    word: String,
+    path: Option<PathBuf>,
+    /// Adds something new each time.
+    random: bool,
+    panics: bool,
+    seconds: f64,
+    memory: u64,
+    shares: Option<String>,
+}
+
+static EVENTS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+impl Kind for Text {
+    const SIGNATURE: Signature = Signature {
+        name: "text",
+        roles: &[Role { optional: true, ..Role::new("after", "text", "") }],
+        sources: &["path"],
+        makes: "text",
+        outputs: &[Output::file("text")],
+    };
+
+    fn describe(&self, _: &Inputs) -> Result<Facts, Refusal> {
+        Ok(Facts::new())
+    }
+
+    fn code(&self, _: &Inputs) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+
+    fn cost(&self, _: &Inputs) -> Cost {
+        Cost {
+            seconds: self.seconds,
+            memory: self.memory,
+            shared: self.shares.as_ref().map(|it| (Digest::of(it.as_bytes()), 60)),
+        }
+    }
+
+    fn run(&self, job: &Job) -> Result<()> {
+        static COUNTER: AtomicUsize = AtomicUsize::new(0);
+        assert!(!self.panics, "as asked");
+        if let Some(data) = &self.shares {
+            let event = |text| EVENTS.lock().unwrap().push(text);
+            job.host.shared(&|| {
+                event(format!("load {data}"));
+                Ok(Arc::new(()))
+            })?;
+            event(format!("start {}", self.word));
+            std::thread::sleep(Duration::from_millis(20));
+            event(format!("end {}", self.word));
+        }
+        let mut text = self.word.clone();
+        if self.path.is_some() {
+            text += &std::fs::read_to_string(job.host.source("path")?)?;
+        }
+        if job.inputs.optional("after").is_some() {
+            text += &std::fs::read_to_string(job.input("after", "text")?)?;
+        }
+        if self.random {
+            text += &COUNTER.fetch_add(1, SeqCst).to_string();
+        }
+        job.host.save_checkpoint("half", text.as_bytes())?;
+        job.write("text", text.as_bytes())
+    }
+}
+
+const CHAIN: &str = "axes: {word: [x, y]}
+stages:
+  first: {text: {path: input.txt}}
+  second: {text: {after: first, word: $word}}";
+
+struct Silent;
+impl Observer for Silent {}
+
+fn chain() -> Project {
+    let project = Project::new(CHAIN);
+    project.write("input.txt", "!");
+    project
+}
+
+fn open(project: &Project) -> Store {
+    Store::open(&project.path("cache")).unwrap()
+}
+
+fn intercepted(
+    project: &Project,
+    interceptor: impl Fn(&str, &Path) -> io::Result<()> + Send + Sync + 'static,
+) -> Store {
+    open(project).intercepted(Arc::new(interceptor))
+}
+
+/// A letter for each instance: ran, cached, failed or not run.
+fn run_with(project: &Project, store: &Store, jobs: usize) -> Result<String> {
+    let (kinds, path) = ([Registration::of::<Text>()], project.path("study.yaml"));
+    let manifest = Manifest::load(&path, &[], &kinds)?;
+    let settings = Settings {
+        study: Study::new(store, &path, &[])?,
+        jobs,
+        memory: 100,
+        engine: String::new(),
+        host: String::new(),
+        force: false,
+        fail_fast: false,
+        checkpoint_interval: Duration::MAX,
+        interrupt: Arc::default(),
+    };
+    let report = engine::run(
+        &Plan::new(&manifest, store)?,
+        &Selection::new(&manifest, &[], &[])?,
+        store,
+        &settings,
+        &mut Silent,
+    )?;
+    let letter = |outcome: &Outcome| match outcome {
+        Outcome::Ran { .. } => 'r',
+        Outcome::Cached => 'c',
+        Outcome::Failed(_) => 'f',
+        Outcome::NotRun => '-',
+    };
+    Ok(report.outcomes.iter().map(letter).collect())
+}
+
+fn run(project: &Project) -> String {
+    run_with(project, &open(project), 1).unwrap()
+}
+
+#[track_caller]
+fn assert_whole(project: &Project, case: &str) {
+    let expected = [("first/text", "!"), ("second/word=x/text", "x!"), ("second/word=y/text", "y!")];
+    let expected: BTreeMap<_, _> = expected.map(|(path, text)| (path.to_owned(), Digest::of(text.as_bytes()))).into();
+    assert_eq!(project.view(), expected, "{case}");
+    assert!(open(project).verify().unwrap().is_clean(), "{case}");
+}
+
+/// Calls `trial` with a store that calls `at` on its operations from the Nth on, for each N that is reached.
+fn for_each_operation(
+    prepare: impl Fn() -> Project,
+    at: impl Fn(&Project, usize, &str) -> io::Result<()> + Send + Sync + Copy + 'static,
+    trial: impl Fn(&Project, &Store, &str),
+) -> usize {
+    for chosen in 0.. {
+        let (project, count) = (Arc::new(prepare()), Arc::new(AtomicUsize::new(0)));
+        let (seen_project, seen_count) = (project.clone(), count.clone());
+        let store = intercepted(&project, move |operation, _| {
+            seen_count
+                .fetch_add(1, SeqCst)
+                .checked_sub(chosen)
+                .map_or(Ok(()), |since| at(&seen_project, since, operation))
+        });
+        trial(&project, &store, &format!("operation {chosen}"));
+        if count.load(SeqCst) <= chosen {
+            return chosen;
+        }
+    }
+    unreachable!()
+}
+
+/// A store that holds the chain's results as garbage.
+fn with_garbage() -> Project {
+    let project = chain();
+    run(&project);
+    project.write("input.txt", "?");
+    run(&project);
+    project.write("input.txt", "!");
+    project
+}
+
+#[test]
+fn any_file_operation_may_fail() {
+    type Fault = fn(&Project, usize, &str) -> io::Result<()>;
+    let once: Fault = |_, since, _| if since == 0 { Err(io::Error::other("a fault")) } else { Ok(()) };
+    let crash: Fault = |_, _, _| Err(io::Error::other("the process is gone"));
+    let full_disk: Fault = |_, _, operation| match operation {
+        "create" | "create_folder" | "write" | "append" | "link" | "symlink" | "sync" => {
+            Err(io::ErrorKind::StorageFull.into())
+        }
+        _ => Ok(()),
+    };
+    let without_store = || {
+        let project = chain();
+        std::fs::remove_dir_all(project.path("cache")).unwrap();
+        project
+    };
+    for fault in [once, crash, full_disk] {
+        let operations = for_each_operation(without_store, fault, |project, store, case| {
+            if run_with(project, store, 1).is_ok_and(|outcomes| outcomes == "rrr") {
+                assert_whole(project, case);
+            }
+            assert!(open(project).verify().unwrap().is_clean(), "{case}");
+            // This process lives on, so it has to do what the death of a real one would.
+            std::fs::remove_dir_all(project.path("cache/v1/staging")).ok();
+            assert!(!run(project).contains(['f', '-']), "{case}");
+            assert_whole(project, case);
+        });
+        assert!(operations > 100);
+    }
+}
+
+#[test]
+fn gc_may_crash_at_any_file_operation() {
+    let operations = for_each_operation(
+        with_garbage,
+        |_, _, _| Err(io::Error::other("the process is gone")),
+        |project, store, case| {
+            store.collect_garbage(&Drops::default(), false).ok();
+            assert!(open(project).verify().unwrap().is_clean(), "{case}");
+            open(project).collect_garbage(&Drops::default(), false).unwrap();
+            assert_eq!(project.files("cache/v1/objects").len() + project.files("cache/v1/sweeps").len(), 3, "{case}");
+        },
+    );
+    assert!(operations > 20);
+}
+
+#[test]
+fn gc_may_run_before_any_file_operation_of_a_run() {
+    let collect = |project: &Project, since, _: &str| {
+        if since == 0 {
+            open(project).collect_garbage(&Drops { checkpoints: true, ..Drops::default() }, false).unwrap();
+        }
+        Ok(())
+    };
+    for prepare in [chain, with_garbage] {
+        for_each_operation(prepare, collect, |project, store, case| {
+            assert!(!run_with(project, store, 1).unwrap().contains(['f', '-']), "{case}");
+            assert_whole(project, case);
+        });
+    }
+}
+
+#[test]
+fn a_run_may_revive_garbage_before_any_file_operation_of_gc() {
+    let revive = |project: &Project, since, _: &str| {
+        if since == 0 {
+            assert!(!run(project).contains(['f', '-']));
+            project.write("revived", "");
+        }
+        Ok(())
+    };
+    for_each_operation(with_garbage, revive, |project, store, case| {
+        store.collect_garbage(&Drops::default(), false).unwrap();
+        if project.path("revived").exists() {
+            assert_whole(project, case);
+            assert_eq!(run(project), "ccc", "{case}");
+        }
+    });
+}
+
+#[test]
+fn without_claims_the_first_record_wins_and_the_loser_adopts_it() {
+    let project =
+        Arc::new(Project::new("stages:\n  first: {text: {random: true}}\n  second: {text: {after: first, word: x}}"));
+    let (rival, links) = (project.clone(), AtomicUsize::new(0));
+    let store = intercepted(&project, move |operation, path| {
+        if path.to_string_lossy().contains("/claims") {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        if operation == "link" && links.fetch_add(1, SeqCst) == 0 {
+            assert_eq!(run(&rival), "rr");
+        }
+        Ok(())
+    });
+    assert_eq!(run_with(&project, &store, 1).unwrap(), "rc");
+    assert_eq!(
+        project.read("cache/views/study/second/text"),
+        format!("x{}", project.read("cache/views/study/first/text"))
+    );
+}
+
+#[test]
+fn dependants_of_a_rebuilt_artifact_rerun_if_its_bytes_differ() {
+    let project = Project::new("stages:\n  first: {text: {random: true}}\n  second: {text: {after: first, word: x}}");
+    run(&project);
+    project.damage("first/text", Vec::clear);
+    assert_eq!(run(&project), "rr");
+    assert_eq!(run(&project), "cc");
+}
+
+#[test]
+fn a_file_edited_during_a_run_never_lands_under_its_old_key() {
+    let project = Arc::new(chain());
+    let editor = project.clone();
+    let store = intercepted(&project, move |operation, _| {
+        if operation == "append" {
+            editor.write("input.txt", "?");
+        }
+        Ok(())
+    });
+    assert_eq!(run_with(&project, &store, 1).unwrap(), "f--");
+    project.write("input.txt", "!");
+    assert_eq!(run(&project), "rrr");
+    assert_whole(&project, "");
+}
+
+#[test]
+fn a_panic_is_a_failure_of_one_instance() {
+    let project = Project::new("stages:\n  a: {text: {panics: true}}\n  b: {text: {after: a}}\n  c: {text: {}}");
+    assert_eq!(run(&project), "f-r");
+}
+
+#[test]
+fn jobs_start_longest_first_within_memory_and_share_their_data() {
+    let project = Project::new(
+        "stages:
+  b1: {text: {word: b1, shares: b, memory: 15, seconds: 2}}
+  a3: {text: {word: a3, shares: a, memory: 15, seconds: 1}}
+  a1: {text: {word: a1, shares: a, memory: 15, seconds: 9}}
+  a2: {text: {word: a2, shares: a, memory: 15, seconds: 8}}
+  huge: {text: {word: huge, shares: c, memory: 999, seconds: 0.5}}",
+    );
+    assert_eq!(run_with(&project, &open(&project), 8).unwrap(), "rrrrr");
+    let (mut running, mut loads, mut order) = (Vec::new(), Vec::new(), Vec::new());
+    for event in EVENTS.lock().unwrap().iter() {
+        match event.split_once(' ').unwrap() {
+            ("load", data) => loads.push(data.to_owned()),
+            ("start", word) => {
+                order.push(word.to_owned());
+                running.push(word.to_owned());
+            }
+            (_, word) => running.retain(|other| other != word),
+        }
+        // Of the 100 bytes, data takes 60 and each job 15.
+        assert!(running.len() <= 2 && running.iter().all(|word| word[..1] == running[0][..1]), "{running:?}");
+    }
+    assert!(order[..2].iter().all(|word| word.starts_with('a')) && order[4] == "huge", "{order:?}");
+    assert!(loads.len() <= 4 && loads[0] == "a", "{loads:?}");
+}
