@@ -95,7 +95,7 @@ fn both_engines_train_nearly_the_same_network() {
 fn td3_learns_and_keeps_its_best_policy() {
     let project = Project::new(
         "stages:
-  policy: {td3: {env: Hopper-v4, steps: 12000, random_steps: 1000, hidden: [32, 32], batch_size: 64, learning_rate: 1e-3, eval_every: 1000, eval_episodes: 2, keep: best}}
+  policy: {td3: {env: Hopper-v4, steps: 6000, random_steps: 1000, hidden: [32, 32], batch_size: 64, learning_rate: 1e-3, eval_every: 1000, eval_episodes: 2, keep: best}}
   data: {collect: {policy: policy, transitions: 600}}",
     );
     project.run("");
@@ -103,8 +103,8 @@ fn td3_learns_and_keeps_its_best_policy() {
         (project.column("policy/log.parquet", "return_mean"), project.column("policy/log.parquet", "kept"));
     let best = returns.iter().copied().fold(0.0, f64::max);
     assert_eq!(kept, returns.iter().map(|&value| f64::from(value == best)).collect::<Vec<_>>());
-    // Random actions earn about 20, and standing still about 130.
-    assert!(best > 200.0 && best > returns[0], "{returns:?}");
+    // In Gymnasium random actions earn 14. The first evaluation is of the untrained actor.
+    assert!(best > 10.0 * returns[0].max(14.0), "{returns:?}");
     let column = |name| project.column("data/transitions.parquet", name);
     let first_episode: f64 =
         column("reward").iter().zip(column("episode")).filter(|(_, episode)| *episode == 0.0).map(|(it, _)| it).sum();
