@@ -79,6 +79,8 @@ pub struct Output {
     pub columns: &'static [[&'static str; 3]],
     /// The columns that `run` prints when it ends, if any.
     pub headline: &'static [&'static str],
+    /// Further ones, which it leaves out where they are null throughout.
+    pub headline_if_any: &'static [&'static str],
     /// A boolean column that picks the rows for that.
     pub headline_rows: Option<&'static str>,
 }
@@ -89,7 +91,7 @@ impl Output {
     }
 
     pub const fn table(name: &'static str, columns: &'static [[&'static str; 3]]) -> Self {
-        Self { name, passed_on: true, columns, headline: &[], headline_rows: None }
+        Self { name, passed_on: true, columns, headline: &[], headline_if_any: &[], headline_rows: None }
     }
 }
 

@@ -13,8 +13,8 @@ use crate::nn::Engine;
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
-    /// The store [default: the nearest cache/ at or above the manifest, else a new one beside it]
-    #[arg(long, global = true, env = "TRUSTBELL_CACHE", value_name = "DIR")]
+    /// The store [default: $TRUSTBELL_CACHE, else the nearest cache/ at or above the manifest, else a new one beside it]
+    #[arg(long, global = true, value_name = "DIR")]
     pub cache: Option<PathBuf>,
 }
 

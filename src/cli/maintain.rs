@@ -31,7 +31,10 @@ pub fn gc(store: &Store, arguments: &Gc, out: &mut String) -> Result<u8> {
             match store.root().join(&study.manifest).canonicalize() {
                 Ok(manifest) => text::path(&manifest) + &sets,
                 Err(_) => {
-                    format!("{}{sets} (moved or deleted)", study.manifest.file_name().unwrap_or_default().display())
+                    format!(
+                        "{}{sets} (not found from this store)",
+                        study.manifest.file_name().unwrap_or_default().display()
+                    )
                 }
             }
         });
@@ -39,9 +42,12 @@ pub fn gc(store: &Store, arguments: &Gc, out: &mut String) -> Result<u8> {
     });
     writeln!(out, "{}", text::table(&["study", "", "manifest"], &rows.collect::<Vec<_>>()))?;
     let (results, checkpoints) =
-        (text::count(collection.results, "result"), text::count(collection.checkpoints, "checkpoint"));
+        (text::count(collection.results.values().sum(), "result"), text::count(collection.checkpoints, "checkpoint"));
     let verb = if arguments.dry_run { "would free" } else { "freed" };
     writeln!(out, "{verb} {}: {results} and {checkpoints}", DecimalBytes(collection.bytes))?;
+    for ((manifest, stage), count) in &collection.results {
+        writeln!(out, "  {count} of {stage}, made by {manifest}")?;
+    }
     if let (count @ 1.., bytes) = collection.kept_checkpoints {
         writeln!(
             out,

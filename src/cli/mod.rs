@@ -32,6 +32,7 @@ const INTERRUPTED: u8 = 130;
 /// The whole program, for a list of stage kinds.
 pub fn main(kinds: &[Registration]) -> ExitCode {
     let Arguments { command, cache } = Arguments::parse();
+    let cache = cache.or_else(|| std::env::var_os("TRUSTBELL_CACHE").filter(|it| !it.is_empty()).map(PathBuf::from));
     let mut context = Context { kinds, cache, output: String::new() };
     let code = context.dispatch(command).unwrap_or_else(|error| match error.downcast_ref::<manifest::Error>() {
         Some(refusal) => {

@@ -16,7 +16,7 @@ use super::progress::{Progress, say};
 use super::sweep::Sweep;
 use super::{FAILED, INTERRUPTED, SUCCESS, machine, text};
 use crate::engine::{self, Outcome, Plan, Report, Selection, Settings};
-use crate::manifest::InstanceId;
+use crate::manifest::{InstanceId, Row};
 use crate::store::{Store, Study};
 
 /// Jobs get this long to save their checkpoints. The store is valid whenever the process ends.
@@ -53,7 +53,7 @@ impl Tally {
 pub fn run(plan: &Plan, store: &Store, arguments: &Run, out: &mut String) -> Result<u8> {
     let (manifest, targets, started) = (plan.manifest, &arguments.targets, Instant::now());
     let selection = Selection::new(manifest, &targets.stages, &targets.filters)?;
-    let settings = Settings {
+    let mut settings = Settings {
         study: Study::new(store, &targets.study.manifest, &targets.study.sets)?,
         jobs: machine::jobs(targets.jobs),
         memory: arguments.memory.map_or(machine::memory() / 5 * 4, |gigabytes| (gigabytes * 1e9) as u64),
@@ -65,7 +65,27 @@ pub fn run(plan: &Plan, store: &Store, arguments: &Run, out: &mut String) -> Res
         interrupt: watch_for_interrupt()?,
     };
     rayon::ThreadPoolBuilder::new().num_threads(settings.jobs.min(machine::jobs(None))).build_global()?;
-    let report = engine::run(plan, &selection, store, &settings, &mut Progress::new(manifest))?;
+    let mut report = engine::run(plan, &selection, store, &settings, &mut Progress::new(manifest))?;
+    // No stage reads the last tables, so nothing has checked them yet.
+    let mut intact = true;
+    for (_, sweep) in
+        headlines(plan, store, &selection, &report).filter(|(_, it)| it.instances() <= MOST_PRINTED_INSTANCES)
+    {
+        intact &= sweep.is_intact()?;
+    }
+    if !intact {
+        say("a table is damaged, and will be rebuilt");
+        settings.force = false;
+        let first = std::mem::replace(
+            &mut report,
+            engine::run(plan, &selection, store, &settings, &mut Progress::new(manifest))?,
+        );
+        for (outcome, first) in
+            report.outcomes.iter_mut().zip(first.outcomes).filter(|(it, _)| matches!(it, Outcome::Cached))
+        {
+            *outcome = first;
+        }
+    }
 
     let mut differences = Vec::new();
     for id in plan.ids() {
@@ -101,8 +121,14 @@ pub fn run(plan: &Plan, store: &Store, arguments: &Run, out: &mut String) -> Res
         object["view"] = report.view.to_string_lossy().into();
         writeln!(out, "{object:#}")?;
     } else {
-        if !interrupted {
-            print_headlines(plan, store, &selection, &report, out)?;
+        for (name, sweep) in headlines(plan, store, &selection, &report).filter(|_| !interrupted) {
+            match sweep.instances() {
+                0 => {}
+                1..=MOST_PRINTED_INSTANCES => writeln!(out, "{name}\n{}", sweep.render(true, usize::MAX)?)?,
+                count => {
+                    writeln!(out, "{name}: {count} instances; `trustbell show MANIFEST {name} --brief` prints them\n")?
+                }
+            }
         }
         let Tally { ran, cached, failed, skipped, seconds } = total;
         let trouble =
@@ -127,22 +153,18 @@ pub fn run(plan: &Plan, store: &Store, arguments: &Run, out: &mut String) -> Res
     Ok(if total.failed > 0 { FAILED } else { SUCCESS })
 }
 
-fn print_headlines(plan: &Plan, store: &Store, selection: &Selection, report: &Report, out: &mut String) -> Result<()> {
-    for stage in plan.manifest.stages.iter().filter(|stage| !stage.is_concat) {
-        let Some(output) = stage.kind.signature.outputs.iter().find(|output| !output.headline.is_empty()) else {
-            continue;
-        };
-        let sweep =
-            Sweep::new(plan.manifest, stage, output, store, &report.artifacts, |row| selection.is_target(row.instance));
-        match sweep.instances() {
-            0 => {}
-            1..=MOST_PRINTED_INSTANCES => writeln!(out, "{}\n{}", stage.name, sweep.render(true, usize::MAX)?)?,
-            count => {
-                writeln!(out, "{}: {count} instances; `trustbell show MANIFEST {0} --brief` prints them\n", stage.name)?
-            }
-        }
-    }
-    Ok(())
+/// The tables that are printed at the end, by stage.
+fn headlines<'a>(
+    plan: &'a Plan,
+    store: &'a Store,
+    selection: &Selection,
+    report: &Report,
+) -> impl Iterator<Item = (&'a str, Sweep<'a>)> {
+    plan.manifest.stages.iter().filter(|stage| !stage.is_concat).filter_map(|stage| {
+        let output = stage.kind.signature.outputs.iter().find(|output| !output.headline.is_empty())?;
+        let is_target = |row: &Row| selection.is_target(row.instance);
+        Some((stage.name.as_str(), Sweep::new(plan.manifest, stage, output, store, &report.artifacts, is_target)))
+    })
 }
 
 fn watch_for_interrupt() -> Result<Arc<AtomicBool>> {

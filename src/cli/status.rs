@@ -91,7 +91,7 @@ pub fn status(plan: &Plan, store: &Store, targets: &Targets, json: bool, out: &m
         text::count(jobs, "job")
     )?;
     if forecasts.iter().any(|forecast| !forecast.is_measured) {
-        writeln!(out, "A time with ? is a guess, since no past run of this manifest has measured that kind of stage.")?;
+        writeln!(out, "A time with ? is a guess, since no past run has measured such work.")?;
     }
     Ok(SUCCESS)
 }

@@ -56,6 +56,9 @@ impl<'a> Sweep<'a> {
                 .as_ref()
                 .is_none_or(|file| [file.clone(), format!("{file}.parquet")].contains(&output.name.into()))
         };
+        if tables().next().is_none() {
+            return Err(bad_call(format!("the stage `{}` writes no table", stage.name), "its files are in the view"));
+        }
         let Some(output) = tables().find(is_asked) else {
             let file = arguments.file.as_deref().unwrap_or_default();
             return Err(bad_call(
@@ -75,6 +78,11 @@ impl<'a> Sweep<'a> {
         });
         ensure!(sweep.instances() > 0, "`{}` has no such results yet: `trustbell run` makes them", stage.name);
         Ok(sweep)
+    }
+
+    /// Removes any file that is damaged.
+    pub fn is_intact(&self) -> Result<bool> {
+        self.files.iter().try_fold(true, |intact, (_, file)| Ok(self.store.confirm(file.digest)? && intact))
     }
 
     pub fn instances(&self) -> usize {
@@ -119,7 +127,7 @@ impl<'a> Sweep<'a> {
         Ok(())
     }
 
-    /// `brief` keeps the headline rows and columns, less any column that is null throughout.
+    /// `brief` keeps the headline rows and columns.
     pub fn render(&self, brief: bool, limit: usize) -> Result<String> {
         let (brief, axes) = (brief && !self.output.headline.is_empty(), self.stage.axes.len());
         let (mut header, mut rows) = (Vec::new(), Vec::new());
@@ -142,9 +150,11 @@ impl<'a> Sweep<'a> {
         };
         rows.truncate(limit);
         let is_shown = |&index: &usize| {
+            let (name, has_values) = (header[index].as_str(), rows.iter().any(|row| row[index] != "null"));
             !brief
                 || index < axes
-                || self.output.headline.contains(&header[index].as_str()) && rows.iter().any(|row| row[index] != "null")
+                || self.output.headline.contains(&name)
+                || has_values && self.output.headline_if_any.contains(&name)
         };
         let shown: Vec<_> = (0..header.len()).filter(is_shown).collect();
         let pick = |cells: &Vec<String>| shown.iter().map(|&index| cells[index].clone()).collect::<Vec<_>>();

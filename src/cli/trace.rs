@@ -5,19 +5,47 @@ use std::fmt::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use serde_json::Value;
 
+use super::progress::say;
 use super::{SUCCESS, text};
-use crate::manifest::instance_name;
-use crate::store::{Record, Store, spell};
+use crate::kind::Labels;
+use crate::manifest::{instance_name, label_text};
+use crate::store::{Record, Store, escape, spell};
 
 pub fn trace(store: &Store, file: &Path, json: bool, out: &mut String) -> Result<u8> {
     let (digest, mut records) = (store.source_digest(file)?, store.records()?);
-    // Where several instances gave the same bytes, the latest speaks for them.
-    records.sort_by_key(|record| (record.made.finished_at, record.key));
+    // Many instances can give the same bytes, and labels change. The names in the file's path tell which is meant.
+    let path = std::path::absolute(file)?;
+    let folders: HashSet<_> = path.iter().map(|folder| folder.to_string_lossy()).collect();
+    let likeness = |stage: &str, labels: &Labels| {
+        let has = |(axis, label): &(&String, &Value)| {
+            folders.contains(&*format!("{axis}={}", escape(&label_text(label), false)))
+        };
+        (folders.contains(stage), labels.iter().filter(has).count())
+    };
+    let mut names: HashMap<_, Vec<_>> = HashMap::new();
+    for rooted in store.whole_history()? {
+        names.entry(rooted.key).or_default().push((rooted.stage, rooted.labels));
+    }
+    for record in &mut records {
+        let name = names.get(&record.key).into_iter().flatten().max_by_key(|(stage, labels)| likeness(stage, labels));
+        if let Some(name) = name {
+            (record.made.stage, record.made.labels) = name.clone();
+        }
+    }
+    records.sort_by_cached_key(|it| {
+        (likeness(&it.made.stage, &it.made.labels), names.contains_key(&it.key), it.made.finished_at, it.key)
+    });
     let by_id: HashMap<_, _> = records.iter().map(|record| (record.id, record)).collect();
-    let maker = records.iter().rfind(|record| record.files.values().any(|file| file.digest == digest));
-    let maker = maker
+    let makers: Vec<_> =
+        records.iter().filter(|record| record.files.values().any(|file| file.digest == digest)).collect();
+    let maker = *makers
+        .last()
         .with_context(|| format!("no result in {} has the bytes of {}", store.root().display(), file.display()))?;
+    if makers.len() > 1 {
+        say(&format!("note: {} gave these same bytes", text::count(makers.len() - 1, "other instance")));
+    }
 
     let (mut lineage, mut seen, mut next) = (vec![maker], HashSet::from([maker.key]), 0);
     while let Some(record) = lineage.get(next) {
@@ -53,8 +81,7 @@ pub fn trace(store: &Store, file: &Path, json: bool, out: &mut String) -> Result
         writeln!(out, "  code: {}", code.join("; "))?;
         made.notes.iter().try_for_each(|(name, note)| writeln!(out, "  {name}: {note}"))?;
         let when = arrow::temporal_conversions::timestamp_s_to_datetime(made.finished_at as i64).unwrap_or_default();
-        let (took, manifest) =
-            (text::duration(made.seconds), Path::new(&made.manifest).file_name().unwrap_or_default().display());
+        let (took, manifest) = (text::duration(made.seconds), made.manifest_name());
         writeln!(
             out,
             "  made in {took} by trustbell {} from {manifest}, on {} at {when} UTC",

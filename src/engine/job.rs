@@ -252,6 +252,7 @@ impl Host for LocalHost<'_> {
     }
 
     fn save_checkpoint(&self, part: &str, bytes: &[u8]) -> Result<()> {
+        self.executor.writer.save_checkpoint_progress(self.task.key, self.progress.fraction())?;
         Ok(self.executor.writer.save_checkpoint(self.task.key, part, bytes)?)
     }
 

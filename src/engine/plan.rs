@@ -10,7 +10,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 
 use crate::digest::Digest;
 use crate::kind::{Artifact, Cost, Input, Inputs, Refusal};
-use crate::manifest::{InstanceId, Manifest};
+use crate::manifest::{InstanceId, Manifest, instance_name};
 use crate::store::{Description, Key, Member, Outputs, Store};
 
 /// Each instance's artifact, if it has one yet.
@@ -81,6 +81,18 @@ impl<'a> Plan<'a> {
     /// Once for each link.
     pub(super) fn dependants(&self, id: InstanceId) -> impl Iterator<Item = InstanceId> {
         self.graph.neighbors(NodeIndex::new(id.0)).map(|node| InstanceId(node.index()))
+    }
+
+    /// Equal for two plans that would fill a view alike.
+    pub(super) fn fingerprint(&self) -> Digest {
+        let mut hasher = blake3::Hasher::new();
+        for stage in &self.manifest.stages {
+            for row in &stage.rows {
+                hasher.update(instance_name(&stage.name, self.manifest.labels(stage, &row.point)).as_bytes());
+                hasher.update(self.recipes[row.instance.0].as_ref().map_or(&[0; 32], |recipe| recipe.id.as_bytes()));
+            }
+        }
+        hasher.finalize().into()
     }
 
     pub fn cost(&self, id: InstanceId) -> Cost {

@@ -92,10 +92,15 @@ pub fn run(
     settings: &Settings,
     observer: &mut dyn Observer,
 ) -> Result<Report> {
-    let writer = store.writer(&settings.study)?;
+    let fingerprint = plan.fingerprint();
+    let writer = store.writer(&settings.study, fingerprint)?;
     let view = writer.view(&settings.study)?;
     let executor =
         Executor { plan, writer: &writer, settings, stopping: AtomicBool::new(false), confirmed: Default::default() };
+    let show = |artifacts: &Artifacts| match writer.is_superseded(&settings.study, fingerprint)? {
+        true => Ok(()),
+        false => writer.show(&view, &view_entries(plan, artifacts)),
+    };
     let mut outcomes = vec![Outcome::NotRun; plan.manifest.instances.len()];
     // Finding a damaged input changes what is stored, and perhaps the keys after it, so the run goes round again.
     // Each round mends at least one stage of the chain.
@@ -103,10 +108,11 @@ pub fn run(
         let mut scheduler = Scheduler::new(&executor, selection, &mut outcomes, observer, round == 0);
         scheduler.advance()?;
         // At once, so that not even a killed run leaves stale files in view.
-        scheduler.show(&view)?;
+        show(&scheduler.artifacts)?;
         if !scheduler.in_flight.is_empty() {
-            let worked = scheduler.work();
-            worked.and(scheduler.show(&view))?;
+            scheduler.work()?;
+            // From the store, since another run may have made some of what this one left out.
+            show(&plan.stored(store)?.1)?;
         }
         if !scheduler.lost_input || executor.is_stopping() {
             let artifacts = scheduler.artifacts;
@@ -350,23 +356,21 @@ impl<'a> Scheduler<'a> {
             seconds_left: (left / self.executor.settings.jobs as f64).max(longest) * taken / expected,
         }
     }
+}
 
-    fn show(&self, view: &std::path::Path) -> Result<()> {
-        let manifest = self.executor.plan.manifest;
-        let rows = manifest.stages.iter().flat_map(|stage| stage.rows.iter().map(move |row| (stage, row)));
-        let entries = rows.map(|(stage, row)| ViewEntry {
-            stage: &stage.name,
-            labels: manifest
-                .labels(stage, &row.point)
-                .into_iter()
-                .map(|(axis, it)| (axis, (!it.is_null()).then(|| label_text(&it))))
-                .collect(),
-            files: self.artifacts[row.instance.0].as_ref().map(|artifact| &artifact.files),
-        });
-        let names: Vec<_> =
-            manifest.stages.iter().flat_map(|stage| stage.kind.signature.outputs).map(|output| output.name).collect();
-        Ok(self.executor.writer.show(view, &entries.collect::<Vec<_>>(), &names)?)
-    }
+fn view_entries<'a>(plan: &Plan<'a>, artifacts: &'a Artifacts) -> Vec<ViewEntry<'a>> {
+    let rows = plan.manifest.stages.iter().flat_map(|stage| stage.rows.iter().map(move |row| (stage, row)));
+    let entries = rows.map(|(stage, row)| ViewEntry {
+        stage: &stage.name,
+        labels: plan
+            .manifest
+            .labels(stage, &row.point)
+            .into_iter()
+            .map(|(axis, it)| (axis, (!it.is_null()).then(|| label_text(&it))))
+            .collect(),
+        files: artifacts[row.instance.0].as_ref().map(|artifact| &artifact.files),
+    });
+    entries.collect()
 }
 
 fn map<T: Sync, U: Send>(in_parallel: bool, items: &[T], function: impl Fn(&T) -> U + Send + Sync) -> Vec<U> {

@@ -11,6 +11,7 @@ use crate::store::{Description, Key, Record, RootedKey, Store, Study};
 
 /// How many records of a stage calibrate its time, and how many vanished instances are compared with a new one.
 const SAMPLE: usize = 200;
+const NEW: &str = "new";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Prospect {
@@ -36,6 +37,11 @@ pub fn forecast(plan: &Plan, selection: &Selection, store: &Store, study: &Study
     if !study.sets.is_empty() {
         history.extend(store.history(study)?);
     }
+    // The manifest or the store may have been moved.
+    if history.is_empty() {
+        history = store.whole_history()?;
+    }
+    let attempted: HashSet<_> = history.iter().map(|rooted| rooted.key).collect();
     let mut forecasts = Vec::new();
     for stage in &plan.manifest.stages {
         let wanted: Vec<_> = stage.instances().filter(|&id| selection.wants(id)).collect();
@@ -74,16 +80,19 @@ pub fn forecast(plan: &Plan, selection: &Selection, store: &Store, study: &Study
                 }
                 _ => explain_pending(plan, id, &artifacts, previous),
             };
-            if keys[id.0].is_some_and(|key| store.has_checkpoint(key)) {
-                reasons.push("goes on from its checkpoint".into());
+            let mut expected = plan.cost(id).seconds;
+            if let Some(key) = keys[id.0] {
+                if reasons == [NEW] && attempted.contains(&key) {
+                    reasons = vec!["not finished, or lost since".into()];
+                }
+                reasons.extend(store.has_failed(key).then(|| "failed last time".into()));
+                if let Some(done) = store.checkpoint_progress(key)? {
+                    reasons.push("goes on from its checkpoint".into());
+                    expected *= 1.0 - done;
+                }
             }
-            forecasts.push(Forecast {
-                id,
-                prospect,
-                reasons,
-                seconds: plan.cost(id).seconds * pace.unwrap_or(1.0),
-                is_measured: pace.is_some(),
-            });
+            let (seconds, is_measured) = pace.map_or((expected, false), |pace| pace.estimate(expected));
+            forecasts.push(Forecast { id, prospect, reasons, seconds, is_measured });
         }
     }
     Ok(forecasts)
@@ -97,7 +106,7 @@ fn explain(store: &Store, key: Key, description: &Description, previous: Option<
     Ok(match previous {
         _ if store.record(key)?.is_some() => vec!["its files are missing or cut short".into()],
         Some(previous) => description.changes_since(previous),
-        None => vec!["new".into()],
+        None => vec![NEW.into()],
     })
 }
 
@@ -108,7 +117,7 @@ fn explain_pending(
     artifacts: &super::Artifacts,
     previous: Option<&Description>,
 ) -> (Prospect, Vec<String>) {
-    let Some(previous) = previous else { return (Prospect::WillRun, vec!["new".into()]) };
+    let Some(previous) = previous else { return (Prospect::WillRun, vec![NEW.into()]) };
     let mut description = plan.provisional_description(id);
     let links = &plan.manifest.instances[id.0].inputs;
     let mut pending = Vec::new();
@@ -163,11 +172,32 @@ impl Past {
         Ok(Self { latest })
     }
 
-    /// The time that this kind took, per second that it was expected to take.
-    fn pace(&self, kind: &str) -> Option<f64> {
+    fn pace(&self, kind: &str) -> Option<Pace> {
         let records = self.latest.values().map(|(_, record)| record).filter(|record| record.description.kind == kind);
-        let (taken, expected) = records
-            .fold((0.0, 0.0), |(taken, expected), it| (taken + it.made.seconds, expected + it.made.expected_seconds));
-        (expected > 0.0).then(|| taken / expected)
+        let paces = records.map(|it| Pace { count: 1.0, taken: it.made.seconds, expected: it.made.expected_seconds });
+        paces.reduce(|a, b| Pace {
+            count: a.count + b.count,
+            taken: a.taken + b.taken,
+            expected: a.expected + b.expected,
+        })
+    }
+}
+
+/// The seconds that some past jobs took between them, and that their kind had expected.
+#[derive(Clone, Copy)]
+struct Pace {
+    count: f64,
+    taken: f64,
+    expected: f64,
+}
+
+impl Pace {
+    /// The seconds for a job, and whether the past jobs were large enough to tell. Tiny ones measure little but
+    /// the fixed cost of a job, so that is added and not scaled.
+    fn estimate(self, expected: f64) -> (f64, bool) {
+        const FIXED_SECONDS: f64 = 0.05;
+        let fixed = (self.taken - self.expected).clamp(0.0, FIXED_SECONDS * self.count);
+        let ratio = (self.taken - fixed + FIXED_SECONDS) / (self.expected + FIXED_SECONDS);
+        (fixed / self.count + expected * ratio, self.expected / self.count >= (expected / 10.0).min(1.0))
     }
 }

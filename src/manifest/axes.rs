@@ -17,8 +17,10 @@ pub struct Axis {
     pub name: String,
     pub(super) span: Span,
     values: Values,
-    /// An including file or `--set` gave the values, so others may still be mentioned.
-    overridden: bool,
+    /// The including file or `--set` that gave the values. Other files may still mention the old ones.
+    overridden_by: Option<usize>,
+    /// The main file or `--set` gave the values, so the user expects a sweep.
+    pub(super) must_be_used: bool,
 }
 
 enum Values {
@@ -38,12 +40,16 @@ enum Values {
 impl Axis {
     pub(super) fn empty(name: &str, span: Span) -> Self {
         let values = Values::Listed { nodes: Vec::new(), labels: Vec::new(), by_text: HashMap::new() };
-        Self { name: name.to_owned(), span, values, overridden: false }
+        Self { name: name.to_owned(), span, values, overridden_by: None, must_be_used: false }
     }
 
     pub(super) fn parse(definition: &Definition, resolver: &mut Resolver) -> Checked<Self> {
         let (name, given) = (&definition.name, resolver.resolve(&definition.value)?);
-        let mut axis = Self { overridden: definition.replaced.is_some(), ..Self::empty(name, definition.span) };
+        let mut axis = Self {
+            overridden_by: definition.replaced.as_ref().map(|_| definition.value.span.source),
+            must_be_used: definition.is_set || !definition.span.is_included(),
+            ..Self::empty(name, definition.span)
+        };
         match &given.data {
             Data::Map(entries) => {
                 refuse_unknown_keys(entries, &["range"], &format!("the axis `{name}`"))?;
@@ -126,7 +132,7 @@ impl Axis {
             let text = label_text(&label(item)?);
             match self.find(&text) {
                 Some(index) => found.push(index),
-                None if self.overridden => {}
+                None if self.overridden_by.is_some_and(|source| source != item.span.source) => {}
                 None => return item.span.refuse(self.lacks(&text), self.suggest(&text)),
             }
         }

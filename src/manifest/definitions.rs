@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::error::{At, Checked, Problem, Source, Span, suggest};
+use super::error::{At, Checked, Problem, Source, Span, closest, suggest};
 use super::yaml::{self, Data, Entry, LARGEST_FILE, Node, refuse_unknown_keys};
 
 const MOST_FILES: usize = 32;
@@ -25,6 +25,8 @@ pub(super) struct Definition {
     pub value: Node,
     /// What an including file or `--set` replaced.
     pub replaced: Option<Node>,
+    /// Whether `--set` gave the value.
+    pub is_set: bool,
 }
 
 impl Span {
@@ -44,7 +46,28 @@ impl Definitions {
         {
             return var.span.refuse(format!("`{}` is both an axis and a var", var.name), "rename one of them");
         }
+        definitions.refuse_idle_overrides(sources)?;
         Ok(definitions)
+    }
+
+    /// A var that nothing refers to may hold anchors. But one that was meant to override something would leave
+    /// the old value in force.
+    fn refuse_idle_overrides(&self, sources: &[Source]) -> Checked<()> {
+        let included: Vec<_> = self.vars.iter().filter(|var| var.span.is_included()).map(|var| &var.name).collect();
+        for var in self.vars.iter().filter(|var| var.is_set || !var.span.is_included()) {
+            let guess = closest(&var.name, &included).filter(|_| var.replaced.is_none());
+            let is_this =
+                |after: &str| after.trim_start_matches('{').split(|it| !is_in_name(it)).next() == Some(&var.name);
+            if (var.is_set || guess.is_some())
+                && !sources.iter().any(|source| source.text.split('$').skip(1).any(is_this))
+            {
+                let help = guess.map(|name| format!("did you mean `{name}`?")).unwrap_or_default();
+                return var
+                    .span
+                    .refuse(format!("nothing uses the var `{}`, so its value changes nothing", var.name), help);
+            }
+        }
+        Ok(())
     }
 
     fn read(
@@ -118,6 +141,11 @@ impl Definitions {
                 help,
             });
         };
+        if std::mem::replace(&mut definition.is_set, true) {
+            let (message, help) =
+                (format!("--set {name} is given twice"), format!("give several values as {name}=a,b"));
+            return Err(Problem { at: At::Nowhere, message, help });
+        }
         let bare_list = axis.is_some() && !text.starts_with(['[', '{']);
         let text = if bare_list { format!("[{text}]") } else { text.to_owned() };
         sources.push(Source { name: format!("--set {name}"), folder: PathBuf::new(), text });
@@ -131,7 +159,8 @@ impl Definitions {
 fn define(entries: &[Entry], list: &mut Vec<Definition>, mut rivals: Option<&mut Vec<Definition>>) -> Checked<()> {
     for Entry { key, span, value } in entries {
         check_name(key, *span)?;
-        let mut new = Definition { name: key.clone(), span: *span, value: value.clone(), replaced: None };
+        let mut new =
+            Definition { name: key.clone(), span: *span, value: value.clone(), replaced: None, is_set: false };
         if let Some(rivals) = &mut rivals {
             rivals.retain(|rival| rival.name != *key || rival.span.source == span.source);
         }
@@ -151,10 +180,13 @@ fn define(entries: &[Entry], list: &mut Vec<Definition>, mut rivals: Option<&mut
     Ok(())
 }
 
+pub(super) fn is_in_name(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || "_-".contains(letter)
+}
+
 /// Names become folders, columns and `$references`.
 pub(super) fn check_name(name: &str, span: Span) -> Checked<()> {
-    let allowed = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
-    if name.len() <= 48 && name.starts_with(|first: char| first.is_ascii_alphabetic()) && name.chars().all(allowed) {
+    if name.len() <= 48 && name.starts_with(|first: char| first.is_ascii_alphabetic()) && name.chars().all(is_in_name) {
         return Ok(());
     }
     span.refuse(

@@ -94,20 +94,26 @@ fn token(text: &str, offset: usize) -> Range<usize> {
     start..text.ceil_char_boundary(start + length.unwrap_or(80))
 }
 
+/// The one of `known` that `given` could be a slip for.
+pub(super) fn closest<'a>(given: &str, known: &'a [impl AsRef<str>]) -> Option<&'a str> {
+    let given: String = given.to_lowercase().chars().take(100).collect();
+    let distances =
+        known.iter().map(|name| (strsim::damerau_levenshtein(&given, &name.as_ref().to_lowercase()), name.as_ref()));
+    let (distance, name) = distances.min()?;
+    (distance <= given.len() / 3 && given.parse::<f64>().is_err()).then_some(name)
+}
+
 /// "did you mean …?" if one of `known` is close to `given`, else the list.
 pub fn suggest(given: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     const MOST_LISTED: usize = 24;
-    let known: Vec<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
-    let given: String = given.to_lowercase().chars().take(100).collect();
-    let closest = known.iter().map(|name| (strsim::damerau_levenshtein(&given, &name.to_lowercase()), name)).min();
-    match closest {
-        None => "there is none to choose from".into(),
-        Some((distance, name)) if distance <= given.len() / 3 && given.parse::<f64>().is_err() => {
-            format!("did you mean `{name}`?")
-        }
-        Some(_) => {
-            let listed: Vec<_> = known.iter().take(MOST_LISTED).map(|name| format!("`{name}`")).collect();
-            format!("choose from {}{}", listed.join(", "), if known.len() > MOST_LISTED { ", …" } else { "" })
-        }
+    let known: Vec<_> = known.into_iter().collect();
+    if let Some(name) = closest(given, &known) {
+        return format!("did you mean `{name}`?");
+    }
+    let listed: Vec<_> = known.iter().take(MOST_LISTED).map(|name| format!("`{}`", name.as_ref())).collect();
+    match known.len() {
+        0 => "there is none to choose from".into(),
+        1..=MOST_LISTED => format!("choose from {}", listed.join(", ")),
+        _ => format!("choose from {}, …", listed.join(", ")),
     }
 }

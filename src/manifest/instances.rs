@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::axes::{Axis, label_text};
 use super::definitions::Definition;
-use super::error::{Checked, Source, suggest};
+use super::error::{Checked, Source, closest};
 use super::outline::{Outline, input_keys};
 use super::parameters::check_map;
 use super::points::Point;
@@ -78,9 +78,9 @@ impl Builder<'_> {
                     path.parent().and_then(|folder| folder.join(".").read_dir().ok()).into_iter().flatten().flatten();
                 let names: Vec<_> =
                     siblings.filter_map(|entry| entry.file_name().into_string().ok()).take(1000).collect();
-                let help = match suggest(&path.file_name().unwrap_or_default().to_string_lossy(), names) {
-                    guess if guess.ends_with('?') => guess,
-                    _ => "a path is relative to the file that names it".into(),
+                let help = match closest(&path.file_name().unwrap_or_default().to_string_lossy(), &names) {
+                    Some(name) => format!("did you mean `{name}`?"),
+                    None => "a path is relative to the file that names it".into(),
                 };
                 return value.span.refuse(format!("there is no file {}", path.display()), help);
             }

@@ -177,6 +177,15 @@ impl<'a> InputOutline<'a> {
             refuse_unknown_keys(entries, &["stage", "where"], "an input")?;
         }
         let name: &Node = entry.value.get("stage").unwrap_or(&entry.value);
+        if name
+            .text()
+            .is_some_and(|text| definitions.axes.iter().any(|axis| text.strip_prefix('$') == Some(&axis.name)))
+        {
+            return name.span.refuse(
+                "an axis cannot choose between stages",
+                "put them side by side with `concat`, and name that stage",
+            );
+        }
         let resolved = Resolver::new(&definitions.vars, &[], None).resolve(name)?;
         let Some(stage) = resolved.text() else {
             let help = format!("give a stage's name, or {example}");

@@ -26,7 +26,7 @@ pub(super) fn check_map(entries: &[Entry], span: Span, schema: &Value, owner: &s
         .collect()
 }
 
-fn check(node: &Node, whole_schema: &Value, name: &str) -> Checked<Value> {
+pub(super) fn check(node: &Node, whole_schema: &Value, name: &str) -> Checked<Value> {
     let refuse =
         |help: String| node.span.refuse(format!("`{name}` must be {}, not {node}", describe(whole_schema)), help);
     let Some(schema) = alternatives(whole_schema).into_iter().find(|schema| has_type(node, schema)) else {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::axes::{Axis, label, label_text};
-use super::definitions::Definition;
+use super::definitions::{Definition, is_in_name};
 use super::error::{Checked, Span, suggest};
 use super::points::{AxisSet, Point};
 use super::yaml::{DEEPEST_NESTING, Data, Entry, LARGEST_EXPANSION, NODE_SIZE, Node};
@@ -56,7 +56,7 @@ impl<'a> Resolver<'a> {
     }
 
     fn resolve_text(&mut self, text: &str, span: Span) -> Checked<Node> {
-        let in_reference = |letter: char| letter.is_ascii_alphanumeric() || "_-.".contains(letter);
+        let in_reference = |letter: char| is_in_name(letter) || letter == '.';
         let whole = text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).or(text.strip_prefix('$'));
         if let Some(reference) = whole.filter(|it| !it.is_empty() && it.chars().all(in_reference)) {
             return self.look_up(reference, span);

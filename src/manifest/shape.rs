@@ -1,11 +1,10 @@
 //! Works out the points at which each stage has an instance, and which instances feed each of them.
 
-use std::collections::BTreeMap;
-
 use super::axes::{Axis, find_axis, label, label_text};
 use super::definitions::Definitions;
-use super::error::{Checked, Span, suggest};
+use super::error::{Checked, Problem, Span, suggest};
 use super::outline::{Form, InputOutline, Outline, input_keys};
+use super::parameters::check;
 use super::points::{AxisSet, Point, join};
 use super::references::Resolver;
 use super::yaml::{Data, Entry, Node};
@@ -18,6 +17,19 @@ const MOST_LINKS: usize = 10_000_000;
 pub(super) struct Group {
     point: Point,
     pub members: Vec<Row>,
+}
+
+fn group(rows: Vec<Row>, by: AxisSet) -> Vec<Group> {
+    let mut rows: Vec<_> = rows.into_iter().map(|row| (row.point.only(by), row)).collect();
+    rows.sort_by(|(a, _), (b, _)| a.cmp(b));
+    let mut groups: Vec<Group> = Vec::new();
+    for (point, row) in rows {
+        match groups.last_mut() {
+            Some(last) if last.point == point => last.members.push(row),
+            _ => groups.push(Group { point, members: vec![row] }),
+        }
+    }
+    groups
 }
 
 /// How the instances of one stage are fed.
@@ -117,7 +129,7 @@ impl<'a, 'k> Shaper<'a, 'k> {
     pub fn finish(self) -> Checked<Vec<Stage<'k>>> {
         let used: AxisSet = self.stages.iter().flat_map(|stage| &stage.axes).map(|(axis, _)| *axis).collect();
         let mut unused = self.axes.iter().enumerate().filter(|(index, _)| !used.contains(*index));
-        if let Some((_, axis)) = unused.find(|(_, axis)| !axis.span.is_included()) {
+        if let Some((_, axis)) = unused.find(|(_, axis)| axis.must_be_used) {
             let help = format!("give it to a parameter as `${}`, or remove it", axis.name);
             return axis
                 .span
@@ -206,6 +218,11 @@ impl<'a, 'k> Shaper<'a, 'k> {
         let mut resolver = Resolver::new(&self.definitions.vars, self.axes, None);
         for entry in outline.entries.iter().filter(|entry| !input_keys(kind).contains(&entry.key.as_str())) {
             resolver.resolve(&entry.value)?;
+            // Before the axes that it was meant to bring are missed somewhere else.
+            if let Some(name) = entry.value.text().filter(|text| self.axes.iter().any(|axis| axis.name == *text)) {
+                check(&entry.value, &kind.schema["properties"][&entry.key], &entry.key)
+                    .map_err(|problem| Problem { help: format!("did you mean `${name}`?"), ..problem })?;
+            }
         }
         let mut wiring = Wiring { named: resolver.used, ..Wiring::default() };
         let limit = MOST_INSTANCES - self.rows;
@@ -224,11 +241,7 @@ impl<'a, 'k> Shaper<'a, 'k> {
             stage.axes.extend(remaining.iter().map(|axis| (axis, Origin::Input(index))));
             gaps.extend(selection.gaps.into_iter().map(|gap| (index, gap)));
 
-            let mut members: BTreeMap<Point, Vec<Row>> = BTreeMap::new();
-            for row in selection.rows {
-                members.entry(row.point.only(remaining)).or_default().push(row);
-            }
-            let groups: Vec<_> = members.into_iter().map(|(point, members)| Group { point, members }).collect();
+            let groups = group(selection.rows, remaining);
             let points: Vec<_> = groups.iter().map(|group| &group.point).collect();
             let Some(pairs) = join(joined.iter().map(|(point, _)| point), &points, limit) else {
                 return self.too_many(outline);

@@ -1,6 +1,7 @@
 //! The `correlate` stage.
 
 use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result};
 use arrow::array::RecordBatch;
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::inputs::SCORES_FILE;
 use super::parameters::BelowOne;
-use super::score::{Scores, missing_input};
+use super::score::{Scores, inputs_behind};
 use crate::formats::table::{Table, as_numbers, column, table};
 use crate::kind::{Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
 use crate::metrics::correlation::{VERSION, interval, pearson, spearman, trimmed};
@@ -86,6 +87,8 @@ table! {
         ci_low: Option<f64>,
         /// The high end of that interval.
         ci_high: Option<f64>,
+        /// Members that do not count, since they repeat another: the same network on the same rows.
+        duplicates: u64,
     }
 }
 
@@ -112,9 +115,26 @@ impl Kind for Correlate {
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
         let others = [("y", &self.y)].into_iter().chain(self.trim.as_ref().map(|trim| ("trim", &trim.highest)));
         for (field, Metric(name)) in self.x.all().iter().map(|metric| ("x", metric)).chain(others) {
-            if let Some(role) = inputs.group("scores").find_map(|scores| missing_input(&scores.artifact.facts, name)) {
-                let help = format!("add `{role}` to the `score` stage");
-                return Err(Refusal::new(field, format!("`{name}` is null in these scores"), help));
+            for &role in inputs_behind(name) {
+                let mut yardsticks = HashMap::new();
+                for scores in inputs.group("scores").map(|scores| &scores.artifact) {
+                    let input = scores.fact(role);
+                    if input.is_empty() {
+                        let help = format!("add `{role}` to the `score` stage");
+                        return Err(Refusal::new(field, format!("`{name}` is null in these scores"), help));
+                    }
+                    let first = *yardsticks.entry([scores.fact("policy"), scores.fact("gamma")]).or_insert(input);
+                    if role != "oracle" && first != input {
+                        let message = format!(
+                            "these scores have different `{role}` inputs, so their `{name}` cannot be compared"
+                        );
+                        return Err(Refusal::new(
+                            field,
+                            message,
+                            format!("give every `score` stage the same `{role}`"),
+                        ));
+                    }
+                }
             }
         }
         Ok(Facts::new())
@@ -125,7 +145,9 @@ impl Kind for Correlate {
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let finals = job.inputs.group("scores").map(|scores| {
+        // An axis that makes no difference, such as `tau` for BRM, must not pass for more evidence.
+        let mut seen = HashSet::new();
+        let finals = job.inputs.group("scores").filter(|scores| seen.insert(scores.artifact.id)).map(|scores| {
             let last =
                 Table::open(&job.path(&scores.artifact, SCORES_FILE)?)?.batches()?.last().context("no scores")??;
             Ok(last.slice(last.num_rows() - 1, 1))
@@ -154,6 +176,7 @@ impl Kind for Correlate {
                 spearman: spearman(&x, &y),
                 ci_low: interval.map(|[low, _]| low),
                 ci_high: interval.map(|[_, high]| high),
+                duplicates: (job.inputs.group("scores").count() - everyone.len()) as u64,
             })
         });
         Correlation::write(&rows.collect::<Result<Vec<_>>>()?, job.facts, job.host.create(CORRELATIONS_FILE)?)

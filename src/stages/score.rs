@@ -70,20 +70,14 @@ table! {
     }
 }
 
-/// The optional inputs that each column needs.
-const NEEDS: [(&str, &[&str]); 6] = [
-    ("fixed_target_mse", &["fixed_target"]),
-    ("value_mae", &["oracle"]),
-    ("value_mae_norm", &["oracle", "normalizer"]),
-    ("value_mse", &["oracle"]),
-    ("value_bias", &["oracle"]),
-    ("mean_q_true", &["oracle"]),
-];
-
-/// An input that a column of these scores needs, and that they did not get.
-pub(super) fn missing_input(scores: &Facts, column: &str) -> Option<&'static str> {
-    let (_, needs) = NEEDS.iter().find(|(name, _)| *name == column)?;
-    needs.iter().copied().find(|role| !scores.contains_key(*role))
+/// The optional inputs that a column needs. The scores know each of theirs as a fact, under its role.
+pub(super) fn inputs_behind(column: &str) -> &'static [&'static str] {
+    match column {
+        "fixed_target_mse" => &["fixed_target"],
+        "value_mae_norm" => &["oracle", "normalizer"],
+        "value_mae" | "value_mse" | "value_bias" | "mean_q_true" => &["oracle"],
+        _ => &[],
+    }
 }
 
 const fn yardstick(name: &'static str, takes: &'static str, help: &'static str) -> Role {
@@ -109,7 +103,8 @@ impl Kind for Score {
         makes: "scores",
         outputs: &[
             Output {
-                headline: &["bellman_mse", "value_mae", "value_mae_norm", "mean_q", "mean_q_true", "diverged"],
+                headline: &["bellman_mse", "mean_q", "diverged"],
+                headline_if_any: &["value_mae", "value_mae_norm", "mean_q_true"],
                 headline_rows: Some("final"),
                 ..Output::table(SCORES_FILE, Scores::COLUMNS)
             },
@@ -146,6 +141,10 @@ impl Kind for Score {
                 "without `oracle` there is no value error to normalise",
                 "add `oracle`",
             ));
+        }
+        if inputs.optional("normalizer").is_some_and(|normalizer| normalizer.fact("noise") != "0") {
+            let message = "these are the values of a noisy behaviour policy, not of the target";
+            return Err(Refusal::new("normalizer", message, "use an `oracle` without `noise`"));
         }
         if inputs.optional("fixed_target").is_some_and(|fixed| fixed.fact("has_target") != "true") {
             return Err(Refusal::new("fixed_target", "this estimator has no target network", "use an `fqe` estimator"));

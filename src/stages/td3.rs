@@ -16,7 +16,7 @@ use crate::kind::{Cost, Facts, Host, Inputs, Job, Kind, Output, Refusal, Signatu
 use crate::metrics::mean;
 use crate::nn::{Engine, Policy, PolicyWeights, Precision};
 use crate::random::Streams;
-use crate::sim::{Episode, Model, Task};
+use crate::sim::{Episode, Model, TIME_LIMIT, Task};
 
 /// Trains a deterministic policy with TD3.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -151,11 +151,19 @@ impl Td3 {
     }
 
     /// The mean and the standard deviation of the returns, from the same start states each time.
-    fn evaluate(&self, model: &Model, policy: &PolicyWeights) -> Result<[f64; 2]> {
+    fn evaluate(
+        &self,
+        model: &Model,
+        policy: &PolicyWeights,
+        mut pause: impl FnMut() -> Result<()>,
+    ) -> Result<[f64; 2]> {
         let (policy, streams) = (Policy::new(policy, &model.bounds), Streams::new("td3 evaluation", &[self.seed]));
-        let episode =
-            |number| Episode::new(model, &policy, 0.0, number, streams.stream(number)).map(|row| Ok(row?.reward)).sum();
-        let returns = (0..self.eval_episodes.0 as u64).map(episode).collect::<Result<Vec<f64>>>()?;
+        let mut returns: Vec<f64> = Vec::new();
+        for number in 0..self.eval_episodes.0 as u64 {
+            pause()?;
+            let rewards = Episode::new(model, &policy, 0.0, number, streams.stream(number)).map(|row| Ok(row?.reward));
+            returns.push(rewards.sum::<Result<_>>()?);
+        }
         let centre = mean(returns.iter().copied());
         Ok([centre, mean(returns.iter().map(|value| (value - centre) * (value - centre))).sqrt()])
     }
@@ -203,8 +211,11 @@ impl Kind for Td3 {
         let Ok(task) = Task::named(&self.env.0) else { return Cost::default() };
         let (obs, action) = task.widths();
         let weights = self.hidden.multiply_adds(obs + action);
+        let evaluations = self.steps.0.div_ceil(self.eval_every.0) as f64;
+        let actions = self.steps.0 as f64 + evaluations * self.eval_episodes.0 as f64 * TIME_LIMIT as f64;
         Cost {
-            seconds: self.steps.0 as f64 * (task.step_seconds() + 9.0 * weights * self.batch_size.0 as f64 * 1e-11),
+            seconds: actions * task.step_seconds()
+                + self.steps.0 as f64 * 9.0 * weights * self.batch_size.0 as f64 * 1e-11,
             memory: (128 << 20) + (4 * self.capacity() * (2 * obs + action + 2)) as u64 + (weights * 200.0) as u64,
             shared: None,
         }
@@ -218,41 +229,77 @@ impl Kind for Td3 {
         let saved = checkpoints.load(&mut replay)?;
         let agent = Agent::new(&model, &self.settings(), engine, saved.as_ref())?;
         let mut training = Training::new(&model, agent, replay, saved.as_ref())?;
-        // Each evaluation is [step, episodes, mean, standard deviation].
-        let (mut evaluations, mut kept, mut policy): (Vec<[f64; 4]>, usize, _) = match &saved {
-            Some(file) => (
-                file.values("evaluations")?.as_chunks().0.to_vec(),
-                file.field("kept")?,
-                as_policy(file.weights("kept.")?),
-            ),
-            None => (Vec::new(), 0, training.agent.policy()?),
+        let mut history = match &saved {
+            Some(file) => History::resume(file)?,
+            None => History { evaluations: Vec::new(), kept: 0, policy: training.agent.policy()? },
+        };
+        let mut pause = |training: &Training, history: &History| {
+            if job.host.checkpoint_due() {
+                checkpoints.save(history.added_to(training.checkpoint()?), training)?;
+            }
+            job.host.progress(training.steps, self.steps.0)
         };
 
-        while training.steps < self.steps.0 {
-            if job.host.checkpoint_due() {
-                let mut file = training.checkpoint()?;
-                file.put_list("evaluations", evaluations.as_flattened());
-                file.set_field("kept", kept);
-                file.put_weights("kept.", &policy.weights);
-                checkpoints.save(file, &training)?;
-            }
-            job.host.progress(training.steps, self.steps.0)?;
-            training.step()?;
-            if training.steps.is_multiple_of(self.eval_every.0) || training.steps == self.steps.0 {
-                let candidate = training.agent.policy()?;
-                let [mean, std] = self.evaluate(&model, &candidate)?;
-                if self.keep == Keep::Last || evaluations.get(kept).is_none_or(|best| mean > best[2]) {
-                    (kept, policy) = (evaluations.len(), candidate);
+        loop {
+            // An evaluation that a checkpoint interrupted starts again.
+            let (step, is_last) = (training.steps, training.steps == self.steps.0);
+            let last_evaluated = history.evaluations.last().map_or(0, |[step, ..]| *step as usize);
+            if step > last_evaluated && (is_last || step.is_multiple_of(self.eval_every.0)) {
+                let policy = training.agent.policy()?;
+                let [mean, std] = self.evaluate(&model, &policy, || pause(&training, &history))?;
+                if self.keep == Keep::Last
+                    || history.evaluations.get(history.kept).is_none_or(|[.., best, _]| mean > *best)
+                {
+                    (history.kept, history.policy) = (history.evaluations.len(), policy);
                 }
-                evaluations.push([training.steps as f64, training.episodes as f64, mean, std]);
+                history.evaluations.push([step as f64, training.episodes as f64, mean, std]);
             }
+            if is_last {
+                break;
+            }
+            pause(&training, &history)?;
+            training.step()?;
         }
 
-        job.write(POLICY_FILE, &TensorFile::from_policy(&self.env.0, &policy).to_bytes())?;
-        let log = evaluations.iter().enumerate().map(|(index, &[step, episodes, return_mean, return_std])| {
-            Evaluation { step: step as u64, episodes: episodes as u64, return_mean, return_std, kept: index == kept }
-        });
-        Evaluation::write(&log.collect::<Vec<_>>(), job.facts, job.host.create(LOG_FILE)?)
+        job.write(POLICY_FILE, &TensorFile::from_policy(&self.env.0, &history.policy).to_bytes())?;
+        Evaluation::write(&history.log(), job.facts, job.host.create(LOG_FILE)?)
+    }
+}
+
+/// The evaluations so far, and the policy that would be kept.
+struct History {
+    /// Each is the step, the episodes, and the mean and standard deviation of the returns.
+    evaluations: Vec<[f64; 4]>,
+    kept: usize,
+    policy: PolicyWeights,
+}
+
+impl History {
+    fn log(&self) -> Vec<Evaluation> {
+        let rows =
+            self.evaluations.iter().enumerate().map(|(index, &[step, episodes, return_mean, return_std])| Evaluation {
+                step: step as u64,
+                episodes: episodes as u64,
+                return_mean,
+                return_std,
+                kept: index == self.kept,
+            });
+        rows.collect()
+    }
+
+    fn added_to(&self, mut checkpoint: TensorFile) -> TensorFile {
+        checkpoint.put_list("evaluations", self.evaluations.as_flattened());
+        checkpoint.set_field("kept", self.kept);
+        checkpoint.put_weights("kept.", &self.policy.weights);
+        checkpoint
+    }
+
+    fn resume(checkpoint: &TensorFile) -> Result<Self> {
+        Ok(Self {
+            evaluations: checkpoint.values("evaluations")?.as_chunks().0.to_vec(),
+            kept: checkpoint.field("kept")?,
+            policy: as_policy(checkpoint.weights("kept.")?),
+        })
     }
 }
 

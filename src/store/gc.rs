@@ -1,6 +1,6 @@
 //! Frees what no run holds. It goes by the roots alone, and never reads a manifest.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::path::PathBuf;
 
@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 
 use super::owner::Owner;
 use super::roots::Line;
-use super::{Area, Key, Outputs, Store};
+use super::{Area, Key, Made, Outputs, Store};
 use crate::digest::Digest;
 
 /// Runs that keep cancelling the sweep leave it this many tries.
@@ -24,7 +24,8 @@ pub struct Drops {
 
 #[derive(Debug, Default)]
 pub struct Collection {
-    pub results: usize,
+    /// How many results go, by the manifest and the stage that made them.
+    pub results: BTreeMap<(String, String), usize>,
     pub checkpoints: usize,
     pub bytes: u64,
     /// Checkpoints of unfinished jobs that stay, and their size.
@@ -38,7 +39,7 @@ struct Garbage {
 }
 
 enum Sort {
-    Result,
+    Result(Box<Made>),
     Checkpoint,
     Other,
 }
@@ -46,8 +47,8 @@ enum Sort {
 impl Collection {
     fn count(&mut self, garbage: &Garbage) {
         self.bytes += garbage.bytes;
-        match garbage.sort {
-            Sort::Result => self.results += 1,
+        match &garbage.sort {
+            Sort::Result(made) => *self.results.entry((made.manifest_name(), made.stage.clone())).or_default() += 1,
             Sort::Checkpoint => self.checkpoints += 1,
             Sort::Other => {}
         }
@@ -79,10 +80,7 @@ impl Store {
                 return Ok(collection);
             }
         }
-        bail!(
-            "a run kept changing the store; {} results were freed, and the rest can be freed later",
-            collection.results
-        )
+        bail!("a run kept changing the store, so only part of the garbage was freed: try again later")
     }
 
     /// Whether the sweep got to its end. Garbage is moved into the sweep's folder, so that a run can stop all
@@ -124,6 +122,7 @@ impl Store {
                     match line {
                         Line::Key(rooted) => keys.insert(rooted.key),
                         Line::Object(digest) => objects.insert(digest),
+                        Line::Plan(_) => continue,
                     };
                 }
             }
@@ -134,7 +133,10 @@ impl Store {
                 true => objects.extend(
                     self.read_record::<Outputs>(key)?.iter().flat_map(|it| it.files.values()).map(|file| file.digest),
                 ),
-                false => garbage.push((self.record_path(key), Sort::Result)),
+                false => {
+                    let made = self.record(key)?.map(|record| record.made).unwrap_or_default();
+                    garbage.push((self.record_path(key), Sort::Result(made.into())));
+                }
             }
         }
         let unheld = self.list_sharded(Area::Objects, "")?.into_iter().filter(|digest| !objects.contains(digest));

@@ -41,7 +41,7 @@ pub use key::{Description, Key, Member, spell};
 pub use records::{Made, Outputs, Record};
 pub use roots::{RootedKey, Study, StudySummary};
 pub use verify::Verification;
-pub use views::ViewEntry;
+pub use views::{ViewEntry, escape};
 pub use writer::{Staging, Writer};
 
 use crate::digest::Digest;

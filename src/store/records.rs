@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -46,6 +46,12 @@ pub struct Made {
     /// What the kind expected the work done in `seconds` to take. Their ratio calibrates later estimates.
     pub expected_seconds: f64,
     pub notes: BTreeMap<String, String>,
+}
+
+impl Made {
+    pub fn manifest_name(&self) -> String {
+        Path::new(&self.manifest).file_name().unwrap_or_default().to_string_lossy().into()
+    }
 }
 
 impl Store {

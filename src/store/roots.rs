@@ -39,6 +39,8 @@ pub struct RootedKey {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Line {
+    /// What the manifest meant when the run began.
+    Plan(Digest),
     Key(RootedKey),
     /// An object that has no record yet.
     Object(Digest),
@@ -127,6 +129,12 @@ impl Store {
         Ok(bytes.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect())
     }
 
+    /// The history of every study.
+    pub fn whole_history(&self) -> io::Result<Vec<RootedKey>> {
+        let studies = self.studies()?.into_iter().filter_map(|summary| summary.study);
+        Ok(studies.map(|study| self.history(&study)).collect::<io::Result<Vec<_>>>()?.concat())
+    }
+
     /// The keys of a study's last complete run and of all since, oldest first.
     pub fn history(&self, study: &Study) -> io::Result<Vec<RootedKey>> {
         let mut keys = Vec::new();
@@ -142,14 +150,14 @@ impl Store {
 }
 
 impl Writer<'_> {
-    pub(super) fn start_roots(&self, study: &Study) -> anyhow::Result<PathBuf> {
+    pub(super) fn start_roots(&self, study: &Study, plan: Digest) -> anyhow::Result<PathBuf> {
         let (store, name) = (self.store, study.name());
         if store.study_named(&name)?.is_none() {
             self.replace(&store.study_folder(&name).join(ABOUT), &serde_json::to_vec(study)?)?;
         }
         let number = store.roots_files(&name)?.last().map_or(0, |file| file.number + 1);
         let path = store.study_folder(&name).join(format!("{number}.{}", self.owner));
-        store.disk.append(&path, b"")?;
+        store.disk.append(&path, &serde_json::to_vec(&Line::Plan(plan))?)?;
         Ok(path)
     }
 
@@ -179,6 +187,14 @@ impl Writer<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Whether the manifest has been edited and run again since this run began. The view is then that run's.
+    pub fn is_superseded(&self, study: &Study, plan: Digest) -> io::Result<bool> {
+        let Some(latest) = self.store.roots_files(&study.name())?.pop().filter(|file| file.path != self.roots) else {
+            return Ok(false);
+        };
+        Ok(matches!(self.store.lines(&latest)?.first(), Some(Line::Plan(other)) if *other != plan))
     }
 
     /// Lets go of the study's earlier runs, since this one has every result.

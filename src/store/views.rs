@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use super::{Area, Store, Study, Writer, sharded};
+use super::{Area, Store, Study, Writer, area_path, sharded};
 use crate::kind::StoredFile;
 
 /// One instance's folder in a view.
@@ -35,40 +35,43 @@ impl Store {
         let views = self.root.join("views");
         for view in self.disk.list(&views)? {
             if self.disk.read_link(&self.view_owner(&view))?.is_some_and(|owner| owner == Path::new(study)) {
-                self.sync(&views.join(&view), &Tree::default(), 2, &[])?;
+                self.sync(&views.join(&view), &Tree::default(), 2)?;
                 self.disk.remove(&self.view_owner(&view))?;
             }
         }
         Ok(())
     }
 
-    /// Makes `folder` hold the links of `wanted`, and no other link or file with an output's name. `depth` counts
-    /// the folders between the links and the store's root.
-    fn sync(&self, folder: &Path, wanted: &Tree, depth: usize, output_names: &[&str]) -> io::Result<()> {
-        let mut missing: HashMap<_, _> = wanted
-            .files
-            .into_iter()
-            .flatten()
-            .map(|(name, file)| {
-                (name.as_str(), PathBuf::from("../".repeat(depth) + &sharded(Area::Objects, file.digest, "")))
-            })
-            .collect();
+    /// Makes `folder` hold the links of `wanted`, and no other result. `depth` counts the folders between the
+    /// links and the store's root.
+    fn sync(&self, folder: &Path, wanted: &Tree, depth: usize) -> io::Result<()> {
+        let up = "../".repeat(depth);
+        let link_to = |file: &StoredFile| PathBuf::from(up.clone() + &sharded(Area::Objects, file.digest, ""));
+        let mut missing: HashMap<_, _> =
+            wanted.files.into_iter().flatten().map(|(name, file)| (name.as_str(), link_to(file))).collect();
         for (name, is_folder) in self.disk.entries(folder)? {
             let path = folder.join(&name);
             if is_folder {
                 if !wanted.folders.contains_key(&name) {
-                    self.sync(&path, &Tree::default(), depth + 1, output_names)?;
+                    self.sync(&path, &Tree::default(), depth + 1)?;
                 }
                 continue;
             }
-            let target = self.disk.read_link(&path)?;
-            if target.is_some() && target.as_ref() == missing.get(name.as_str()) {
-                missing.remove(name.as_str());
-            } else if target.map_or(depth > 2 && output_names.contains(&name.as_str()), |it| {
-                it.to_string_lossy().contains("/objects/")
-            }) {
-                // A copy of the store that followed the links has plain files in their place.
+            let is_stale = match self.disk.read_link(&path)? {
+                Some(target) if missing.get(name.as_str()) == Some(&target) => {
+                    missing.remove(name.as_str());
+                    continue;
+                }
+                Some(target) => target.starts_with(up.clone() + area_path(Area::Objects)),
+                None => self.is_flattened_link(&path)?,
+            };
+            if is_stale {
                 self.disk.remove(&path)?;
+            } else if missing.contains_key(name.as_str()) {
+                return Err(io::Error::other(format!(
+                    "{} is not trustbell's, and stands where a result belongs: move it",
+                    path.display()
+                )));
             }
         }
         for (name, target) in missing {
@@ -79,10 +82,15 @@ impl Store {
         if wanted.folders.is_empty() && wanted.files.is_none() {
             return self.disk.remove_if_empty(folder);
         }
-        wanted
-            .folders
-            .par_iter()
-            .try_for_each(|(name, inner)| self.sync(&folder.join(name), inner, depth + 1, output_names))
+        wanted.folders.par_iter().try_for_each(|(name, inner)| self.sync(&folder.join(name), inner, depth + 1))
+    }
+
+    /// A copy of the store that followed the links has read-only copies of objects in their place. A link that
+    /// another run has just removed counts too.
+    fn is_flattened_link(&self, path: &Path) -> io::Result<bool> {
+        let Some(file) = self.disk.metadata(path)? else { return Ok(true) };
+        let may_be_copy = file.is_symlink() || file.is_file() && file.permissions().readonly();
+        Ok(may_be_copy && self.disk.hash(path)?.is_none_or(|digest| self.object(digest).exists()))
     }
 }
 
@@ -115,7 +123,7 @@ impl Writer<'_> {
     }
 
     /// Makes a view show exactly these entries.
-    pub fn show<'a>(&self, view: &Path, entries: &[ViewEntry<'a>], output_names: &[&str]) -> io::Result<()> {
+    pub fn show(&self, view: &Path, entries: &[ViewEntry]) -> io::Result<()> {
         let stages = case_twins(entries.iter().map(|entry| ("", entry.stage)));
         let labels = case_twins(
             entries.iter().flat_map(|entry| &entry.labels).filter_map(|(axis, label)| Some((*axis, label.as_deref()?))),
@@ -131,7 +139,7 @@ impl Writer<'_> {
             }
             tree.files = entry.files;
         }
-        self.store.sync(view, &root, 2, output_names)
+        self.store.sync(view, &root, 2)
     }
 }
 
@@ -146,7 +154,7 @@ fn case_twins<'a>(names: impl Iterator<Item = (&'a str, &'a str)>) -> HashSet<(&
 
 /// Percent-encoding, which readers of Hive partitions undo. Twins have their capitals encoded too, for file
 /// systems that ignore case.
-fn escape(label: &str, encode_capitals: bool) -> String {
+pub fn escape(label: &str, encode_capitals: bool) -> String {
     let mut escaped = String::new();
     for byte in label.bytes() {
         match byte {

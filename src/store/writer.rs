@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 
 use super::owner::{CLAIM_PATIENCE, FILE_PATIENCE, Owner};
 use super::{Area, FORMAT, Key, MARKER, Outputs, Record, Store, Study};
+use crate::digest::Digest;
 use crate::kind::StoredFile;
 
 /// One run's right to write. Dropping it removes whatever it did not publish.
@@ -21,7 +22,8 @@ pub struct Writer<'a> {
 }
 
 impl Store {
-    pub fn writer(&self, study: &Study) -> Result<Writer<'_>> {
+    /// `plan` identifies what the study's manifest says now.
+    pub fn writer(&self, study: &Study, plan: Digest) -> Result<Writer<'_>> {
         let mut writer =
             Writer { store: self, owner: Owner::new(), roots: PathBuf::new(), scratch_names: AtomicU64::new(0) };
         self.disk.create_folder(&writer.folder())?;
@@ -32,7 +34,7 @@ impl Store {
             // It may be another user's, and `gc` will report it.
             self.disk.remove_tree(&folder).ok();
         }
-        writer.roots = writer.start_roots(study)?;
+        writer.roots = writer.start_roots(study, plan)?;
         Ok(writer)
     }
 
@@ -53,6 +55,11 @@ impl Store {
 
     pub(super) fn claim_path(&self, key: Key) -> PathBuf {
         self.area(Area::Claims).join(key.to_string())
+    }
+
+    /// Whether a key's last attempt failed.
+    pub fn has_failed(&self, key: Key) -> bool {
+        self.log_path(key).exists()
     }
 
     pub(super) fn log_path(&self, key: Key) -> PathBuf {

@@ -107,6 +107,8 @@ fn a_relabelled_value_shows_its_new_label_everywhere() {
     project.edit("name: old", "name: new");
     assert_eq!(project.run(""), "table:2");
     project.expect(0, "export study.yaml scores -o scores.csv");
+    let trace = project.expect(0, "trace cache/views/study/q/noise=0/algorithm=new/seed=0/estimator.safetensors");
+    assert_contains(&trace, &["q [algorithm=new, noise=0, seed=0]"]);
     let paths = project.view().into_keys().collect::<Vec<_>>().join(" ");
     for text in [
         paths,
@@ -167,8 +169,9 @@ fn lost_and_damaged_artifacts_are_rebuilt() {
     assert_eq!(project.view(), fresh.view());
 
     project.damage("table/noise=0/correlations.parquet", |bytes| bytes[30] ^= 1);
-    assert_contains(&project.expect(1, "show study.yaml table"), &["was damaged"]);
     assert_eq!(project.run(""), "table:1");
+    project.damage("table/noise=0/correlations.parquet", |bytes| bytes[30] ^= 1);
+    assert_contains(&project.expect(1, "show study.yaml table"), &["was damaged"]);
 }
 
 #[test]
@@ -189,6 +192,7 @@ fn a_failure_stops_only_its_dependants_and_leaves_nothing_stale() {
             &["holds none of", "\"episodes\""],
         );
     }
+    assert_contains(&project.expect(0, "status study.yaml"), &["failed last time"]);
     assert!(!project.viewed("part").exists() && !project.viewed("after").exists());
     assert_contains(&project.expect(1, "run study.yaml --fail-fast --jobs 1"), &["1 failed, 3 not run"]);
 }
@@ -205,10 +209,13 @@ fn a_view_follows_its_manifest_and_trials_leave_it_alone() {
     assert!(project.path(&trial).join("q/noise=0/algorithm=brm/seed=5").exists());
 
     project.write("cache/views/study/q/notes.txt", "mine");
+    project.expect(0, "export study.yaml scores -o cache/views/study/scores/scores.parquet");
     fs::remove_dir_all(project.viewed("data")).unwrap();
     project.edit("seed: [0, 1]", "seed: [0]");
     project.run("");
-    assert!(project.view().keys().all(|path| !path.contains("seed=1")));
+    assert!(
+        project.view().keys().all(|path| !path.contains("seed=1")) && project.viewed("scores/scores.parquet").exists()
+    );
     assert!(project.viewed("q/notes.txt").exists() && project.viewed("data/noise=0/transitions.parquet").exists());
 }
 

@@ -51,6 +51,10 @@ fn status_says_what_will_run_what_may_run_and_why() {
     assert_eq!(status["stages"]["scores"]["reasons"], json!({"waits for q": 8}));
     assert!(status["seconds"].as_f64().unwrap() > 0.0);
     assert!(!project.expect(0, "status study.yaml").contains('?'));
+    project.write("renamed.yaml", project.read("study.yaml"));
+    assert_eq!(project.json("status renamed.yaml")["stages"], status["stages"]);
+    project.edit("steps: 20", "steps: 1e6");
+    assert!(project.expect(0, "status study.yaml").contains('?'));
 
     project.write("study.yaml", edited(STUDY, "seed: [0, 1]", "seed: [0, 1, 2]"));
     let status = project.json("status study.yaml");
@@ -133,6 +137,11 @@ fn trace_leads_from_a_copied_artifact_to_all_that_made_it() {
     assert_contains(&project.expect(0, "trace copy.parquet"), &parts);
     assert_eq!(project.json("trace copy.parquet")["records"][0]["description"]["kind"], "score");
     assert_contains(&project.expect(1, "trace study.yaml"), &["no result"]);
+
+    project.edit("snapshots: 2", "snapshots: 1");
+    project.run("");
+    let trace = project.expect(0, "trace cache/views/study/q/noise=0/algorithm=brm/seed=1/snapshots.safetensors");
+    assert!(trace.starts_with("q [algorithm=brm, noise=0, seed=1]") && trace.contains("7 other instances"), "{trace}");
 }
 
 #[test]
@@ -143,7 +152,7 @@ fn gc_keeps_the_last_complete_run_and_all_since() {
     assert_contains(&project.expect(0, "gc"), &["freed 0 B: 0 results"]);
     project.run("");
     let before = project.files("cache");
-    assert_contains(&project.expect(0, "gc --dry-run"), &["would free", "18 results"]);
+    assert_contains(&project.expect(0, "gc --dry-run"), &["would free", "18 results", "8 of q, made by study.yaml"]);
     assert_eq!(project.files("cache"), before);
 
     let strangers =
@@ -157,7 +166,7 @@ fn gc_keeps_the_last_complete_run_and_all_since() {
     project.expect(0, "verify");
 
     fs::remove_file(project.path("study.yaml")).unwrap();
-    assert_contains(&project.expect(0, "gc"), &["moved or deleted", "0 results"]);
+    assert_contains(&project.expect(0, "gc"), &["not found", "0 results"]);
     project.write("moved.yaml", edited(STUDY, "steps: 20", "steps: 30"));
     assert_eq!(project.json("run moved.yaml")["ran"], 0);
     project.write("study.yaml", STUDY);

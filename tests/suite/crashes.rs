@@ -68,7 +68,10 @@ fn damaged_checkpoints_and_those_of_other_parameters_are_not_used() {
     assert!(!was_resumed(&project));
     assert_contains(&project.expect(0, "gc --drop-checkpoints --dry-run"), &["and 1 checkpoint"]);
 
-    let part = format!("cache/v1/checkpoints/{}", project.files("cache/v1/checkpoints").into_keys().next().unwrap());
+    let part = format!(
+        "cache/v1/checkpoints/{}",
+        project.files("cache/v1/checkpoints").into_keys().find(|it| it.ends_with("train")).unwrap()
+    );
     let mut bytes = std::fs::read(project.path(&part)).unwrap();
     bytes[5000] ^= 1;
     project.write(&part, bytes);

@@ -68,6 +68,7 @@ fn inputs_that_do_not_belong_together_are_refused() {
             "no target network",
         ),
         (&study, "oracle: truth,", "", SCORES, "without `oracle`"),
+        (&study, "horizon: 50", "noise: 0.5", SCORES, "noisy behaviour policy"),
         (&study, ", normalizer: {stage: truth, where: {noise: 0}}", "", 19, "add `normalizer`"),
         (&mc, "", "", TRAIN, "off-policy"),
         (&on_policy_mc, "dataset: data", "dataset: rival_data", TRAIN, "off-policy"),
@@ -126,11 +127,39 @@ fn a_group_of_one_and_a_constant_column_have_no_correlation() {
     let project = Project::new(&edited(STUDY, "x: bellman_mse", "x: [mean_q_true, bellman_mse]"));
     project.run("");
     project.expect(0, "export study.yaml table -o table.csv");
-    assert_contains(&project.read("table.csv"), &["0.3,mean_q_true,value_mae_norm,4,0,0,,,,\n"]);
+    assert_contains(&project.read("table.csv"), &["0.3,mean_q_true,value_mae_norm,4,0,0,,,,,0\n"]);
     assert!(project.column("table/noise=0.3/correlations.parquet", "pearson")[1].is_finite());
 
     let alone = "study.yaml table --set seed=0 --set algorithm=fqe";
     project.expect(0, &format!("run {alone}"));
     project.expect(0, &format!("export {alone} -o table.csv"));
-    assert_contains(&project.read("table.csv"), &["0.3,bellman_mse,value_mae_norm,1,0,0,,,,\n"]);
+    assert_contains(&project.read("table.csv"), &["0.3,bellman_mse,value_mae_norm,1,0,0,,,,,0\n"]);
+}
+
+#[test]
+fn a_network_counts_once_however_many_labels_it_has() {
+    let study = edited(&edited(STUDY, "axes:", "axes:\n  tau: [0.1, 0.2, 0.3]"), "steps: 20", "steps: 20, tau: $tau");
+    let project = Project::new(&edited(&study, "over: [algorithm, seed]", "over: [tau, seed]"));
+    project.run("");
+    let counts = |algorithm| {
+        ["n", "duplicates"]
+            .map(|it| project.column(&format!("table/noise=0/algorithm={algorithm}/correlations.parquet"), it)[0])
+    };
+    assert_eq!([counts("brm"), counts("fqe")], [[2.0, 4.0], [6.0, 0.0]]);
+}
+
+#[test]
+fn scores_on_different_scales_are_not_pooled() {
+    let more = "  other:
+    score: {estimator: q, policy: policy, dataset: test, oracle: truth, normalizer: {stage: truth, where: {noise: 0.3}}}
+  both: {concat: {scale: {a: scores, b: other}}}\n";
+    let study = edited(STUDY, "scores: scores, over: [", "scores: both, over: [scale, ") + more;
+    assert_refused(&Project::new(""), &study, 19, &["different `normalizer` inputs"]);
+}
+
+#[test]
+fn a_table_in_which_everything_diverged_keeps_its_columns() {
+    let printed =
+        Project::new(&edited(STUDY, "learning_rate: 0.001", "learning_rate: 1e30")).expect(0, "run study.yaml");
+    assert_contains(&printed, &["seed  bellman_mse  mean_q", "pearson  spearman"]);
 }

@@ -22,7 +22,8 @@ stages:
   data: {collect: {policy: policy, transitions: 200}}
   noisy: {collect: {policy: policy, noise: 0.3, transitions: 200, keep: 100}}
   test: {subset: {dataset: noisy, episodes: [0, 0.5], keep: 10}}
-  truth: {oracle: {policy: policy, dataset: test, noise: 0.1}}
+  truth: {oracle: {policy: policy, dataset: test}}
+  behavior: {oracle: {policy: policy, dataset: test, noise: 0.1}}
   q: {train: {algorithm: $algorithm, policy: policy, dataset: data, steps: 10, hidden: [64, 64], batch_size: 64, snapshots: 2, precision: $precision}}
   scores: {score: {estimator: q, policy: policy, dataset: test, oracle: truth, normalizer: truth}}
   table: {correlate: {scores: scores, over: [algorithm, precision], x: bellman_mse, y: value_mae_norm}}

@@ -53,6 +53,8 @@ fn mistakes_are_placed_and_explained() {
         ("dataset: data, ", "", 15, &["`train` needs `dataset`"]),
         ("collect: {policy: policy, noise: $noise, transitions: 200}", "subset: {dataset: data}", 9, &["cycle: data"]),
         ("$seed", "$sed", 15, &["no axis or var `sed`", "did you mean `seed`"]),
+        ("$seed", "seed", 15, &["did you mean `$seed`"]),
+        ("dataset: data", "dataset: $algorithm", 15, &["`concat`"]),
         ("$seed", "$seed.x", 15, &["no field `x`"]),
         ("policy.safetensors", "p$noise", 7, &["stray `$`", "${name}"]),
         ("x: bellman_mse", "x: belman_mse", 19, &["did you mean `bellman_mse`"]),
@@ -102,6 +104,25 @@ fn mistakes_are_placed_and_explained() {
 }
 
 #[test]
+fn slips_in_an_including_manifest_are_refused() {
+    let project = Project::new("");
+    project.write(
+        "base.yaml",
+        format!(
+            "vars: {{steps: 20, idle: 1}}\n{}",
+            edited(&edited(STUDY, "steps: 20", "steps: $steps"), "axes:", "axes:\n  spare: [1]")
+        ),
+    );
+    let main = |line: &str| format!("include: base.yaml\n{line}\nstages:\n  all: {{concat: {{of: {{base: table}}}}}}");
+    assert_refused(&project, &main("vars: {step: 5}"), 2, &["did you mean `steps`"]);
+    assert_refused(&project, &main("axes: {algorithm: [fqe]}\nexclude: {algorithm: fqee}"), 3, &["did you mean `fqe`"]);
+    project.write("study.yaml", main(""));
+    project.expect(0, "check study.yaml --set steps=5");
+    assert_contains(&project.expect(2, "check study.yaml --set idle=5"), &["nothing uses the var `idle`"]);
+    assert_contains(&project.expect(2, "check study.yaml --set spare=5,6"), &["no stage uses the axis `spare`"]);
+}
+
+#[test]
 fn bad_calls_exit_with_2() {
     let project = Project::new(STUDY);
     let cases = [
@@ -109,6 +130,7 @@ fn bad_calls_exit_with_2() {
         ("run study.yaml scroes", "did you mean `scores`"),
         ("run study.yaml --set sed=1", "did you mean `seed`"),
         ("run study.yaml --set noise=0,7", "--set noise"),
+        ("run study.yaml --set seed=0 --set seed=1", "given twice"),
         ("run study.yaml --where seed=9", "no value `9`"),
         ("run study.yaml table --where seed=0", "never runs incomplete"),
         ("run study.yaml --engine gpu", "fused, candle"),

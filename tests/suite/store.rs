@@ -290,6 +290,22 @@ fn without_claims_the_first_record_wins_and_the_loser_adopts_it() {
 }
 
 #[test]
+fn a_run_that_ends_late_leaves_the_view_of_an_edited_manifest_alone() {
+    let project = Arc::new(chain());
+    project.edit("[x, y]", "[old]");
+    let (rival, links) = (project.clone(), AtomicUsize::new(0));
+    let store = intercepted(&project, move |operation, _| {
+        if operation == "link" && links.fetch_add(1, SeqCst) == 1 {
+            rival.write("study.yaml", CHAIN);
+            assert_eq!(run(&rival), "crr");
+        }
+        Ok(())
+    });
+    assert_eq!(run_with(&project, &store, 1).unwrap(), "rr");
+    assert_whole(&project, "");
+}
+
+#[test]
 fn dependants_of_a_rebuilt_artifact_rerun_if_its_bytes_differ() {
     let project = Project::new("stages:\n  first: {text: {random: true}}\n  second: {text: {after: first, word: x}}");
     run(&project);

@@ -182,10 +182,13 @@ fn look_up<V: Vector, const LINES: usize, const FIRST: bool, const LAST: bool>(
         for j in 0..LINES {
             sums[j] = if FIRST { sums[j] } else { V::load(&lines[j]) };
         }
-        for index in 0..TABLES {
-            let entry = &tables[index][(selector >> (4 * index) & 15) as usize];
-            for j in 0..LINES {
-                sums[j] = sums[j].add(V::load(&entry[j]));
+        // Training leaves many units dead, and their rows of Aᵀ empty.
+        if *selector != 0 {
+            for index in 0..TABLES {
+                let entry = &tables[index][(selector >> (4 * index) & 15) as usize];
+                for j in 0..LINES {
+                    sums[j] = sums[j].add(V::load(&entry[j]));
+                }
             }
         }
         if LAST {
