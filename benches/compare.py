@@ -110,10 +110,10 @@ def cores(harness: Harness) -> None:
     harness.pin(2)
     stages = {
         "policy": harness.policy("HalfCheetah-v4"),
-        "data": stage("collect", transitions=50_000),
-        "test": stage("collect", noise=0.1, transitions=1000, keep=50),
+        "data": stage("collect", transitions=150_000),
+        "test": stage("collect", noise=0.1, transitions=1000, keep=150),
         "truth": stage("oracle", dataset="test"),
-        "q": stage("train", algorithm="fqe", dataset="data", steps=2000, seed="$seed", snapshots=1),
+        "q": stage("train", algorithm="fqe", dataset="data", steps=5000, seed="$seed", snapshots=1),
     }
     study = harness.study("cores", stages, {"seed": {"range": 4}})
     harness.call("run", study, "data", "test")
@@ -179,7 +179,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(SECTIONS):
         parser.error(f"there is no section {', '.join(unknown)}")
-    warnings.filterwarnings("ignore", module="gymnasium")
+    warnings.filterwarnings("ignore", ".*out of date")
     programs = build("--bin", "trustbell"), build("--bench", "limits")
     with tempfile.TemporaryDirectory() as folder:
         harness = Harness(Path(folder), arguments.rounds, *programs, sorted(os.sched_getaffinity(0)))

@@ -305,8 +305,10 @@ impl<'a> Scheduler<'a> {
             Ending::Found(outputs) => (Outcome::Cached, Some(outputs)),
             Ending::Ran { outputs, differing } => {
                 let seconds = running.started.elapsed().as_secs_f64();
-                self.pace =
-                    (self.pace.0 + seconds, self.pace.1 + running.cost.seconds * (1.0 - running.progress.inherited()));
+                // Older jobs count less, so that a spell of suspension or a busy machine is forgotten.
+                let expected = running.cost.seconds * (1.0 - running.progress.inherited());
+                let memory = if expected > 1.0 { 0.75 } else { 1.0 };
+                self.pace = (memory * self.pace.0 + seconds, memory * self.pace.1 + expected);
                 (Outcome::Ran { seconds, differing }, Some(outputs))
             }
             Ending::InputLost if self.is_last_round => {

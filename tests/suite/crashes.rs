@@ -12,7 +12,7 @@ const TRAIN: &str = "stages:
 
 /// The buffer wraps around, and spans several segments of the checkpoint.
 const TD3: &str = "stages:
-  q: {td3: {env: HalfCheetah-v4, steps: 14000, random_steps: 500, buffer_size: 5000, hidden: [8], batch_size: 8, eval_every: 3000, eval_episodes: 1, keep: best}}";
+  q: {td3: {env: HalfCheetah-v4, steps: 20000, random_steps: 500, buffer_size: 5000, hidden: [8], batch_size: 8, eval_every: 3000, eval_episodes: 1, keep: best}}";
 
 fn start(project: &Project, options: &str) -> Child {
     project.command(&format!("run study.yaml {options}")).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
