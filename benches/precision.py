@@ -20,10 +20,12 @@ def main() -> None:
     scores = polars.read_parquet(Path(sys.argv[1]) / "scores/**/scores.parquet", hive_partitioning=True)
     # A null is an error that is not finite, and must not drop out of a median.
     runs = scores.group_by(*SETTING, "precision", "seed").agg(polars.col(ERRORS).fill_null(float("inf")).median())
+    # In an unfinished study, a seed counts once it has run in both precisions.
+    runs = runs.filter(polars.len().over(*SETTING, "seed") == 2)
     rows = []
     for (task, noise, algorithm), setting in runs.sort(SETTING).group_by(SETTING, maintain_order=True):
         f32, mixed = (setting.filter(polars.col("precision") == name) for name in ("f32", "mixed"))
-        row = [task, f"{noise:g}", str(algorithm).upper(), min(len(f32), len(mixed))]
+        row = [task, f"{noise:g}", str(algorithm).upper(), len(f32)]
         for error in ERRORS:
             before, after = f32[error].to_numpy(), mixed[error].to_numpy()
             row += [f"{values.mean():.4g} ± {values.std(ddof=1):.2g}" for values in (before, after)]
