@@ -11,76 +11,13 @@
 //! A product with a 0/1 matrix only adds rows. With the 16 sums of every four rows in a table (the "four
 //! Russians" method), one addition replaces four multiply-adds.
 
+use super::bits::{Bits, WORD};
 use super::vector::{Vector, dispatch};
 use crate::nn::Matrix;
-use crate::nn::matrix::{LANES, Line};
+use crate::nn::matrix::Line;
 
-const WORD: usize = u64::BITS as usize;
 /// The tables that cover one word of bits.
 const TABLES: usize = WORD / 4;
-
-/// A 0/1 matrix. It is stored word column by word column, and padded with zeros to whole 64 × 64 blocks.
-#[derive(Default)]
-pub(super) struct Bits {
-    rows: usize,
-    cols: usize,
-    words: Vec<u64>,
-}
-
-impl Bits {
-    fn reset(&mut self, rows: usize, cols: usize) {
-        (self.rows, self.cols) = (rows, cols);
-        self.words.clear();
-        self.words.resize(self.height() * cols.div_ceil(WORD), 0);
-    }
-
-    fn height(&self) -> usize {
-        self.rows.next_multiple_of(WORD)
-    }
-}
-
-dispatch!(
-    /// Marks the positive values.
-    pub(super) fn find_active = find_active_on(hidden: &Matrix, active: &mut Bits)
-);
-
-#[inline(always)]
-fn find_active_on<V: Vector>(hidden: &Matrix, active: &mut Bits) {
-    active.reset(hidden.rows(), hidden.cols());
-    let height = active.height();
-    for row in 0..hidden.rows() {
-        for (word, lines) in hidden.lines(row).chunks(WORD / LANES).enumerate() {
-            let mut bits = 0;
-            for (index, line) in lines.iter().enumerate() {
-                bits |= u64::from(V::load(line).open_lanes()) << (index * LANES);
-            }
-            active.words[word * height + row] = bits;
-        }
-    }
-}
-
-/// Transposes each 64 × 64 block by swapping ever smaller squares across its diagonal.
-pub(super) fn transpose_bits(bits: &Bits, result: &mut Bits) {
-    result.reset(bits.cols, bits.rows);
-    let (height, result_height) = (bits.height(), result.height());
-    for row in (0..height).step_by(WORD) {
-        for col in (0..result_height).step_by(WORD) {
-            let block = &mut result.words[row / WORD * result_height + col..][..WORD];
-            block.copy_from_slice(&bits.words[col / WORD * height + row..][..WORD]);
-            for size in [32, 16, 8, 4, 2, 1] {
-                let low_halves = u64::MAX / ((1 << size) + 1);
-                for pair in block.chunks_exact_mut(2 * size) {
-                    let (upper, lower) = pair.split_at_mut(size);
-                    for (upper, lower) in upper.iter_mut().zip(lower) {
-                        let difference = (*upper >> size ^ *lower) & low_halves;
-                        *upper ^= difference << size;
-                        *lower ^= difference;
-                    }
-                }
-            }
-        }
-    }
-}
 
 /// diag(outer) × bits × diag(inner) × terms, zeroed wherever `gate` is not positive.
 #[derive(Clone, Copy)]
@@ -172,7 +109,7 @@ fn look_up<V: Vector, const LINES: usize, const FIRST: bool, const LAST: bool>(
     tables: &Tables<LINES>,
     result: &mut Matrix,
 ) {
-    let selectors = &product.bits.words[first_term / WORD * product.bits.height()..];
+    let selectors = product.bits.words_from(first_term);
     let (stride, gate) = (result.stride(), product.gate.map(Matrix::storage));
     let result = result.storage_mut();
     for (row, (selector, &factor)) in selectors.iter().zip(product.outer).enumerate() {

@@ -3,6 +3,7 @@
 //! Every kernel is written once, on 16-lane vectors, and adds in an order that no tile size affects. So all
 //! instruction sets give the same bits.
 
+mod bits;
 mod elementwise;
 mod gated;
 mod integer;

@@ -2,10 +2,12 @@
 
 use anyhow::{Context, Result};
 
+use super::bits::{Bits, find_active, transpose_bits};
 use super::elementwise::{Parameter, adam, dot_rows, polyak, sum_rows, transpose};
-use super::gated::{Bits, GatedProduct, HeadGradients, find_active, head_gradients, multiply_gated, transpose_bits};
+use super::gated::{GatedProduct, HeadGradients, head_gradients, multiply_gated};
 use super::integer::{Packer, pays_off};
-use super::{Finish, Isa, Left, multiply};
+use super::product::{Zeros, multiply_skipping};
+use super::{Finish, Isa, Left};
 use crate::nn::{Layer, Matrix, Network, NetworkState, Precision, Weights, adam_corrections};
 
 pub(in crate::nn) struct FusedNetwork {
@@ -40,6 +42,7 @@ struct Head {
 struct Multiplier {
     isa: Isa,
     packer: Option<Packer>,
+    zeros: Zeros,
     /// The weights of a single output, as one row.
     output_weight: Matrix,
 }
@@ -48,7 +51,7 @@ impl Multiplier {
     fn multiply(&mut self, left: Left, right: &Matrix, finish: Finish, result: &mut Matrix) {
         match &mut self.packer {
             Some(packer) if pays_off(left, right) => packer.multiply(self.isa, left, right, finish, result),
-            _ => multiply(self.isa, left, right, finish, result),
+            _ => multiply_skipping(self.isa, left, right, &mut self.zeros, finish, result),
         }
     }
 }
@@ -88,6 +91,7 @@ impl FusedNetwork {
             multiplier: Multiplier {
                 isa,
                 packer: (precision == Precision::Mixed).then(Packer::default),
+                zeros: Zeros::default(),
                 output_weight: Matrix::default(),
             },
             layers: layers.collect(),

@@ -1,5 +1,8 @@
 //! The matrix product, on floats or on packed 16-bit integers.
 
+use std::ops::Range;
+
+use super::bits::{Bits, WORD, find_active_on, transpose_bits};
 use super::vector::{Vector, dispatch};
 use crate::nn::Matrix;
 use crate::nn::matrix::{LANES, Line};
@@ -49,14 +52,57 @@ dispatch!(
         on_integers(left: Left, right: &Matrix, units: Units, finish: Finish, result: &mut Matrix)
 );
 
+dispatch!(
+    /// `multiply`, leaving out the terms whose left factor is zero. After a ReLU that is half of them, and the
+    /// sums come out the same.
+    pub(super) fn multiply_skipping =
+        on_sparse_floats(left: Left, right: &Matrix, zeros: &mut Zeros, finish: Finish, result: &mut Matrix)
+);
+
+/// Buffers for where the left operand is not zero.
+#[derive(Default)]
+pub(super) struct Zeros {
+    by_row: Bits,
+    by_column: Bits,
+}
+
+/// Skipping shares no load between rows, so it needs this many lines of sums to keep the multipliers busy.
+const SPARSE_LINES: usize = 8;
+const DENSEST: f32 = 0.8;
+
+#[inline(always)]
+fn on_sparse_floats<V: Vector>(left: Left, right: &Matrix, zeros: &mut Zeros, finish: Finish, result: &mut Matrix) {
+    let mut product = Product::new(left, right, None, finish, result);
+    let mut done = 0;
+    if product.width >= SPARSE_LINES && product.depth >= WORD {
+        let (Left::Rows(matrix) | Left::Columns(matrix)) = left;
+        find_active_on::<V>(matrix, &mut zeros.by_row);
+        if zeros.by_row.density() <= DENSEST {
+            let terms = match left {
+                Left::Rows(_) => &zeros.by_row,
+                Left::Columns(_) => {
+                    transpose_bits(&zeros.by_row, &mut zeros.by_column);
+                    &zeros.by_column
+                }
+            };
+            done = product.width / SPARSE_LINES * SPARSE_LINES;
+            match V::MANY_REGISTERS {
+                true => product.run_sparse::<V, SPARSE_LINES>(terms, done),
+                false => product.run_sparse::<V, { SPARSE_LINES / 2 }>(terms, done),
+            }
+        }
+    }
+    product.run::<V, false>(done);
+}
+
 #[inline(always)]
 fn on_floats<V: Vector>(left: Left, right: &Matrix, finish: Finish, result: &mut Matrix) {
-    Product::new(left, right, None, finish, result).run::<V, false>();
+    Product::new(left, right, None, finish, result).run::<V, false>(0);
 }
 
 #[inline(always)]
 fn on_integers<V: Vector>(left: Left, right: &Matrix, units: Units, finish: Finish, result: &mut Matrix) {
-    Product::new(left, right, Some(units), finish, result).run::<V, true>();
+    Product::new(left, right, Some(units), finish, result).run::<V, true>(0);
 }
 
 /// Operands whose shapes were checked. `right`, `gate` and `result` have one width, so they have one stride.
@@ -116,10 +162,63 @@ impl<'a> Product<'a> {
         }
     }
 
+    /// Computes the lines before `end`, from the marked terms. 64 terms of a strip stay in the L1 cache.
     #[inline(always)]
-    fn run<V: Vector, const PACKED: bool>(&mut self) {
+    #[expect(clippy::needless_range_loop, reason = "constant ranges unroll, which keeps the sums in registers")]
+    fn run_sparse<V: Vector, const LINES: usize>(&mut self, terms: &Bits, end: usize) {
+        assert!((terms.rows, terms.cols) == (self.rows, self.depth) && end <= self.width && end.is_multiple_of(LINES));
+        let (row_step, term_step) = self.left_steps;
+        for line in (0..end).step_by(LINES) {
+            for first in (0..self.depth).step_by(WORD) {
+                for (row, &word) in terms.words_from(first).iter().enumerate() {
+                    let corner = row * self.stride + line;
+                    let mut sums = [V::zero(); LINES];
+                    if first > 0 {
+                        let earlier = &self.result[corner..][..LINES];
+                        for j in 0..LINES {
+                            sums[j] = V::load(&earlier[j]);
+                        }
+                    }
+                    // The mask holds even if a matrix's padding were not zero.
+                    let mut word = word & u64::MAX >> (first + WORD).saturating_sub(self.depth);
+                    while word != 0 {
+                        let term = first + word.trailing_zeros() as usize;
+                        word &= word - 1;
+                        // SAFETY: `term` is below `depth`, and `new` and the assertion checked the other bounds.
+                        unsafe {
+                            let value = V::splat(*self.left.get_unchecked(row * row_step + term * term_step));
+                            let factors = self.right.as_ptr().add(term * self.stride + line);
+                            for j in 0..LINES {
+                                sums[j] = value.mul_add(V::load(&*factors.add(j)), sums[j]);
+                            }
+                        }
+                    }
+                    if first + WORD >= self.depth {
+                        let biases = self.bias.map_or(&[Line([0.0; LANES]); LINES][..], |bias| &bias[line..][..LINES]);
+                        for j in 0..LINES {
+                            sums[j] = sums[j].add(V::load(&biases[j])).at_least(V::splat(self.floor));
+                        }
+                        if let Some(gate) = self.gate {
+                            let gate = &gate[corner..][..LINES];
+                            for j in 0..LINES {
+                                sums[j] = sums[j].gated(V::load(&gate[j]));
+                            }
+                        }
+                    }
+                    let result = &mut self.result[corner..][..LINES];
+                    for j in 0..LINES {
+                        result[j] = sums[j].line();
+                    }
+                }
+            }
+        }
+    }
+
+    /// Computes the lines from `first` on.
+    #[inline(always)]
+    fn run<V: Vector, const PACKED: bool>(&mut self, first: usize) {
         let block = (BLOCK_LINES / self.depth.max(1)).max(4) / 4 * 4;
-        for start in (0..self.width).step_by(block) {
+        for start in (first..self.width).step_by(block) {
             let lines = start..self.width.min(start + block);
             let mut row = 0;
             while row < self.rows {
@@ -134,11 +233,7 @@ impl<'a> Product<'a> {
     }
 
     #[inline(always)]
-    fn strip<V: Vector, const PACKED: bool, const ROWS: usize>(
-        &mut self,
-        row: usize,
-        lines: std::ops::Range<usize>,
-    ) -> usize {
+    fn strip<V: Vector, const PACKED: bool, const ROWS: usize>(&mut self, row: usize, lines: Range<usize>) -> usize {
         let mut line = lines.start;
         while line < lines.end {
             line += match lines.end - line {

@@ -25,8 +25,10 @@ impl Isa {
         let mut levels = Vec::new();
         #[cfg(target_arch = "x86_64")]
         {
-            let avx2 =
-                is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("bmi2");
+            let avx2 = is_x86_feature_detected!("avx2")
+                && is_x86_feature_detected!("fma")
+                && is_x86_feature_detected!("bmi1")
+                && is_x86_feature_detected!("bmi2");
             let avx512 = avx2 && is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw");
             levels.extend((avx512 && is_x86_feature_detected!("avx512vnni")).then_some(Level::Avx512Vnni));
             levels.extend(avx512.then_some(Level::Avx512));
@@ -66,13 +68,13 @@ macro_rules! dispatch {
         $visibility fn $name(isa: super::Isa, $($argument: $type),*) {
             use super::vector::{Level, Portable};
             #[cfg(target_arch = "x86_64")]
-            #[target_feature(enable = "avx512f,avx512bw,avx512vnni,bmi2")]
+            #[target_feature(enable = "avx512f,avx512bw,avx512vnni,bmi1,bmi2")]
             fn avx512_vnni($($argument: $type),*) { $kernel::<super::x86::Avx512<true>>($($argument),*) }
             #[cfg(target_arch = "x86_64")]
-            #[target_feature(enable = "avx512f,avx512bw,bmi2")]
+            #[target_feature(enable = "avx512f,avx512bw,bmi1,bmi2")]
             fn avx512($($argument: $type),*) { $kernel::<super::x86::Avx512<false>>($($argument),*) }
             #[cfg(target_arch = "x86_64")]
-            #[target_feature(enable = "avx2,fma,bmi2")]
+            #[target_feature(enable = "avx2,fma,bmi1,bmi2")]
             fn avx2($($argument: $type),*) { $kernel::<super::x86::Avx2>($($argument),*) }
             match isa.level() {
                 #[cfg(target_arch = "x86_64")]
