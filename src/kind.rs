@@ -28,6 +28,11 @@ pub trait Kind: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'stati
         Ok(())
     }
 
+    /// What this instance writes. Only a kind whose parameters name its files needs to say.
+    fn products(&self) -> Products {
+        Products::of(&Self::SIGNATURE)
+    }
+
     /// What the result will be, or why these inputs do not belong together. It is asked once when the manifest
     /// is checked, and again before the job runs.
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal>;
@@ -39,18 +44,51 @@ pub trait Kind: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'stati
         Cost::default()
     }
 
-    /// Writes the files of the signature, as a function of parameters and inputs alone.
+    /// Writes the files of `products`, as a function of parameters and inputs alone.
     fn run(&self, job: &Job) -> Result<()>;
 }
 
 pub struct Signature {
     pub name: &'static str,
     pub roles: &'static [Role],
-    /// The parameters that name a file. Its content goes into the key in place of its path.
+    /// The parameters that name a file, a folder, or a list of them. Their content goes into the key in place of
+    /// their path.
     pub sources: &'static [&'static str],
-    /// What the result is called where another stage takes it: `policy`, `dataset`, ….
+    /// What the result is called where another stage takes it: `policy`, `dataset`, …. [`ANY`] leaves it to
+    /// [`Kind::products`].
     pub makes: &'static str,
     pub outputs: &'static [Output],
+}
+
+/// In [`Signature::makes`] and [`Role::takes`]: no particular sort of result.
+pub const ANY: &str = "";
+
+/// The result of one instance. All instances of a stage agree on `makes`.
+#[derive(Clone, Debug)]
+pub struct Products {
+    pub makes: &'static str,
+    pub outputs: Vec<Output>,
+    /// Further files, whose names come from the parameters. They are passed on.
+    pub named: Vec<String>,
+}
+
+impl Products {
+    pub fn of(signature: &Signature) -> Self {
+        Self { makes: signature.makes, outputs: signature.outputs.to_vec(), named: Vec::new() }
+    }
+
+    /// Each file's name, and whether it is passed on.
+    pub fn files(&self) -> impl Iterator<Item = (&str, bool)> {
+        let outputs = self.outputs.iter().map(|output| (output.name, output.passed_on));
+        outputs.chain(self.named.iter().map(|name| (name.as_str(), true)))
+    }
+
+    /// Those among `named` come last, and their columns are not known before they are written.
+    pub fn tables(&self) -> impl Iterator<Item = (&str, Output)> {
+        let known = self.outputs.iter().filter(|output| !output.columns.is_empty()).map(|it| (it.name, *it));
+        let named = self.named.iter().filter(|name| name.ends_with(".parquet"));
+        known.chain(named.map(|name| (name.as_str(), Output::file(""))))
+    }
 }
 
 /// A place for an input.
@@ -59,18 +97,39 @@ pub struct Role {
     pub takes: &'static str,
     pub help: &'static str,
     pub optional: bool,
-    /// It takes a whole group, pooled over the axes in the stage's `over`.
-    pub gathers: bool,
+    pub place: Place,
+    pub gathers: Gathers,
     /// Within one stage, inputs that agree on these facts must be one and the same artifact.
     pub varies_only_with: &'static [&'static str],
 }
 
+/// Where a manifest writes a role's inputs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Place {
+    /// `policy: STAGE`
+    Key,
+    /// `inputs: {NAME: STAGE, …}`. Each fills the role `inputs.NAME`.
+    Map,
+    /// `figures: {NAME: {from: STAGE, …}, …}`. Each fills the role `figures.NAME`, and the rest is a parameter.
+    Within(&'static str),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Gathers {
+    Nothing,
+    /// The axes in the stage's `over`. Members come sorted by their labels.
+    Over,
+    /// Every axis that no parameter names. Members come in the manifest's order, which so enters the key.
+    Everything,
+}
+
 impl Role {
     pub const fn new(name: &'static str, takes: &'static str, help: &'static str) -> Self {
-        Self { name, takes, help, optional: false, gathers: false, varies_only_with: &[] }
+        Self { name, takes, help, optional: false, place: Place::Key, gathers: Gathers::Nothing, varies_only_with: &[] }
     }
 }
 
+#[derive(Clone, Copy, Debug)]
 pub struct Output {
     pub name: &'static str,
     /// Whether later stages can read it. A log that changes alone reruns nothing.
@@ -125,19 +184,20 @@ impl Artifact {
 
 #[derive(Clone, Debug)]
 pub struct Input {
-    pub role: &'static str,
+    pub role: Arc<str>,
     /// The values of the pooled axes, for a member of a group.
     pub labels: Labels,
+    pub products: Arc<Products>,
     pub artifact: Arc<Artifact>,
 }
 
-/// An instance's inputs. The members of a group are sorted by their labels.
+/// An instance's inputs, role by role.
 #[derive(Clone, Debug, Default)]
 pub struct Inputs(pub Vec<Input>);
 
 impl Inputs {
     pub fn group(&self, role: &str) -> impl Iterator<Item = &Input> {
-        self.0.iter().filter(move |input| input.role == role)
+        self.0.iter().filter(move |input| &*input.role == role)
     }
 
     pub fn optional(&self, role: &str) -> Option<&Artifact> {
@@ -154,15 +214,15 @@ impl Inputs {
 /// Why an instance must not run.
 #[derive(Clone, Debug)]
 pub struct Refusal {
-    /// The parameter or role to point at.
-    pub field: &'static str,
+    /// The parameter or role to point at, or a path into one: `figures.curves.y`.
+    pub field: String,
     pub message: String,
     pub help: String,
 }
 
 impl Refusal {
-    pub fn new(field: &'static str, message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { field, message: message.into(), help: help.into() }
+    pub fn new(field: impl Into<String>, message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { field: field.into(), message: message.into(), help: help.into() }
     }
 }
 
@@ -183,18 +243,30 @@ impl Default for Cost {
 }
 
 /// The error with which a job stops when it is asked to.
-#[derive(Debug, thiserror::Error)]
-#[error("interrupted")]
+#[derive(Debug)]
 pub struct Interrupted;
+
+impl std::error::Error for Interrupted {}
+
+impl std::fmt::Display for Interrupted {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("interrupted")
+    }
+}
 
 pub type Shared = Arc<dyn Any + Send + Sync>;
 
 /// What a running job may ask of whatever executes it.
 pub trait Host: Sync {
     fn path(&self, file: &StoredFile) -> PathBuf;
-    /// A private copy of the file that a parameter names, as it was when the key was made.
+    /// A private copy of the file or folder that a parameter names, as it was when the key was made. For a list,
+    /// it is a folder that holds each item under its path as written.
     fn source(&self, parameter: &str) -> Result<PathBuf>;
-    /// Opens one of the signature's outputs.
+    /// A new, empty folder, which goes when the job ends.
+    fn scratch(&self) -> Result<PathBuf>;
+    /// Adds to the log that is kept if the job fails.
+    fn log(&self, text: &str);
+    /// Opens one of the products.
     fn create(&self, name: &str) -> Result<Box<dyn Write + Send + '_>>;
     /// Fails with [`Interrupted`] when the job should stop.
     fn progress(&self, done: usize, total: usize) -> Result<()>;
@@ -263,6 +335,7 @@ impl<K: Kind> Work for Erased<K> {
 pub struct Params {
     pub work: Box<dyn Work>,
     pub values: Value,
+    pub products: Arc<Products>,
 }
 
 /// An entry in the list of kinds that the engine is given.
@@ -280,7 +353,8 @@ impl Registration {
             let refusal = |error: serde_json::Error| Refusal::new("", error.to_string(), "");
             let mut kind: K = serde_json::from_value(values).map_err(refusal)?;
             kind.settle()?;
-            Ok(Params { values: serde_json::to_value(&kind).map_err(refusal)?, work: Box::new(Erased(kind)) })
+            let (values, products) = (serde_json::to_value(&kind).map_err(refusal)?, Arc::new(kind.products()));
+            Ok(Params { values, products, work: Box::new(Erased(kind)) })
         };
         Self { signature: K::SIGNATURE, schema: generator.into_root_schema_for::<K>().to_value(), parse }
     }

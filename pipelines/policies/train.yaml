@@ -1,6 +1,6 @@
 # Trains the policies in this folder.
 axes:
-  task: [Hopper-v4]
+  task: [HalfCheetah-v4, Hopper-v4, Walker2d-v4, Ant-v4, Humanoid-v4]
 
 stages:
   policy:

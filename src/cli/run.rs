@@ -161,7 +161,7 @@ fn headlines<'a>(
     report: &Report,
 ) -> impl Iterator<Item = (&'a str, Sweep<'a>)> {
     plan.manifest.stages.iter().filter(|stage| !stage.is_concat).filter_map(|stage| {
-        let output = stage.kind.signature.outputs.iter().find(|output| !output.headline.is_empty())?;
+        let output = stage.products.tables().find(|(_, output)| !output.headline.is_empty())?;
         let is_target = |row: &Row| selection.is_target(row.instance);
         Some((stage.name.as_str(), Sweep::new(plan.manifest, stage, output, store, &report.artifacts, is_target)))
     })

@@ -23,7 +23,8 @@ use crate::store::Store;
 pub struct Sweep<'a> {
     manifest: &'a Manifest<'a>,
     stage: &'a Stage<'a>,
-    output: &'a Output,
+    file: &'a str,
+    output: Output,
     store: &'a Store,
     files: Vec<(&'a Row, StoredFile)>,
     /// Instances that were asked for and have no result.
@@ -34,27 +35,23 @@ impl<'a> Sweep<'a> {
     pub fn new(
         manifest: &'a Manifest<'a>,
         stage: &'a Stage<'a>,
-        output: &'a Output,
+        (file, output): (&'a str, Output),
         store: &'a Store,
         artifacts: &Artifacts,
         wanted: impl Fn(&Row) -> bool,
     ) -> Self {
         let rows: Vec<_> = stage.rows.iter().filter(|row| wanted(row)).collect();
-        let files =
-            rows.iter().filter_map(|&row| Some((row, *artifacts[row.instance.0].as_ref()?.files.get(output.name)?)));
+        let files = rows.iter().filter_map(|&row| Some((row, *artifacts[row.instance.0].as_ref()?.files.get(file)?)));
         let files: Vec<_> = files.collect();
-        Self { manifest, stage, output, store, missing: rows.len() - files.len(), files }
+        Self { manifest, stage, file, output, store, missing: rows.len() - files.len(), files }
     }
 
     fn requested(plan: &Plan<'a>, store: &'a Store, arguments: &TableArguments) -> Result<Self> {
         let manifest = plan.manifest;
         let stage = &manifest.stages[manifest.stage_named(&arguments.stage)?.0];
-        let tables = || stage.kind.signature.outputs.iter().filter(|output| !output.columns.is_empty());
-        let is_asked = |output: &&Output| {
-            arguments
-                .file
-                .as_ref()
-                .is_none_or(|file| [file.clone(), format!("{file}.parquet")].contains(&output.name.into()))
+        let tables = || stage.products.tables();
+        let is_asked = |(name, _): &(&str, Output)| {
+            arguments.file.as_ref().is_none_or(|file| file == name || format!("{file}.parquet") == *name)
         };
         if tables().next().is_none() {
             return Err(bad_call(format!("the stage `{}` writes no table", stage.name), "its files are in the view"));
@@ -63,7 +60,7 @@ impl<'a> Sweep<'a> {
             let file = arguments.file.as_deref().unwrap_or_default();
             return Err(bad_call(
                 format!("the stage `{}` has no table {file}", stage.name),
-                suggest(file, tables().map(|it| it.name)),
+                suggest(file, tables().map(|(name, _)| name)),
             ));
         };
         let filter = manifest.filter(&arguments.filters)?;
@@ -102,7 +99,7 @@ impl<'a> Sweep<'a> {
             if !self.store.confirm(file.digest)? {
                 bail!(
                     "{} of {} was damaged and has been removed: run again to rebuild it",
-                    self.output.name,
+                    self.file,
                     self.manifest.name_of(row.instance)
                 );
             }

@@ -8,11 +8,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 
 use super::{Plan, Settings};
 use crate::digest::Digest;
-use crate::kind::{Host, Inputs, Interrupted, Job, Shared, Signature, StoredFile};
+use crate::kind::{Host, Inputs, Interrupted, Job, Products, Shared, StoredFile};
 use crate::manifest::InstanceId;
 use crate::store::{Key, Made, Outputs, Record, Staging, Writer};
 
@@ -91,7 +91,8 @@ impl Executor<'_> {
         if !task.is_repeat && !self.writer.claim(task.key) {
             return Ending::Claimed;
         }
-        let attempt = catch_unwind(AssertUnwindSafe(|| self.attempt(task, shared, progress)));
+        let log = Mutex::default();
+        let attempt = catch_unwind(AssertUnwindSafe(|| self.attempt(task, shared, progress, &log)));
         let ending = attempt.unwrap_or_else(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
             Err(anyhow!("the stage panicked, which is a bug: {}", text.unwrap_or("no message")))
@@ -101,11 +102,11 @@ impl Executor<'_> {
         }
         ending.unwrap_or_else(|error| match error.is::<Interrupted>() {
             true => Ending::Interrupted,
-            false => Ending::Failed { log: self.write_log(task, &error), error },
+            false => Ending::Failed { log: self.write_log(task, &error, &lock(&log)), error },
         })
     }
 
-    fn attempt(&self, task: &Task, shared: SharedSlot, progress: &Progress) -> Result<Ending> {
+    fn attempt(&self, task: &Task, shared: SharedSlot, progress: &Progress, log: &Mutex<String>) -> Result<Ending> {
         let (manifest, store) = (self.plan.manifest, self.writer.store());
         if let Some(outputs) = store.look_up(task.key)?.filter(|_| !task.is_repeat) {
             return Ok(Ending::Found(outputs));
@@ -136,6 +137,7 @@ impl Executor<'_> {
             progress,
             checkpoints: Mutex::new(Checkpoints::Unused),
             notes: Mutex::default(),
+            log,
         };
         setup.params.work.run(&Job {
             inputs: &task.inputs,
@@ -144,12 +146,12 @@ impl Executor<'_> {
             host: &host,
         })?;
 
-        let files = host.staging.seal(stage.kind.signature.outputs.iter().map(|output| output.name))?;
+        let files = host.staging.seal(setup.params.products.files().map(|(name, _)| name))?;
         let made = Made {
             manifest: self.settings.study.manifest.display().to_string(),
             stage: stage.name.clone(),
             labels: manifest.labels_of(task.id),
-            paths: setup.files.iter().map(|(name, path)| ((*name).to_owned(), path.display().to_string())).collect(),
+            paths: setup.files.iter().map(|(name, path)| (name.clone(), path.display().to_string())).collect(),
             version: env!("CARGO_PKG_VERSION").into(),
             host: self.settings.host.clone(),
             finished_at: SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs(),
@@ -157,7 +159,8 @@ impl Executor<'_> {
             expected_seconds: self.plan.cost(task.id).seconds * (1.0 - progress.inherited()),
             notes: std::mem::take(&mut lock(&host.notes)),
         };
-        let (id, description) = (identity(&stage.kind.signature, &files), self.plan.description(task.id, &task.inputs));
+        let (id, description) =
+            (identity(&setup.params.products, &files), self.plan.description(task.id, &task.inputs));
         let record = Record { key: task.key, description, facts, files, id, made };
         let outputs = self.writer.publish(host.staging, &record)?;
         lock(&self.confirmed).extend(record.files.values().map(|file| (file.digest, Arc::new(Mutex::new(true)))));
@@ -165,11 +168,11 @@ impl Executor<'_> {
         Ok(Ending::Ran { differing: differing.map(|(name, _)| name.clone()).collect(), outputs })
     }
 
-    fn write_log(&self, task: &Task, error: &anyhow::Error) -> Option<PathBuf> {
+    fn write_log(&self, task: &Task, error: &anyhow::Error, log: &str) -> Option<PathBuf> {
         let description = serde_json::to_string_pretty(&self.plan.description(task.id, &task.inputs)).ok()?;
         let (name, version) = (self.plan.manifest.name_of(task.id), env!("CARGO_PKG_VERSION"));
         let text = format!(
-            "{name} failed under trustbell {version}, engine {}\n\n{error:?}\n\n{description}\n",
+            "{name} failed under trustbell {version}, engine {}\n\n{error:?}\n\n{log}{description}\n",
             self.settings.engine
         );
         self.writer.write_log(task.key, &text).ok()
@@ -177,9 +180,9 @@ impl Executor<'_> {
 }
 
 /// The digest of the one file that is passed on, or of the digests of several.
-fn identity(signature: &Signature, files: &BTreeMap<String, StoredFile>) -> Digest {
-    let passed_on = signature.outputs.iter().filter(|output| output.passed_on);
-    match passed_on.map(|output| files[output.name].digest).collect::<Vec<_>>()[..] {
+fn identity(products: &Products, files: &BTreeMap<String, StoredFile>) -> Digest {
+    let passed_on = products.files().filter(|(_, passed_on)| *passed_on);
+    match passed_on.map(|(name, _)| files[name].digest).collect::<Vec<_>>()[..] {
         [only] => only,
         ref several => Digest::of(&several.iter().flat_map(Digest::as_bytes).copied().collect::<Vec<_>>()),
     }
@@ -202,6 +205,7 @@ struct LocalHost<'a> {
     progress: &'a Progress,
     checkpoints: Mutex<Checkpoints>,
     notes: Mutex<BTreeMap<String, String>>,
+    log: &'a Mutex<String>,
 }
 
 impl Host for LocalHost<'_> {
@@ -212,11 +216,19 @@ impl Host for LocalHost<'_> {
     fn source(&self, parameter: &str) -> Result<PathBuf> {
         let plan = self.executor.plan;
         let files = &plan.manifest.instances[self.task.id.0].setup.files;
-        let (_, path) = files
-            .iter()
-            .find(|(name, _)| *name == parameter)
-            .with_context(|| format!("`{parameter}` names no file"))?;
-        self.staging.freeze(path, plan.file_digest(path))
+        let copies = self.staging.scratch()?;
+        for (name, path) in files.iter().filter(|(name, _)| name.split('/').next() == Some(parameter)) {
+            self.staging.freeze(path, plan.file_digest(path), &copies.join(name))?;
+        }
+        Ok(copies.join(parameter))
+    }
+
+    fn scratch(&self) -> Result<PathBuf> {
+        Ok(self.staging.scratch()?)
+    }
+
+    fn log(&self, text: &str) {
+        lock(self.log).push_str(text);
     }
 
     fn create(&self, name: &str) -> Result<Box<dyn Write + Send + '_>> {

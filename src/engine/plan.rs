@@ -107,7 +107,8 @@ impl<'a> Plan<'a> {
     pub(super) fn inputs(&self, id: InstanceId, artifacts: &Artifacts) -> Option<Inputs> {
         let inputs = self.manifest.instances[id.0].inputs.iter().map(|link| {
             Some(Input {
-                role: link.role.name,
+                role: link.name.clone(),
+                products: self.manifest.instances[link.instance.0].setup.params.products.clone(),
                 labels: link.labels.clone(),
                 artifact: artifacts[link.instance.0].clone()?,
             })
@@ -123,13 +124,14 @@ impl<'a> Plan<'a> {
     pub(super) fn description(&self, id: InstanceId, inputs: &Inputs) -> Description {
         let setup = &self.manifest.instances[id.0].setup;
         let files: BTreeMap<_, _> =
-            setup.files.iter().map(|(name, path)| ((*name).to_owned(), self.file_digest(path))).collect();
+            setup.files.iter().map(|(name, path)| (name.clone(), self.file_digest(path))).collect();
         let params = setup.params.values.as_object().into_iter().flatten();
-        let params = params.filter(|(name, value)| !value.is_null() && !files.contains_key(*name));
+        let sources = self.manifest.stage_of(id).kind.signature.sources;
+        let params = params.filter(|(name, value)| !value.is_null() && !sources.contains(&name.as_str()));
         let mut members: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for input in &inputs.0 {
             members
-                .entry(input.role.to_owned())
+                .entry(input.role.to_string())
                 .or_default()
                 .push(Member { labels: input.labels.clone(), digest: input.artifact.id });
         }

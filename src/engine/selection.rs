@@ -1,5 +1,6 @@
 //! Which instances a command asks for.
 
+use crate::kind::Gathers;
 use crate::manifest::{Error, InstanceId, Manifest};
 
 pub struct Selection {
@@ -34,9 +35,9 @@ impl Selection {
         for instance in &manifest.instances {
             let mut standing = judge(&instance.point);
             for link in &instance.inputs {
-                let input = standings[link.instance.0];
-                standing.concerned |= link.role.gathers && input.concerned;
-                standing.incomplete |= input.incomplete || link.role.gathers && input.mismatched;
+                let (input, gathers) = (standings[link.instance.0], link.role.gathers != Gathers::Nothing);
+                standing.concerned |= gathers && input.concerned;
+                standing.incomplete |= input.incomplete || gathers && input.mismatched;
             }
             standings.push(standing);
         }

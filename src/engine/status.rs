@@ -123,7 +123,7 @@ fn explain_pending(
     let mut pending = Vec::new();
     for (role, members) in &mut description.inputs {
         for (index, (member, link)) in
-            members.iter_mut().zip(links.iter().filter(|link| link.role.name == role)).enumerate()
+            members.iter_mut().zip(links.iter().filter(|link| *link.name == **role)).enumerate()
         {
             // Suppose that what is pending comes out as before, and see whether anything else differs.
             match &artifacts[link.instance.0] {

@@ -7,15 +7,16 @@ use serde_json::Value;
 
 use super::axes::{Axis, label_text};
 use super::definitions::Definition;
-use super::error::{Checked, Source, closest};
-use super::outline::{Outline, input_keys};
+use super::error::{Checked, Source};
+use super::files::source_files;
+use super::outline::Outline;
 use super::parameters::check_map;
-use super::points::Point;
+use super::points::{AxisSet, Point};
 use super::references::Resolver;
 use super::shape::Wiring;
-use super::yaml::Entry;
+use super::yaml::{Entry, find_path};
 use super::{Instance, Link, Setup, Stage, StageId};
-use crate::kind::{Labels, Registration};
+use crate::kind::{Gathers, Labels, Registration};
 
 pub(super) struct Builder<'a> {
     pub vars: &'a [Definition],
@@ -39,31 +40,41 @@ impl Builder<'_> {
                 Some(setup) => setup.clone(),
                 None => setups.entry(named).or_insert(Arc::new(self.setup(outline, stage.kind, &row.point)?)).clone(),
             };
+            if setup.params.products.makes != stage.products.makes {
+                let (first, other) = (stage.products.makes, setup.params.products.makes);
+                let message = format!("some instances of `{}` make {first}, and others {other}", stage.name);
+                return outline.span.refuse(message, "write a stage for each");
+            }
             let mut inputs = Vec::new();
-            for ((input, groups), &pick) in outline.inputs.iter().zip(&wiring.groups).zip(picks) {
+            for (index, input) in outline.inputs.iter().enumerate() {
                 let Some(role) = input.role else { continue };
+                let mut members: Vec<_> = wiring.groups[index][picks[index]].members.iter().collect();
+                members.sort_by_key(|member| &member.point);
                 let start = inputs.len();
-                inputs.extend(groups[pick].members.iter().map(|member| {
-                    let labels = if role.gathers { self.pooled_labels(wiring, &member.point) } else { Labels::new() };
-                    Link { role, labels, instance: member.instance }
+                inputs.extend(members.into_iter().map(|member| Link {
+                    role,
+                    name: input.name.clone(),
+                    labels: self.labels(wiring.pooled[index], &member.point),
+                    instance: member.instance,
                 }));
-                // By label, so that the order in which axes and values are written does not matter.
-                inputs[start..].sort_by_cached_key(|link| link.labels.values().map(label_text).collect::<Vec<_>>());
+                if role.gathers == Gathers::Over {
+                    // By label, so that the order in which axes and values are written does not matter.
+                    inputs[start..].sort_by_cached_key(|link| link.labels.values().map(label_text).collect::<Vec<_>>());
+                }
             }
             into.push(Instance { stage: id, point: row.point.clone(), setup, inputs });
         }
         Ok(())
     }
 
-    fn pooled_labels(&self, wiring: &Wiring, point: &Point) -> Labels {
+    fn labels(&self, axes: AxisSet, point: &Point) -> Labels {
         let label = |axis: usize| point.get(axis).map_or(Value::Null, |index| self.axes[axis].label(index));
-        wiring.pooled.iter().map(|axis| (self.axes[axis].name.clone(), label(axis))).collect()
+        axes.iter().map(|axis| (self.axes[axis].name.clone(), label(axis))).collect()
     }
 
-    fn setup(&self, outline: &Outline, kind: &Registration, point: &Point) -> Checked<Setup> {
+    pub fn setup(&self, outline: &Outline, kind: &Registration, point: &Point) -> Checked<Setup> {
         let mut resolver = Resolver::new(self.vars, self.axes, Some(point));
-        let inputs = input_keys(kind);
-        let parameters = outline.entries.iter().filter(|entry| !inputs.contains(&entry.key.as_str()));
+        let parameters = outline.parameters.iter();
         let entries =
             parameters.map(|it| Ok(Entry { key: it.key.clone(), span: it.span, value: resolver.resolve(&it.value)? }));
         let entries = entries.collect::<Checked<Vec<_>>>()?;
@@ -72,26 +83,13 @@ impl Builder<'_> {
         let mut files = Vec::new();
         for &parameter in kind.signature.sources {
             let Some(Entry { value, .. }) = entries.iter().find(|entry| entry.key == parameter) else { continue };
-            let path = self.sources[value.span.source].folder.join(value.text().unwrap_or_default());
-            if !path.is_file() {
-                let siblings =
-                    path.parent().and_then(|folder| folder.join(".").read_dir().ok()).into_iter().flatten().flatten();
-                let names: Vec<_> =
-                    siblings.filter_map(|entry| entry.file_name().into_string().ok()).take(1000).collect();
-                let help = match closest(&path.file_name().unwrap_or_default().to_string_lossy(), &names) {
-                    Some(name) => format!("did you mean `{name}`?"),
-                    None => "a path is relative to the file that names it".into(),
-                };
-                return value.span.refuse(format!("there is no file {}", path.display()), help);
+            if !values[parameter].is_null() {
+                values[parameter] = source_files(parameter, value, self.sources, &mut files)?;
             }
-            values[parameter] = path.to_string_lossy().into();
-            files.push((parameter, path));
         }
 
         let params = (kind.parse)(values).map_err(|refusal| {
-            let span =
-                entries.iter().find(|entry| entry.key == refusal.field).map_or(outline.span, |entry| entry.value.span);
-            span.problem(refusal.message, refusal.help)
+            find_path(&entries, &refusal.field).unwrap_or(outline.span).problem(refusal.message, refusal.help)
         })?;
         Ok(Setup { params, files })
     }

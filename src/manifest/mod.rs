@@ -6,6 +6,7 @@
 mod axes;
 mod definitions;
 mod error;
+mod files;
 mod filter;
 mod instances;
 mod outline;
@@ -16,7 +17,6 @@ mod schema;
 mod shape;
 mod yaml;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -29,13 +29,13 @@ pub use parameters::describe;
 pub use points::Point;
 pub use schema::json_schema;
 
-use crate::kind::{Labels, Params, Refusal, Registration, Role};
+use crate::kind::{Labels, Params, Products, Refusal, Registration, Role};
 use definitions::Definitions;
 use error::{Checked, Source, Span};
 use outline::{Form, Outline};
 use points::{AxisSet, MOST_AXES};
 use references::Resolver;
-use yaml::{Data, Node};
+use yaml::{Data, Entry, Node, find_path};
 
 const MOST_INSTANCES: usize = 1_000_000;
 
@@ -51,14 +51,16 @@ pub struct Manifest<'k> {
     pub stages: Vec<Stage<'k>>,
     pub instances: Vec<Instance>,
     sources: Vec<Source>,
-    /// For each stage, where its kind and each of its keys are written.
-    spans: Vec<(Span, BTreeMap<String, Span>)>,
+    /// For each stage, where its kind is named, and what stands under it.
+    written: Vec<(Span, Vec<Entry>)>,
 }
 
 pub struct Stage<'k> {
     pub name: String,
     /// For a `concat`, the kind of its first member.
     pub kind: &'k Registration,
+    /// What all its instances write.
+    pub products: Arc<Products>,
     /// A `concat` has no instances of its own: its rows point to those of its members.
     pub is_concat: bool,
     /// Indices into the manifest's axes, in order.
@@ -92,12 +94,14 @@ pub struct Instance {
 /// What instances with the same parameters share.
 pub struct Setup {
     pub params: Params,
-    /// The file that each of the signature's source parameters names.
-    pub files: Vec<(&'static str, PathBuf)>,
+    /// The files that the source parameters name, as `parameter` or `parameter/relative/path`.
+    pub files: Vec<(String, PathBuf)>,
 }
 
 pub struct Link {
     pub role: &'static Role,
+    /// The role's name, or `role.NAME`.
+    pub name: Arc<str>,
     /// The values of the pooled axes, for a member of a group.
     pub labels: Labels,
     pub instance: InstanceId,
@@ -132,19 +136,18 @@ impl<'k> Manifest<'k> {
     fn expand(definitions: &Definitions, sources: &[Source], kinds: &'k [Registration]) -> Checked<Self> {
         let outlines = outline::outlines(definitions, kinds)?;
         let axes = all_axes(definitions, &outlines)?;
+        let builder = instances::Builder { vars: &definitions.vars, axes: &axes, sources };
         // All shapes come first, so that a manifest past the limit is refused before any parameters are built.
         let mut shaper = shape::Shaper::new(definitions, &axes)?;
-        let wirings = outlines.iter().map(|outline| shaper.add(outline)).collect::<Checked<Vec<_>>>()?;
+        let wirings = outlines.iter().map(|outline| shaper.add(outline, &builder)).collect::<Checked<Vec<_>>>()?;
         let stages = shaper.finish()?;
-        let builder = instances::Builder { vars: &definitions.vars, axes: &axes, sources };
+
         let mut instances = Vec::new();
         for (index, (outline, wiring)) in outlines.iter().zip(&wirings).enumerate() {
             builder.build(StageId(index), &stages[index], outline, wiring, &mut instances)?;
         }
-        let spans = outlines.iter().map(|outline| {
-            (outline.span, outline.entries.iter().map(|entry| (entry.key.clone(), entry.value.span)).collect())
-        });
-        Ok(Self { axes, stages, instances, sources: Vec::new(), spans: spans.collect() })
+        let written = outlines.iter().map(|outline| (outline.span, outline.entries.to_vec())).collect();
+        Ok(Self { axes, stages, instances, sources: Vec::new(), written })
     }
 
     pub fn stage_named(&self, name: &str) -> Result<StageId, Error> {
@@ -177,9 +180,9 @@ impl<'k> Manifest<'k> {
 
     /// Shows a refusal at the key that it is about.
     pub fn refusal(&self, instance: InstanceId, refusal: &Refusal) -> Error {
-        let (kind, keys) = &self.spans[self.instances[instance.0].stage.0];
+        let (kind, entries) = &self.written[self.instances[instance.0].stage.0];
         let message = format!("{}: {}", self.name_of(instance), refusal.message);
-        keys.get(refusal.field).unwrap_or(kind).problem(message, &refusal.help).render(&self.sources)
+        find_path(entries, &refusal.field).unwrap_or(*kind).problem(message, &refusal.help).render(&self.sources)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Each stage's kind and inputs, and the order in which stages depend on each other.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use petgraph::algo::{kosaraju_scc, toposort};
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -8,8 +9,8 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use super::definitions::{Definition, Definitions, check_name};
 use super::error::{Checked, Span, suggest};
 use super::references::Resolver;
-use super::yaml::{Entry, Node, refuse_unknown_keys};
-use crate::kind::{Registration, Role};
+use super::yaml::{Data, Entry, Node, refuse_unknown_keys};
+use crate::kind::{Gathers, Place, Registration, Role};
 
 pub(super) const CONCAT: &str = "concat";
 
@@ -19,6 +20,8 @@ pub(super) struct Outline<'a, 'k> {
     /// Of the kind's name.
     pub span: Span,
     pub entries: &'a [Entry],
+    /// The entries without the inputs.
+    pub parameters: Vec<Entry>,
     pub form: Form<'a, 'k>,
     pub inputs: Vec<InputOutline<'a>>,
 }
@@ -29,7 +32,8 @@ pub(super) enum Form<'a, 'k> {
 }
 
 pub(super) struct InputOutline<'a> {
-    /// Its key is a role, or a `concat`'s label.
+    /// A role, `role.NAME`, or a `concat`'s label.
+    pub name: Arc<str>,
     pub entry: &'a Entry,
     pub role: Option<&'static Role>,
     pub stage: String,
@@ -121,7 +125,7 @@ impl<'a, 'k> Outline<'a, 'k> {
             }
         };
         let entries = kind.value.entries(&format!("`{}`", kind.key), example)?;
-        let mut inputs = Vec::new();
+        let (mut inputs, mut parameters) = (Vec::new(), Vec::new());
         let form = if kind.key == CONCAT {
             let example = "`concat: {method: {ours: q, mine: my_q}}`";
             let [axis] = entries else {
@@ -129,7 +133,7 @@ impl<'a, 'k> Outline<'a, 'k> {
             };
             check_name(&axis.key, axis.span)?;
             for member in axis.value.entries("a `concat`'s members", example)? {
-                inputs.push(InputOutline::parse(member, None, definitions)?);
+                inputs.push(InputOutline::parse(&member.key, member, None, definitions)?);
             }
             if inputs.is_empty() {
                 return axis.span.refuse("this `concat` has no members", format!("for example: {example}"));
@@ -140,13 +144,20 @@ impl<'a, 'k> Outline<'a, 'k> {
                 let help = suggest(&kind.key, kinds.iter().map(|it| it.signature.name).chain([CONCAT]));
                 return kind.span.refuse(format!("there is no stage kind `{}`", kind.key), help);
             };
-            let parameters = registration.schema["properties"].as_object().into_iter().flatten();
-            let known: Vec<_> =
-                input_keys(registration).into_iter().chain(parameters.map(|(key, _)| key.as_str())).collect();
-            refuse_unknown_keys(entries, &known, &format!("`{}`", kind.key))?;
+            let own = registration.schema["properties"].as_object().into_iter().flatten().map(|(key, _)| key.as_str());
+            let input_keys = input_keys(registration);
+            refuse_unknown_keys(
+                entries,
+                &[&input_keys[..], &own.collect::<Vec<_>>()].concat(),
+                &format!("`{}`", kind.key),
+            )?;
+            parameters.extend(entries.iter().filter(|entry| !input_keys.contains(&entry.key.as_str())).cloned());
             for role in registration.signature.roles {
                 match entries.iter().find(|entry| entry.key == role.name) {
-                    Some(entry) => inputs.push(InputOutline::parse(entry, Some(role), definitions)?),
+                    Some(entry) => {
+                        inputs.extend(InputOutline::all(entry, role, definitions)?);
+                        remove_inputs(role, &mut parameters);
+                    }
                     None if role.optional => {}
                     None => {
                         let help = format!("add `{}: STAGE`. {}", role.name, role.help);
@@ -156,7 +167,7 @@ impl<'a, 'k> Outline<'a, 'k> {
             }
             Form::Kind(registration)
         };
-        Ok(Self { definition, span: kind.span, entries, form, inputs })
+        Ok(Self { definition, span: kind.span, entries, parameters, form, inputs })
     }
 
     pub fn entry(&self, key: &str) -> Option<&'a Entry> {
@@ -165,13 +176,48 @@ impl<'a, 'k> Outline<'a, 'k> {
 }
 
 /// The keys of a stage that are not parameters.
-pub(super) fn input_keys(kind: &Registration) -> Vec<&'static str> {
+fn input_keys(kind: &Registration) -> Vec<&'static str> {
     let roles = kind.signature.roles;
-    roles.iter().map(|role| role.name).chain(roles.iter().any(|role| role.gathers).then_some("over")).collect()
+    let keys = roles.iter().filter(|role| !matches!(role.place, Place::Within(_))).map(|role| role.name);
+    keys.chain(roles.iter().any(|role| role.gathers == Gathers::Over).then_some("over")).collect()
+}
+
+/// Removes the inputs that stand within a parameter.
+fn remove_inputs(role: &Role, parameters: &mut [Entry]) {
+    fn entries(entry: &mut Entry) -> Option<&mut Vec<Entry>> {
+        if let Data::Map(entries) = &mut entry.value.data { Some(entries) } else { None }
+    }
+    let Place::Within(key) = role.place else { return };
+    let items = parameters.iter_mut().filter(|entry| entry.key == role.name).filter_map(entries).flatten();
+    items.filter_map(entries).for_each(|fields| fields.retain(|field| field.key != key));
 }
 
 impl<'a> InputOutline<'a> {
-    fn parse(entry: &'a Entry, role: Option<&'static Role>, definitions: &Definitions) -> Checked<Self> {
+    /// The inputs under a role's key.
+    fn all(entry: &'a Entry, role: &'static Role, definitions: &Definitions) -> Checked<Vec<Self>> {
+        let example = match role.place {
+            Place::Key => return Ok(vec![Self::parse(role.name, entry, Some(role), definitions)?]),
+            Place::Map => format!("`{}: {{NAME: STAGE}}`", role.name),
+            Place::Within(key) => format!("`{}: {{NAME: {{{key}: STAGE, …}}}}`", role.name),
+        };
+        let inputs = entry.value.entries(&format!("`{}`", role.name), &example)?.iter().map(|item| {
+            check_name(&item.key, item.span)?;
+            let name = format!("{}.{}", role.name, item.key);
+            let Place::Within(key) = role.place else { return Self::parse(&name, item, Some(role), definitions) };
+            match item.value.entries(&format!("`{}`", item.key), &example)?.iter().find(|field| field.key == key) {
+                Some(field) => Self::parse(&name, field, Some(role), definitions),
+                None => item.span.refuse(format!("`{}` needs `{key}`", item.key), format!("add `{key}: STAGE`")),
+            }
+        });
+        inputs.collect()
+    }
+
+    fn parse(
+        own_name: &str,
+        entry: &'a Entry,
+        role: Option<&'static Role>,
+        definitions: &Definitions,
+    ) -> Checked<Self> {
         let example = "`{stage: truth, where: {noise: 0}}`";
         if let Ok(entries) = entry.value.entries("", "") {
             refuse_unknown_keys(entries, &["stage", "where"], "an input")?;
@@ -192,6 +238,6 @@ impl<'a> InputOutline<'a> {
             return name.span.refuse(format!("`{}` must name a stage, not {resolved}", entry.key), help);
         };
         let pins = entry.value.get("where").map_or(Ok(&[][..]), |pins| pins.entries("`where`", example))?;
-        Ok(Self { entry, role, stage: stage.to_owned(), stage_span: name.span, pins })
+        Ok(Self { name: own_name.into(), entry, role, stage: stage.to_owned(), stage_span: name.span, pins })
     }
 }

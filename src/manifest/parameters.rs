@@ -1,6 +1,6 @@
 //! Checks parameters against their kind's JSON Schema, so that each mistake is shown at its own node.
 //!
-//! This understands the part of JSON Schema that schemars derives for structs, enums, options and lists.
+//! This understands the part of JSON Schema that schemars derives for structs, enums, options, lists and maps.
 
 use serde_json::Value;
 
@@ -11,7 +11,10 @@ use super::yaml::{Data, Entry, Node, refuse_unknown_keys};
 pub(super) fn check_map(entries: &[Entry], span: Span, schema: &Value, owner: &str) -> Checked<Value> {
     let properties = schema["properties"].as_object().into_iter().flatten();
     let known: Vec<_> = properties.map(|(name, _)| name.as_str()).collect();
-    refuse_unknown_keys(entries, &known, owner)?;
+    let free = &schema["additionalProperties"];
+    if !free.is_object() {
+        refuse_unknown_keys(entries, &known, owner)?;
+    }
     for name in list(&schema["required"]).iter().filter_map(Value::as_str) {
         if entries.iter().all(|entry| entry.key != name) {
             return span.refuse(
@@ -22,7 +25,9 @@ pub(super) fn check_map(entries: &[Entry], span: Span, schema: &Value, owner: &s
     }
     entries
         .iter()
-        .map(|Entry { key, value, .. }| Ok((key.clone(), check(value, &schema["properties"][key], key)?)))
+        .map(|Entry { key, value, .. }| {
+            Ok((key.clone(), check(value, schema["properties"].get(key).unwrap_or(free), key)?))
+        })
         .collect()
 }
 
@@ -108,6 +113,9 @@ pub fn describe(schema: &Value) -> String {
                 "" => format!("a list (each {})", describe(&schema["items"])),
                 length => format!("a list (length{length}, each {})", describe(&schema["items"])),
             },
+            ("object", _) if schema["additionalProperties"].is_object() => {
+                format!("a map of names (each to {})", describe(&schema["additionalProperties"]))
+            }
             ("object", _) => {
                 let keys = schema["properties"].as_object().into_iter().flatten().map(|(key, _)| format!("`{key}`"));
                 format!("a map of {}", keys.collect::<Vec<_>>().join(" and "))

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::outline::CONCAT;
-use crate::kind::Registration;
+use crate::kind::{Gathers, Place, Registration};
 
 pub fn json_schema(kinds: &[Registration]) -> Value {
     let mut stage: Map<_, _> = kinds.iter().map(|kind| (kind.signature.name.to_owned(), kind_schema(kind))).collect();
@@ -45,10 +45,20 @@ fn kind_schema(kind: &Registration) -> Value {
     allow_references(&mut parameters);
     let (mut properties, mut required) = (Map::new(), Vec::new());
     for role in kind.signature.roles {
-        properties
-            .insert(role.name.into(), json!({"description": role.help, "allOf": [{"$ref": "#/definitions/input"}]}));
-        required.extend((!role.optional).then(|| json!(role.name)));
-        if role.gathers {
+        let input = json!({"description": role.help, "allOf": [{"$ref": "#/definitions/input"}]});
+        match role.place {
+            Place::Key => drop(properties.insert(role.name.into(), input)),
+            Place::Map => {
+                let map = json!({"description": role.help, "type": "object", "additionalProperties": input});
+                properties.insert(role.name.into(), map);
+            }
+            Place::Within(key) => {
+                parameters["properties"][role.name]["anyOf"][0]["additionalProperties"]["anyOf"][0]["properties"]
+                    [key] = input;
+            }
+        }
+        required.extend((!role.optional && !matches!(role.place, Place::Within(_))).then(|| json!(role.name)));
+        if role.gathers == Gathers::Over {
             let about = "The axes to pool. The stage still varies over the others.";
             properties.insert(
                 "over".into(),
@@ -74,7 +84,7 @@ fn allow_references(schema: &mut Value) {
         match (keyword.as_str(), inner) {
             ("properties", Value::Object(properties)) => properties.values_mut().for_each(or_reference),
             ("anyOf", Value::Array(options)) => options.iter_mut().for_each(allow_references),
-            ("items", items) => or_reference(items),
+            ("items" | "additionalProperties", items @ Value::Object(_)) => or_reference(items),
             _ => {}
         }
     }

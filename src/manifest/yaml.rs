@@ -73,6 +73,13 @@ impl fmt::Display for Node {
     }
 }
 
+/// The place of the value at `a.b.c`, or of as much of that path as there is.
+pub(super) fn find_path(entries: &[Entry], path: &str) -> Option<Span> {
+    let (key, rest) = path.split_once('.').unwrap_or((path, ""));
+    let value = &entries.iter().find(|entry| entry.key == key)?.value;
+    find_path(value.entries("", "").unwrap_or_default(), rest).or(Some(value.span))
+}
+
 pub(super) fn refuse_unknown_keys(entries: &[Entry], known: &[&str], owner: &str) -> Checked<()> {
     match entries.iter().find(|entry| !known.contains(&entry.key.as_str())) {
         Some(entry) => entry.span.refuse(format!("{owner} has no key `{}`", entry.key), suggest(&entry.key, known)),

@@ -12,7 +12,7 @@ use super::inputs::SCORES_FILE;
 use super::parameters::BelowOne;
 use super::score::{Scores, inputs_behind};
 use crate::formats::table::{Table, as_numbers, column, table};
-use crate::kind::{Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
+use crate::kind::{Facts, Gathers, Inputs, Job, Kind, Output, Refusal, Role, Signature};
 use crate::metrics::correlation::{VERSION, interval, pearson, spearman, trimmed};
 
 const CORRELATIONS_FILE: &str = "correlations.parquet";
@@ -95,7 +95,7 @@ table! {
 impl Kind for Correlate {
     const SIGNATURE: Signature = Signature {
         name: "correlate",
-        roles: &[Role { gathers: true, ..Role::new("scores", "scores", "The scores to pool.") }],
+        roles: &[Role { gathers: Gathers::Over, ..Role::new("scores", "scores", "The scores to pool.") }],
         sources: &[],
         makes: "correlations",
         outputs: &[Output {

@@ -66,7 +66,7 @@ pub fn same_task(inputs: &Inputs) -> Result<(), Refusal> {
     match inputs.0.iter().find(|input| input.artifact.fact("env") != env) {
         None => Ok(()),
         Some(other) => Err(Refusal::new(
-            other.role,
+            &*other.role,
             format!("`{}` is from {}, but `policy` is for {env}", other.role, other.artifact.fact("env")),
             "give all inputs of a stage the same task",
         )),

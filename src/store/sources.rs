@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
@@ -45,14 +45,14 @@ impl Store {
 
 impl Staging<'_> {
     /// A copy that the job can read while the user edits the original.
-    pub fn freeze(&self, source: &Path, expected: Digest) -> Result<PathBuf> {
-        let copy = self.folder.join(format!("source-{expected}"));
-        io::copy(&mut fs_err::File::open(source)?, &mut self.store.disk.create(&copy)?)?;
+    pub fn freeze(&self, source: &Path, expected: Digest, copy: &Path) -> Result<()> {
+        self.store.disk.create_parent(copy)?;
+        io::copy(&mut fs_err::File::open(source)?, &mut self.store.disk.create(copy)?)?;
         ensure!(
-            self.store.disk.hash(&copy)? == Some(expected),
+            self.store.disk.hash(copy)? == Some(expected),
             "{} changed after this run started: run again",
             source.display()
         );
-        Ok(copy)
+        Ok(())
     }
 }

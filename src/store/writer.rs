@@ -132,7 +132,7 @@ impl<'a> Writer<'a> {
     }
 
     pub fn stage(&self) -> io::Result<Staging<'_>> {
-        let staging = Staging { store: self.store, folder: self.scratch() };
+        let staging = Staging { store: self.store, folder: self.scratch(), scratch_names: AtomicU64::new(0) };
         self.store.disk.create_folder(&staging.folder)?;
         Ok(staging)
     }
@@ -174,10 +174,18 @@ impl Drop for Writer<'_> {
 /// The folder in which one job writes.
 pub struct Staging<'a> {
     pub(super) store: &'a Store,
-    pub(super) folder: PathBuf,
+    folder: PathBuf,
+    scratch_names: AtomicU64,
 }
 
 impl Staging<'_> {
+    /// A new folder, under a name that no product can have.
+    pub fn scratch(&self) -> io::Result<PathBuf> {
+        let folder = self.folder.join(format!(".{}", self.scratch_names.fetch_add(1, Relaxed)));
+        self.store.disk.create_folder(&folder)?;
+        Ok(folder)
+    }
+
     pub fn create(&self, name: &str) -> io::Result<impl Write + Send + use<'_>> {
         self.store.disk.create(&self.folder.join(name))
     }

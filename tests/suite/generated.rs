@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::fs;
 
 use serde_json::{Value, json};
-use trustbell::kind::Registration;
+use trustbell::kind::{Gathers, Place, Registration};
 use trustbell::manifest::{describe, json_schema};
 use trustbell::stages::kinds;
 use trustbell::store::spell;
@@ -51,7 +51,7 @@ fn schemas_match_the_types() {
 
 fn parameter_table(kind: &Registration) -> String {
     let mut table = "| key | default | meaning |\n|---|---|---|\n".to_owned();
-    for role in kind.signature.roles {
+    for role in kind.signature.roles.iter().filter(|role| !matches!(role.place, Place::Within(_))) {
         writeln!(
             table,
             "| `{}` | {} | Input. {} |",
@@ -60,7 +60,7 @@ fn parameter_table(kind: &Registration) -> String {
             role.help
         )
         .unwrap();
-        if role.gathers {
+        if role.gathers == Gathers::Over {
             table += "| `over` | required | The axes to pool. |\n";
         }
     }

@@ -1,15 +1,21 @@
 //! Works out the points at which each stage has an instance, and which instances feed each of them.
 
-use super::axes::{Axis, find_axis, label, label_text};
+mod pins;
+
+use std::sync::Arc;
+
+use super::axes::{Axis, find_axis};
 use super::definitions::Definitions;
 use super::error::{Checked, Problem, Span, suggest};
-use super::outline::{Form, InputOutline, Outline, input_keys};
+use super::instances::Builder;
+use super::outline::{Form, InputOutline, Outline};
 use super::parameters::check;
 use super::points::{AxisSet, Point, join};
 use super::references::Resolver;
-use super::yaml::{Data, Entry, Node};
+use super::yaml::{Entry, Node};
 use super::{InstanceId, MOST_INSTANCES, Origin, Row, Stage, StageId};
-use crate::kind::Registration;
+use crate::kind::{ANY, Gathers, Products, Registration};
+use pins::Selection;
 
 const MOST_LINKS: usize = 10_000_000;
 
@@ -37,7 +43,8 @@ fn group(rows: Vec<Row>, by: AxisSet) -> Vec<Group> {
 pub(super) struct Wiring {
     /// The axes that its parameters name.
     pub named: AxisSet,
-    pub pooled: AxisSet,
+    /// For each input, the axes that it pools.
+    pub pooled: Vec<AxisSet>,
     /// For each input, its groups.
     pub groups: Vec<Vec<Group>>,
     /// For each instance, the group that it takes of each input.
@@ -98,18 +105,21 @@ impl<'a, 'k> Shaper<'a, 'k> {
     }
 
     /// Stages must be added inputs first.
-    pub fn add(&mut self, outline: &Outline<'_, 'k>) -> Checked<Wiring> {
+    pub fn add(&mut self, outline: &Outline<'_, 'k>, builder: &Builder) -> Checked<Wiring> {
         let inputs: Vec<_> =
-            outline.inputs.iter().map(|input| (input.entry.key.clone(), self.upstream(input))).collect();
-        let kind = match outline.form {
-            Form::Kind(kind) => kind,
-            Form::Concat { .. } => self.stages[inputs[0].1.0].kind,
+            outline.inputs.iter().map(|input| (input.name.to_string(), self.upstream(input))).collect();
+        let (kind, products) = match outline.form {
+            Form::Kind(kind) if kind.signature.makes == ANY => {
+                (kind, builder.setup(outline, kind, &Point::nowhere(self.axes.len()))?.params.products)
+            }
+            Form::Kind(kind) => (kind, Arc::new(Products::of(&kind.signature))),
+            Form::Concat { .. } => (self.stages[inputs[0].1.0].kind, self.stages[inputs[0].1.0].products.clone()),
         };
         for (input, (name, upstream)) in outline.inputs.iter().zip(&inputs) {
-            self.check_kind(input, name, input.role.map_or(kind.signature.makes, |role| role.takes), *upstream)?;
+            self.check_kind(input, name, input.role.map_or(products.makes, |role| role.takes), *upstream)?;
         }
         let name = outline.definition.name.clone();
-        let mut stage = Stage { name, kind, is_concat: false, axes: Vec::new(), inputs, rows: Vec::new() };
+        let mut stage = Stage { name, kind, products, is_concat: false, axes: Vec::new(), inputs, rows: Vec::new() };
         let wiring = match outline.form {
             Form::Kind(kind) => self.instantiate(outline, kind, &mut stage)?,
             Form::Concat { axis } => self.concatenate(outline, axis, &mut stage)?,
@@ -144,12 +154,12 @@ impl<'a, 'k> Shaper<'a, 'k> {
     }
 
     fn check_kind(&self, input: &InputOutline, name: &str, takes: &str, upstream: StageId) -> Checked<()> {
-        let makes = self.stages[upstream.0].kind.signature.makes;
-        if makes == takes {
+        let makes = self.stages[upstream.0].products.makes;
+        if makes == takes || takes == ANY {
             return Ok(());
         }
         let fitting =
-            self.stages.iter().filter(|stage| stage.kind.signature.makes == takes).map(|it| format!("`{}`", it.name));
+            self.stages.iter().filter(|stage| stage.products.makes == takes).map(|it| format!("`{}`", it.name));
         let help = match fitting.collect::<Vec<_>>().join(", ") {
             none if none.is_empty() => format!("name a stage whose result is: {takes}"),
             names => format!("these stages would fit: {names}"),
@@ -162,7 +172,7 @@ impl<'a, 'k> Shaper<'a, 'k> {
         for axis in stage.axes.iter().map(|(axis, _)| &self.axes[*axis]) {
             let has_column =
                 |columns: &[[&str; 3]]| columns.iter().any(|[name, ..]| name.eq_ignore_ascii_case(&axis.name));
-            if let Some(output) = stage.kind.signature.outputs.iter().find(|output| has_column(output.columns)) {
+            if let Some(output) = stage.products.outputs.iter().find(|output| has_column(output.columns)) {
                 let message = format!(
                     "the stage `{}` varies over `{}`, which is also a column of its {}",
                     stage.name, axis.name, output.name
@@ -216,7 +226,7 @@ impl<'a, 'k> Shaper<'a, 'k> {
 
     fn instantiate(&mut self, outline: &Outline, kind: &Registration, stage: &mut Stage) -> Checked<Wiring> {
         let mut resolver = Resolver::new(&self.definitions.vars, self.axes, None);
-        for entry in outline.entries.iter().filter(|entry| !input_keys(kind).contains(&entry.key.as_str())) {
+        for entry in &outline.parameters {
             resolver.resolve(&entry.value)?;
             // Before the axes that it was meant to bring are missed somewhere else.
             if let Some(name) = entry.value.text().filter(|text| self.axes.iter().any(|axis| axis.name == *text)) {
@@ -230,14 +240,13 @@ impl<'a, 'k> Shaper<'a, 'k> {
         let mut gaps = Vec::new();
         for (index, input) in outline.inputs.iter().enumerate() {
             let selection = self.select(input)?;
-            let gathers = input.role.is_some_and(|role| role.gathers);
-            let pooled = if gathers {
-                self.pooled_axes(outline, input, selection.axes, wiring.named)?
-            } else {
-                AxisSet::default()
+            let pooled = match input.role.map_or(Gathers::Nothing, |role| role.gathers) {
+                Gathers::Nothing => AxisSet::default(),
+                Gathers::Over => self.pooled_axes(outline, input, selection.axes, wiring.named)?,
+                Gathers::Everything => selection.axes.without(wiring.named),
             };
             let remaining = selection.axes.without(pooled);
-            wiring.pooled = wiring.pooled.union(pooled);
+            wiring.pooled.push(pooled);
             stage.axes.extend(remaining.iter().map(|axis| (axis, Origin::Input(index))));
             gaps.extend(selection.gaps.into_iter().map(|gap| (index, gap)));
 
@@ -324,124 +333,4 @@ impl<'a, 'k> Shaper<'a, 'k> {
         });
         axes.collect()
     }
-
-    fn axis_of(&self, input: &InputOutline, available: AxisSet, name: &str, span: Span) -> Checked<usize> {
-        available.iter().find(|&axis| self.axes[axis].name == name).ok_or_else(|| {
-            let help = suggest(name, available.iter().map(|axis| &self.axes[axis].name));
-            span.problem(format!("`{}` does not vary over `{name}` here", input.stage), help)
-        })
-    }
-
-    /// The rows of an input's stage that its `where` lets through.
-    fn select(&self, input: &InputOutline) -> Checked<Selection> {
-        let upstream = &self.stages[self.upstream(input).0];
-        let (mut dropped, mut brought) = (AxisSet::default(), AxisSet::default());
-        let (mut filters, mut followers, mut gaps) = (Vec::new(), Vec::new(), Vec::new());
-        for Entry { key, span, value } in input.pins {
-            let axis = self.axis_of(input, upstream.axis_set(), key, *span)?;
-            let mut resolver = Resolver::new(&self.definitions.vars, self.axes, None);
-            let wanted = resolver.resolve(value)?;
-            match resolver.used.iter().collect::<Vec<_>>()[..] {
-                [] => {
-                    filters.push((axis, self.axes[axis].matching(&wanted)?));
-                    if !matches!(wanted.data, Data::List(_)) {
-                        dropped.insert(axis);
-                    }
-                }
-                [leader] => {
-                    followers.push((axis, leader, self.leaders_by_value(axis, leader, value, &mut gaps)?));
-                    dropped.insert(axis);
-                    brought.insert(leader);
-                }
-                _ => {
-                    return value
-                        .span
-                        .refuse("a `where` can follow only one other axis", "for example: `{test_noise: $noise}`");
-                }
-            }
-        }
-
-        let (kept, mut rows) = (upstream.axis_set().without(dropped), Vec::new());
-        // A member of a `concat` that lacks an axis is the same at all its values, so it passes.
-        let passes = |row: &&Row| {
-            filters.iter().all(|(axis, values)| row.point.get(*axis).is_none_or(|it| values.binary_search(&it).is_ok()))
-        };
-        for row in upstream.rows.iter().filter(passes) {
-            let mut points = vec![row.point.only(kept)];
-            for (axis, leader, leaders_by_value) in &followers {
-                let Some(value) = row.point.get(*axis) else { continue };
-                let at_leaders = points.iter().flat_map(|point| {
-                    let agreeing = leaders_by_value[value as usize]
-                        .iter()
-                        .filter(|&&it| point.get(*leader).is_none_or(|own| own == it));
-                    agreeing.map(|&index| {
-                        let mut point = point.clone();
-                        point.set(*leader, Some(index));
-                        point
-                    })
-                });
-                points = at_leaders.take(MOST_INSTANCES + 1).collect();
-            }
-            rows.extend(points.into_iter().map(|point| Row { point, instance: row.instance }));
-            if rows.len() > MOST_INSTANCES {
-                return input
-                    .stage_span
-                    .refuse(format!("this `where` gives more than the limit of {MOST_INSTANCES} instances"), "");
-            }
-        }
-        if rows.is_empty() {
-            let span = input.pins.first().map_or(input.stage_span, |pin| pin.value.span);
-            return span.refuse(
-                format!("this `where` matches no instance of `{}`", input.stage),
-                "check the axis's values, and `exclude`",
-            );
-        }
-        Ok(Selection { axes: kept.union(brought), rows, gaps })
-    }
-
-    /// For `where: {axis: $leader}`: at each value of `axis`, the values of `leader` that ask for it.
-    fn leaders_by_value(&self, axis: usize, leader: usize, pin: &Node, gaps: &mut Vec<Gap>) -> Checked<Vec<Vec<u32>>> {
-        let mut leaders = vec![Vec::new(); self.axes[axis].count()];
-        let mut point = Point::nowhere(self.axes.len());
-        for index in 0..self.axes[leader].count() as u32 {
-            point.set(leader, Some(index));
-            let text =
-                label_text(&label(&Resolver::new(&self.definitions.vars, self.axes, Some(&point)).resolve(pin)?)?);
-            match self.axes[axis].find(&text) {
-                Some(value) => leaders[value as usize].push(index),
-                None => gaps.push(Gap { span: pin.span, axis, text, leader, point: point.clone() }),
-            }
-        }
-        Ok(leaders)
-    }
-
-    /// A gap would thin the sweep in silence, unless the manifest leaves that value out anyway.
-    fn check_gap(&self, input: usize, gap: Gap, wiring: &Wiring) -> Checked<()> {
-        let has_value =
-            |group: &Group| group.point.get(gap.leader).is_none_or(|it| Some(it) == gap.point.get(gap.leader));
-        let mut others = wiring.groups.iter().enumerate().filter(|(other, _)| *other != input);
-        if !others.all(|(_, groups)| groups.iter().any(has_value))
-            || self.exclusions.iter().any(|it| it.covers(&gap.point))
-        {
-            return Ok(());
-        }
-        let (axis, leader) = (&self.axes[gap.axis], &self.axes[gap.leader].name);
-        let help = format!("add it to `{}`, or narrow `{leader}` with a list in another input's `where`", axis.name);
-        gap.span.refuse(format!("{}, which `{leader}` asks for", axis.lacks(&gap.text)), help)
-    }
-}
-
-struct Selection {
-    axes: AxisSet,
-    rows: Vec<Row>,
-    gaps: Vec<Gap>,
-}
-
-/// A value that `where: {axis: $leader}` asks for and that `axis` lacks.
-struct Gap {
-    span: Span,
-    axis: usize,
-    text: String,
-    leader: usize,
-    point: Point,
 }
