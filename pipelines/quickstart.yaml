@@ -39,3 +39,37 @@ stages:
   # Does a lower Bellman error mean a better value function?
   correlation:
     correlate: {scores: scores, over: [algorithm, seed], x: bellman_mse, y: value_mae_norm}
+
+  report:
+    report:
+      title: Bellman error picks the wrong value function
+      labels: {brm: BRM, fqe: FQE, step: Updates, bellman_mse: Bellman error, value_mae_norm: Value error}
+      figures:
+        curves:
+          title: Learning curves on Hopper
+          caption: Noise 0 is on-policy data. Value error is a share of the mean on-policy value.
+          from: scores
+          draw: lines
+          x: step
+          y: [bellman_mse, value_mae_norm]
+          log: bellman_mse
+          share_y: true
+          color: algorithm
+          columns: noise
+          over: seed
+        functions:
+          title: The final functions
+          from: scores
+          draw: points
+          x: bellman_mse
+          y: value_mae_norm
+          log: bellman_mse
+          color: algorithm
+          columns: noise
+          over: seed
+      tables:
+        correlation:
+          title: Pearson's r of the two errors
+          from: correlation
+          value: pearson
+          rows: noise

@@ -83,6 +83,12 @@ impl Products {
         outputs.chain(self.named.iter().map(|name| (name.as_str(), true)))
     }
 
+    /// The table of this name, with or without `.parquet`, or else the first.
+    pub fn table(&self, name: Option<&str>) -> Option<(&str, Output)> {
+        self.tables()
+            .find(|(own, _)| name.is_none_or(|name| *own == name || own.strip_suffix(".parquet") == Some(name)))
+    }
+
     /// Those among `named` come last, and their columns are not known before they are written.
     pub fn tables(&self) -> impl Iterator<Item = (&str, Output)> {
         let known = self.outputs.iter().filter(|output| !output.columns.is_empty()).map(|it| (it.name, *it));
@@ -218,6 +224,14 @@ pub struct Refusal {
     pub field: String,
     pub message: String,
     pub help: String,
+}
+
+impl std::error::Error for Refusal {}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "{}{}{}", self.message, if self.help.is_empty() { "" } else { "; " }, self.help)
+    }
 }
 
 impl Refusal {

@@ -10,6 +10,8 @@ pub mod manifest;
 pub mod metrics;
 pub mod nn;
 pub mod random;
+pub mod report;
 pub mod sim;
+pub mod spelling;
 pub mod stages;
 pub mod store;

@@ -56,11 +56,11 @@ pub enum Command {
         #[arg(long, default_value = "1000", value_name = "ROWS")]
         limit: usize,
     },
-    /// Write a stage's whole sweep as one Parquet or CSV file
+    /// Write a stage's whole sweep as one Parquet or CSV file, or copy another of its files
     Export {
         #[command(flatten)]
         table: TableArguments,
-        /// The file to write, ending in .parquet or .csv
+        /// The file to write. For a table, it ends in .parquet or .csv
         #[arg(short, long, value_name = "FILE")]
         output: PathBuf,
     },
@@ -135,7 +135,7 @@ pub struct TableArguments {
     pub study: StudyArguments,
     /// The stage
     pub stage: String,
-    /// Which of the stage's tables [default: its first]
+    /// Which of the stage's files [default: its first table]
     #[arg(long)]
     pub file: Option<String>,
     /// Only instances with this value (or one of a,b)

@@ -7,7 +7,8 @@ use indicatif::DecimalBytes;
 
 use super::arguments::Gc;
 use super::{FAILED, SUCCESS, bad_call, text};
-use crate::manifest::{instance_name, suggest};
+use crate::manifest::instance_name;
+use crate::spelling::suggest;
 use crate::store::{Drops, Store, StudySummary};
 
 pub fn gc(store: &Store, arguments: &Gc, out: &mut String) -> Result<u8> {

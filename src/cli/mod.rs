@@ -1,6 +1,7 @@
 //! The only code that sees the terminal or the environment. Results go to stdout, and progress to stderr.
 
 mod arguments;
+mod export;
 mod inspect;
 mod machine;
 mod maintain;
@@ -80,7 +81,7 @@ impl Context<'_> {
                 self.with_plan(&table.study, |plan, store, out| sweep::show(plan, store, &table, brief, limit, out))
             }
             Command::Export { table, output } => {
-                self.with_plan(&table.study, |plan, store, _| sweep::export(plan, store, &table, &output))
+                self.with_plan(&table.study, |plan, store, _| export::export(plan, store, &table, &output))
             }
             Command::Trace { file, json } => {
                 // A file in a view leads to its own store, and a copy may be anywhere.

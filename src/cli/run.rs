@@ -1,6 +1,7 @@
 //! `run`.
 
 use std::fmt::Write;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -145,12 +146,25 @@ pub fn run(plan: &Plan, store: &Store, arguments: &Run, out: &mut String) -> Res
             )?;
         }
         writeln!(out, "results: {}", text::path(&report.view))?;
+        for (stage, page) in pages(plan, &selection, &report) {
+            writeln!(out, "{stage}: {}", text::path(&page))?;
+        }
     }
     if interrupted {
         say(HOW_TO_GO_ON);
         return Ok(INTERRUPTED);
     }
     Ok(if total.failed > 0 { FAILED } else { SUCCESS })
+}
+
+/// The HTML pages in the view, by stage. Where a stage has several instances, its folder stands for them.
+fn pages<'a>(plan: &Plan<'a>, selection: &Selection, report: &Report) -> impl Iterator<Item = (&'a str, PathBuf)> {
+    plan.manifest.stages.iter().filter_map(|stage| {
+        let (page, _) = stage.products.files().find(|(name, _)| name.ends_with(".html"))?;
+        stage.instances().find(|&id| selection.is_target(id) && report.artifacts[id.0].is_some())?;
+        let folder = report.view.join(&stage.name);
+        Some((stage.name.as_str(), if stage.axes.is_empty() { folder.join(page) } else { folder }))
+    })
 }
 
 /// The tables that are printed at the end, by stage.

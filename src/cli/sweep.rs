@@ -1,7 +1,5 @@
-//! `show` and `export`: a stage's tables as one, with a typed column for each axis.
+//! `show`, and what `export` shares with it: a stage's tables as one, with a typed column for each axis.
 
-use std::io::Write;
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
@@ -16,19 +14,20 @@ use super::progress::say;
 use super::{SUCCESS, bad_call, text};
 use crate::engine::{Artifacts, Plan};
 use crate::formats::table::{self, Table};
-use crate::kind::{Output, StoredFile};
-use crate::manifest::{Axis, Manifest, Row, Stage, label_text, suggest};
+use crate::kind::{Output, Products, StoredFile};
+use crate::manifest::{Axis, Manifest, Row, Stage, label_text};
+use crate::spelling::suggest;
 use crate::store::Store;
 
 pub struct Sweep<'a> {
     manifest: &'a Manifest<'a>,
     stage: &'a Stage<'a>,
-    file: &'a str,
+    pub file: &'a str,
     output: Output,
     store: &'a Store,
-    files: Vec<(&'a Row, StoredFile)>,
+    pub files: Vec<(&'a Row, StoredFile)>,
     /// Instances that were asked for and have no result.
-    missing: usize,
+    pub missing: usize,
 }
 
 impl<'a> Sweep<'a> {
@@ -46,22 +45,22 @@ impl<'a> Sweep<'a> {
         Self { manifest, stage, file, output, store, missing: rows.len() - files.len(), files }
     }
 
-    fn requested(plan: &Plan<'a>, store: &'a Store, arguments: &TableArguments) -> Result<Self> {
+    pub fn requested(
+        plan: &Plan<'a>,
+        store: &'a Store,
+        arguments: &TableArguments,
+        find: impl for<'p> Fn(&'p Products, Option<&str>) -> Option<(&'p str, Output)>,
+    ) -> Result<Self> {
         let manifest = plan.manifest;
         let stage = &manifest.stages[manifest.stage_named(&arguments.stage)?.0];
-        let tables = || stage.products.tables();
-        let is_asked = |(name, _): &(&str, Output)| {
-            arguments.file.as_ref().is_none_or(|file| file == name || format!("{file}.parquet") == *name)
-        };
-        if tables().next().is_none() {
-            return Err(bad_call(format!("the stage `{}` writes no table", stage.name), "its files are in the view"));
-        }
-        let Some(output) = tables().find(is_asked) else {
-            let file = arguments.file.as_deref().unwrap_or_default();
-            return Err(bad_call(
-                format!("the stage `{}` has no table {file}", stage.name),
-                suggest(file, tables().map(|(name, _)| name)),
-            ));
+        let asked = arguments.file.as_deref();
+        let Some(output) = find(&stage.products, asked) else {
+            let Some(file) = asked else {
+                let help = "its files are in the view, and `export` copies one";
+                return Err(bad_call(format!("the stage `{}` writes no table", stage.name), help));
+            };
+            let help = suggest(file, stage.products.files().map(|(name, _)| name));
+            return Err(bad_call(format!("the stage `{}` has no table {file}", stage.name), help));
         };
         let filter = manifest.filter(&arguments.filters)?;
         if let Some(axis) = filter.axes().find(|axis| stage.axes.iter().all(|(own, _)| own != axis)) {
@@ -87,7 +86,7 @@ impl<'a> Sweep<'a> {
     }
 
     /// Hands each batch of rows to `visit`, with its axis columns in front, for as long as that returns true.
-    fn read(&self, mut visit: impl FnMut(RecordBatch) -> Result<bool>) -> Result<()> {
+    pub fn read(&self, mut visit: impl FnMut(RecordBatch) -> Result<bool>) -> Result<()> {
         let axes: Vec<_> = self
             .stage
             .axes
@@ -157,53 +156,7 @@ impl<'a> Sweep<'a> {
         let pick = |cells: &Vec<String>| shown.iter().map(|&index| cells[index].clone()).collect::<Vec<_>>();
         Ok(text::table(&pick(&header), &rows.iter().map(pick).collect::<Vec<_>>()) + &footer)
     }
-
-    fn write_parquet(&self, file: &std::fs::File) -> Result<()> {
-        let (mut writer, mut first) = (None, None);
-        self.read(|batch| {
-            let schema = first.get_or_insert_with(|| batch.schema());
-            ensure!(*schema == batch.schema(), "{MIXED_WIDTHS}");
-            let writer = match &mut writer {
-                Some(writer) => writer,
-                None => writer.insert(table::writer(batch.schema(), &Default::default(), file)?),
-            };
-            writer.write(&batch)?;
-            Ok(true)
-        })?;
-        writer.map(|writer| writer.close()).transpose()?;
-        Ok(())
-    }
-
-    /// A vector becomes the columns `obs_0`, `obs_1`, ….
-    fn write_csv(&self, file: impl Write) -> Result<()> {
-        let (mut writer, mut first) = (csv::Writer::from_writer(file), None);
-        self.read(|batch| {
-            if first.is_none() {
-                writer.write_record(batch.schema_ref().fields().iter().flat_map(|field| match field.data_type() {
-                    DataType::FixedSizeList(_, width) => {
-                        (0..*width).map(|index| format!("{}_{index}", field.name())).collect()
-                    }
-                    _ => vec![field.name().clone()],
-                }))?;
-            }
-            ensure!(*first.get_or_insert_with(|| batch.schema()) == batch.schema(), "{MIXED_WIDTHS}");
-            for row in 0..batch.num_rows() {
-                for column in batch.columns() {
-                    let values =
-                        column.as_fixed_size_list_opt().map_or_else(|| column.slice(row, 1), |list| list.value(row));
-                    (0..values.len())
-                        .try_for_each(|index| anyhow::Ok(writer.write_field(csv_field(&values, index)?)?))?;
-                }
-                writer.write_record(None::<&[u8]>)?;
-            }
-            Ok(true)
-        })?;
-        Ok(writer.flush()?)
-    }
 }
-
-const MIXED_WIDTHS: &str =
-    "these instances hold vectors of different widths, so they fit no one table: pick a task with --where";
 
 pub fn show(
     plan: &Plan,
@@ -213,7 +166,7 @@ pub fn show(
     limit: usize,
     out: &mut String,
 ) -> Result<u8> {
-    let sweep = Sweep::requested(plan, store, arguments)?;
+    let sweep = Sweep::requested(plan, store, arguments, Products::table)?;
     *out += &sweep.render(brief, limit)?;
     if sweep.missing > 0 {
         say(&format!(
@@ -221,35 +174,6 @@ pub fn show(
             text::count(sweep.missing, "instance")
         ));
     }
-    Ok(SUCCESS)
-}
-
-pub fn export(plan: &Plan, store: &Store, arguments: &TableArguments, path: &Path) -> Result<u8> {
-    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-    if extension != "parquet" && extension != "csv" {
-        return Err(bad_call(
-            format!("cannot tell which format {} should have", path.display()),
-            "end its name in .parquet or .csv",
-        ));
-    }
-    let folder = path.parent().unwrap_or(path).join(".");
-    if !folder.is_dir() {
-        return Err(bad_call(format!("the folder of {} does not exist", path.display()), ""));
-    }
-    let sweep = Sweep::requested(plan, store, arguments)?;
-    let missing = text::count(sweep.missing, "instance");
-    ensure!(sweep.missing == 0, "the sweep lacks {missing}: run it to its end, or export a finished part with --where");
-    // A failure must not leave half a table, or destroy an earlier export.
-    let file = tempfile::Builder::new()
-        .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666))
-        .tempfile_in(folder)?;
-    if extension == "csv" {
-        sweep.write_csv(file.as_file())?
-    } else {
-        sweep.write_parquet(file.as_file())?
-    }
-    file.persist(path)?;
-    say(&format!("wrote {} from {}", path.display(), text::count(sweep.instances(), "instance")));
     Ok(SUCCESS)
 }
 
@@ -283,11 +207,4 @@ fn readable(column: &ArrayRef, row: usize, round: bool) -> Result<String> {
         DataType::Float64 => column.as_primitive::<Float64Type>().value(row).to_string(),
         _ => array_value_to_string(column, row)?,
     })
-}
-
-/// Spreadsheets run text that starts like a formula, unless an apostrophe comes first.
-fn csv_field(column: &ArrayRef, row: usize) -> Result<String> {
-    let field = array_value_to_string(column, row)?;
-    let is_formula = *column.data_type() == DataType::Utf8 && field.trim_start().starts_with(['=', '+', '-', '@']);
-    Ok(if is_formula { format!("'{field}") } else { field })
 }

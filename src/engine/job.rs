@@ -123,11 +123,7 @@ impl Executor<'_> {
         }
 
         let (setup, stage) = (&manifest.instances[task.id.0].setup, manifest.stage_of(task.id));
-        let facts = setup
-            .params
-            .work
-            .describe(&task.inputs)
-            .map_err(|refusal| anyhow!("{}; {}", refusal.message, refusal.help))?;
+        let facts = setup.params.work.describe(&task.inputs)?;
         let started = Instant::now();
         let host = LocalHost {
             executor: self,

@@ -157,3 +157,8 @@ pub fn as_numbers(array: &ArrayRef) -> Result<Vec<f64>> {
     let floats = arrow::compute::cast(array, &arrow::datatypes::DataType::Float64)?;
     Ok(floats.as_primitive::<Float64Type>().iter().map(|value| value.unwrap_or(f64::NAN)).collect())
 }
+
+/// Spreadsheets run a CSV field that starts like a formula, unless an apostrophe comes first.
+pub fn spreadsheet_text(text: &str) -> String {
+    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text.to_owned() }
+}

@@ -17,6 +17,8 @@ pub(super) struct Definitions {
     pub vars: Vec<Definition>,
     pub stages: Vec<Definition>,
     pub exclusions: Vec<Node>,
+    /// Included stages that the main file asks for.
+    pub targets: Vec<Node>,
 }
 
 pub(super) struct Definition {
@@ -47,7 +49,18 @@ impl Definitions {
             return var.span.refuse(format!("`{}` is both an axis and a var", var.name), "rename one of them");
         }
         definitions.refuse_idle_overrides(sources)?;
+        let stages = || definitions.stages.iter().map(|stage| stage.name.as_str());
+        if let Some(target) = definitions.targets.iter().find(|target| stages().all(|name| Some(name) != target.text()))
+        {
+            let help = suggest(target.text().unwrap_or_default(), stages());
+            return target.span.refuse(format!("`targets` takes names of stages, not {target}"), help);
+        }
         Ok(definitions)
+    }
+
+    /// Whether all of a stage is wanted, and not only what other stages need of it.
+    pub fn is_target(&self, stage: &Definition) -> bool {
+        !stage.span.is_included() || self.targets.iter().any(|target| target.text() == Some(&stage.name))
     }
 
     /// A var that nothing refers to may hold anchors. But one that was meant to override something would leave
@@ -93,7 +106,7 @@ impl Definitions {
         sources.push(Source { name: path.display().to_string(), folder: folder.clone(), text });
         let root = yaml::parse(&sources[sources.len() - 1].text, sources.len() - 1)?;
         let entries = root.entries("a manifest", "`stages: {policy: {load_policy: {path: policy.safetensors}}}`")?;
-        refuse_unknown_keys(entries, &["include", "axes", "vars", "exclude", "stages"], "a manifest")?;
+        refuse_unknown_keys(entries, &["include", "axes", "vars", "exclude", "stages", "targets"], "a manifest")?;
 
         includers.push(identity);
         for item in root.get("include").map_or(&[][..], Node::items) {
@@ -120,11 +133,14 @@ impl Definitions {
                     None,
                 )?,
                 "exclude" => self.exclusions.extend(value.items().iter().cloned()),
+                "targets" if named_at.is_none() => self.targets.extend(value.items().iter().cloned()),
                 _ => {}
             }
         }
-        if named_at.is_none() && self.stages.iter().all(|stage| stage.span.is_included()) {
-            return root.span.refuse("the manifest has no stages", "add some under `stages:`");
+        if named_at.is_none() && self.targets.is_empty() && self.stages.iter().all(|stage| stage.span.is_included()) {
+            return root
+                .span
+                .refuse("the manifest has no stages", "add some under `stages:`, or name included ones in `targets:`");
         }
         Ok(())
     }

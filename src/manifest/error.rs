@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
 use super::yaml;
+pub(super) use crate::spelling::{closest, suggest};
 
 /// The place of a YAML node: its source, and its number there in reading order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,28 +93,4 @@ fn token(text: &str, offset: usize) -> Range<usize> {
     let rest = text[start..].char_indices().skip(1);
     let length = rest.take(80).find(|(_, it)| it.is_whitespace() || ",:]}".contains(*it)).map(|(index, _)| index);
     start..text.ceil_char_boundary(start + length.unwrap_or(80))
-}
-
-/// The one of `known` that `given` could be a slip for.
-pub(super) fn closest<'a>(given: &str, known: &'a [impl AsRef<str>]) -> Option<&'a str> {
-    let given: String = given.to_lowercase().chars().take(100).collect();
-    let distances =
-        known.iter().map(|name| (strsim::damerau_levenshtein(&given, &name.as_ref().to_lowercase()), name.as_ref()));
-    let (distance, name) = distances.min()?;
-    (distance <= given.len() / 3 && given.parse::<f64>().is_err()).then_some(name)
-}
-
-/// "did you mean …?" if one of `known` is close to `given`, else the list.
-pub fn suggest(given: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    const MOST_LISTED: usize = 24;
-    let known: Vec<_> = known.into_iter().collect();
-    if let Some(name) = closest(given, &known) {
-        return format!("did you mean `{name}`?");
-    }
-    let listed: Vec<_> = known.iter().take(MOST_LISTED).map(|name| format!("`{}`", name.as_ref())).collect();
-    match known.len() {
-        0 => "there is none to choose from".into(),
-        1..=MOST_LISTED => format!("choose from {}", listed.join(", ")),
-        _ => format!("choose from {}, …", listed.join(", ")),
-    }
 }

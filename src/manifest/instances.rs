@@ -94,3 +94,23 @@ impl Builder<'_> {
         Ok(Setup { params, files })
     }
 }
+
+/// Leaves of an included stage only the instances that a target needs.
+pub(super) fn drop_unneeded(stages: &mut [Stage], instances: &mut Vec<Instance>, is_target: impl Fn(usize) -> bool) {
+    let mut needed = vec![false; instances.len()];
+    for (_, stage) in stages.iter().enumerate().filter(|(index, _)| is_target(*index)) {
+        stage.rows.iter().for_each(|row| needed[row.instance.0] = true);
+    }
+    for (index, instance) in instances.iter().enumerate().rev() {
+        instance.inputs.iter().for_each(|link| needed[link.instance.0] |= needed[index]);
+    }
+    let renumbered: Vec<_> =
+        needed.iter().scan(0, |next, &kept| Some(std::mem::replace(next, *next + usize::from(kept)))).collect();
+    let mut flags = needed.iter();
+    instances.retain(|_| flags.next() == Some(&true));
+    stages.iter_mut().for_each(|stage| stage.rows.retain(|row| needed[row.instance.0]));
+    let links = instances.iter_mut().flat_map(|instance| &mut instance.inputs).map(|link| &mut link.instance);
+    for id in links.chain(stages.iter_mut().flat_map(|stage| &mut stage.rows).map(|row| &mut row.instance)) {
+        id.0 = renumbered[id.0];
+    }
+}

@@ -23,7 +23,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 pub use axes::{Axis, label_text};
-pub use error::{Error, suggest};
+pub use error::Error;
 pub use filter::Filter;
 pub use parameters::describe;
 pub use points::Point;
@@ -31,7 +31,7 @@ pub use schema::json_schema;
 
 use crate::kind::{Labels, Params, Products, Refusal, Registration, Role};
 use definitions::Definitions;
-use error::{Checked, Source, Span};
+use error::{Checked, Source, Span, suggest};
 use outline::{Form, Outline};
 use points::{AxisSet, MOST_AXES};
 use references::Resolver;
@@ -140,12 +140,15 @@ impl<'k> Manifest<'k> {
         // All shapes come first, so that a manifest past the limit is refused before any parameters are built.
         let mut shaper = shape::Shaper::new(definitions, &axes)?;
         let wirings = outlines.iter().map(|outline| shaper.add(outline, &builder)).collect::<Checked<Vec<_>>>()?;
-        let stages = shaper.finish()?;
+        let mut stages = shaper.finish()?;
 
         let mut instances = Vec::new();
         for (index, (outline, wiring)) in outlines.iter().zip(&wirings).enumerate() {
             builder.build(StageId(index), &stages[index], outline, wiring, &mut instances)?;
         }
+        instances::drop_unneeded(&mut stages, &mut instances, |stage| {
+            definitions.is_target(outlines[stage].definition)
+        });
         let written = outlines.iter().map(|outline| (outline.span, outline.entries.to_vec())).collect();
         Ok(Self { axes, stages, instances, sources: Vec::new(), written })
     }

@@ -46,7 +46,7 @@ pub(super) fn outlines<'a, 'k>(
     definitions: &'a Definitions,
     kinds: &'k [Registration],
 ) -> Checked<Vec<Outline<'a, 'k>>> {
-    let mut needed: Vec<_> = definitions.stages.iter().filter(|stage| !stage.span.is_included()).collect();
+    let mut needed: Vec<_> = definitions.stages.iter().filter(|stage| definitions.is_target(stage)).collect();
     let mut index_of: HashMap<_, _> =
         needed.iter().zip(0..).map(|(stage, index)| (stage.name.as_str(), index)).collect();
     let (mut outlines, mut edges) = (Vec::new(), Vec::new());

@@ -17,13 +17,14 @@ pub fn json_schema(kinds: &[Registration]) -> Value {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "trustbell manifest",
         "type": "object",
-        "required": ["stages"],
+
         "additionalProperties": false,
         "properties": {
             "include": {"description": "Manifests whose definitions to bring in.", "type": ["string", "array"], "items": {"type": "string"}},
             "axes": {"description": "What to sweep: for each name, a list of values or `{range: N}`.", "type": "object"},
             "vars": {"description": "Constants, used as `$name`.", "type": "object"},
             "exclude": {"description": "Points to leave out of every stage that has all the axes named.", "type": ["array", "object"], "items": {"type": "object"}},
+            "targets": {"description": "Included stages to run, though no stage here needs them.", "type": ["string", "array"], "items": {"type": "string"}},
             "stages": {
                 "description": "The stages, by name. Each has one kind.",
                 "type": "object",

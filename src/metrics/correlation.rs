@@ -1,5 +1,8 @@
 //! Pearson's and Spearman's correlation. Each is `None` where it is undefined.
 
+use std::collections::BTreeSet;
+
+use super::statistics::jackknife_margin;
 use super::{finite, mean};
 
 pub const VERSION: u32 = 1;
@@ -20,6 +23,21 @@ pub fn interval(r: f64, count: usize) -> Option<[f64; 2]> {
     (count > 3).then(|| {
         [-1.0, 1.0].map(|side| libm::tanh(libm::atanh(r) + side * NORMAL_QUANTILE / ((count - 3) as f64).sqrt()))
     })
+}
+
+/// A 95% interval for Pearson's r where points of one cluster may be alike: a jackknife of Fisher's z that leaves
+/// out a cluster at a time.
+pub fn clustered_interval(x: &[f64], y: &[f64], cluster_of: &[&str]) -> Option<[f64; 2]> {
+    let z = |x: &[f64], y: &[f64]| finite(libm::atanh(pearson(x, y)?));
+    let clusters: BTreeSet<_> = cluster_of.iter().collect();
+    let left_out = clusters.iter().map(|cluster| {
+        let others = |values: &[f64]| -> Vec<f64> {
+            values.iter().zip(cluster_of).filter(|(_, own)| own != cluster).map(|(value, _)| *value).collect()
+        };
+        z(&others(x), &others(y))
+    });
+    let margin = jackknife_margin(&left_out.collect::<Option<Vec<_>>>().filter(|values| values.len() > 2)?)?;
+    z(x, y).map(|z| [libm::tanh(z - margin), libm::tanh(z + margin)])
 }
 
 /// The indices that remain after dropping ⌊fraction × n⌋ of the highest values, non-finite ones first.

@@ -2,6 +2,7 @@
 
 pub mod correlation;
 pub mod errors;
+pub mod statistics;
 
 pub fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
     let count = values.len() as f64;

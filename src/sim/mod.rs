@@ -1,8 +1,10 @@
 //! Gymnasium's MuJoCo tasks, and rollouts in them.
 
+pub mod expression;
 mod rollout;
 mod rules;
 mod simulator;
+pub mod tabular;
 mod task;
 
 pub use rollout::{Behavior, Episode, TIME_LIMIT, Transition};

@@ -9,11 +9,11 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use super::inputs::SCORES_FILE;
-use super::parameters::BelowOne;
+use super::parameters::{BelowOne, OneOrMany};
 use super::score::{Scores, inputs_behind};
 use crate::formats::table::{Table, as_numbers, column, table};
 use crate::kind::{Facts, Gathers, Inputs, Job, Kind, Output, Refusal, Role, Signature};
-use crate::metrics::correlation::{VERSION, interval, pearson, spearman, trimmed};
+use crate::metrics::correlation::{VERSION, clustered_interval, interval, pearson, spearman, trimmed};
 
 const CORRELATIONS_FILE: &str = "correlations.parquet";
 
@@ -21,7 +21,7 @@ const CORRELATIONS_FILE: &str = "correlations.parquet";
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Correlate {
     /// A column of `scores.parquet`, or a list of them for one row each.
-    x: Metrics,
+    x: OneOrMany<Metric>,
     /// The column to correlate with.
     y: Metric,
     /// Drops some networks first, the same ones for every `x`.
@@ -51,22 +51,6 @@ impl JsonSchema for Metric {
     }
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(untagged)]
-enum Metrics {
-    One(Metric),
-    Many(#[schemars(length(min = 1))] Vec<Metric>),
-}
-
-impl Metrics {
-    fn all(&self) -> &[Metric] {
-        match self {
-            Self::One(metric) => std::slice::from_ref(metric),
-            Self::Many(metrics) => metrics,
-        }
-    }
-}
-
 table! {
     pub struct Correlation {
         /// The first column.
@@ -89,6 +73,12 @@ table! {
         ci_high: Option<f64>,
         /// Members that do not count, since they repeat another: the same network on the same rows.
         duplicates: u64,
+        /// The datasets that the remaining networks were trained on.
+        datasets: u64,
+        /// The low end of a 95% interval for r that counts datasets, not networks, as independent. Null for fewer than three.
+        dataset_ci_low: Option<f64>,
+        /// The high end of that interval.
+        dataset_ci_high: Option<f64>,
     }
 }
 
@@ -106,7 +96,7 @@ impl Kind for Correlate {
 
     fn settle(&mut self) -> Result<(), Refusal> {
         if let [only] = self.x.all() {
-            self.x = Metrics::One(only.clone());
+            self.x = OneOrMany::One(only.clone());
         }
         self.trim.take_if(|trim| trim.fraction.0 == 0.0);
         Ok(())
@@ -147,7 +137,8 @@ impl Kind for Correlate {
     fn run(&self, job: &Job) -> Result<()> {
         // An axis that makes no difference, such as `tau` for BRM, must not pass for more evidence.
         let mut seen = HashSet::new();
-        let finals = job.inputs.group("scores").filter(|scores| seen.insert(scores.artifact.id)).map(|scores| {
+        let members: Vec<_> = job.inputs.group("scores").filter(|scores| seen.insert(scores.artifact.id)).collect();
+        let finals = members.iter().map(|scores| {
             let last =
                 Table::open(&job.path(&scores.artifact, SCORES_FILE)?)?.batches()?.last().context("no scores")??;
             Ok(last.slice(last.num_rows() - 1, 1))
@@ -162,10 +153,12 @@ impl Kind for Correlate {
             None => everyone.clone(),
         };
         let (y, diverged) = (values(&self.y.0, &kept)?, values("diverged", &everyone)?.iter().sum::<f64>() as u64);
+        let datasets: Vec<_> = kept.iter().map(|&member| members[member].artifact.fact("trained_on")).collect();
         let rows = self.x.all().iter().map(|Metric(name)| {
             let x = values(name, &kept)?;
             let r = pearson(&x, &y);
             let interval = r.and_then(|r| interval(r, kept.len()));
+            let clustered = clustered_interval(&x, &y, &datasets);
             Ok(Correlation {
                 x: name.clone(),
                 y: self.y.0.clone(),
@@ -177,6 +170,9 @@ impl Kind for Correlate {
                 ci_low: interval.map(|[low, _]| low),
                 ci_high: interval.map(|[_, high]| high),
                 duplicates: (job.inputs.group("scores").count() - everyone.len()) as u64,
+                datasets: datasets.iter().collect::<HashSet<_>>().len() as u64,
+                dataset_ci_low: clustered.map(|[low, _]| low),
+                dataset_ci_high: clustered.map(|[_, high]| high),
             })
         });
         Correlation::write(&rows.collect::<Result<Vec<_>>>()?, job.facts, job.host.create(CORRELATIONS_FILE)?)

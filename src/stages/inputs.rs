@@ -88,3 +88,7 @@ pub fn engine(job: &Job) -> Result<Engine> {
 pub fn checkpoint_part(engine: Engine, part: &str) -> String {
     format!("{}-{part}", if engine == Engine::Candle { "candle" } else { "fused" })
 }
+
+pub fn needs_simulator(_: &Inputs) -> Result<(), Refusal> {
+    Ok(())
+}

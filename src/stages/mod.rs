@@ -6,8 +6,11 @@ mod inputs;
 mod load_policy;
 mod oracle;
 mod parameters;
+mod report;
+mod returns;
 mod score;
 mod subset;
+mod tabular;
 mod td3;
 mod train;
 
@@ -23,5 +26,8 @@ pub fn kinds() -> Vec<Registration> {
         Registration::of::<train::Train>(),
         Registration::of::<score::Score>(),
         Registration::of::<correlate::Correlate>(),
+        Registration::of::<returns::Returns>(),
+        Registration::of::<tabular::Tabular>(),
+        Registration::of::<report::Report>(),
     ]
 }

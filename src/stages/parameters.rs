@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 macro_rules! ranged {
     ($($(#[$doc:meta])* $name:ident($type:ty) $schema:tt)*) => {$(
@@ -25,6 +27,7 @@ macro_rules! ranged {
 
 ranged! {
     Count(usize) {"type": "integer", "minimum": 1, "maximum": 10_000_000_000u64}
+    Episodes(usize) {"type": "integer", "minimum": 1, "maximum": 1_000_000}
     BatchSize(usize) {"type": "integer", "minimum": 1, "maximum": 65_536}
     Widths(Vec<usize>) {"type": "array", "maxItems": 32, "items": {"type": "integer", "minimum": 1, "maximum": 16_384}}
     Fraction(f64) {"type": "number", "minimum": 0, "maximum": 1}
@@ -102,5 +105,117 @@ impl Widths {
     /// The multiply-adds of one forward pass over one row.
     pub fn multiply_adds(&self, inputs: usize) -> f64 {
         [&[inputs], &self.0[..], &[1]].concat().windows(2).map(|pair| (pair[0] * pair[1]) as f64).sum()
+    }
+}
+
+/// One value, or a list of them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum OneOrMany<T> {
+    One(T),
+    Many(#[schemars(length(min = 1))] Vec<T>),
+}
+
+impl<T> OneOrMany<T> {
+    pub fn all(&self) -> &[T] {
+        match self {
+            Self::One(one) => std::slice::from_ref(one),
+            Self::Many(many) => many,
+        }
+    }
+}
+
+/// Text, which YAML may have read as a number or a boolean.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Word(pub String);
+
+impl TryFrom<Value> for Word {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        match value {
+            Value::String(text) => Ok(Self(text)),
+            Value::Number(_) | Value::Bool(_) => Ok(Self(value.to_string())),
+            _ => Err("a word is text, a number or a boolean"),
+        }
+    }
+}
+
+impl JsonSchema for Word {
+    fn schema_name() -> Cow<'static, str> {
+        "Word".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["string", "number", "boolean"]})
+    }
+}
+
+/// A number, or arithmetic on numbers.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Formula {
+    Number(f64),
+    Text(String),
+}
+
+impl Default for Formula {
+    fn default() -> Self {
+        Self::Number(0.0)
+    }
+}
+
+impl Formula {
+    pub fn value(&self) -> anyhow::Result<f64> {
+        match self {
+            Self::Number(number) => Ok(*number),
+            Self::Text(text) => crate::sim::expression::constant(text),
+        }
+    }
+}
+
+/// A map whose order matters.
+#[derive(Deserialize)]
+#[serde(try_from = "Map<String, Value>", bound = "T: DeserializeOwned")]
+pub struct InOrder<T>(pub Vec<(String, T)>);
+
+impl<T> Default for InOrder<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: DeserializeOwned> TryFrom<Map<String, Value>> for InOrder<T> {
+    type Error = serde_json::Error;
+
+    fn try_from(map: Map<String, Value>) -> Result<Self, Self::Error> {
+        map.into_iter()
+            .map(|(name, item)| Ok((name, serde_json::from_value(item)?)))
+            .collect::<Result<_, _>>()
+            .map(Self)
+    }
+}
+
+/// A key sorts its maps, so each item says where it stands.
+impl<T: Serialize> Serialize for InOrder<T> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Placed<'a, T> {
+            position: usize,
+            #[serde(flatten)]
+            item: &'a T,
+        }
+        serializer.collect_map(self.0.iter().zip(1..).map(|((name, item), position)| (name, Placed { position, item })))
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for InOrder<T> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("InOrder{}", T::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        std::collections::BTreeMap::<String, T>::json_schema(generator)
     }
 }

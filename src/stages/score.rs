@@ -116,8 +116,13 @@ impl Kind for Score {
         same_task(inputs)?;
         let (estimator, policy, dataset) = (inputs.get("estimator"), inputs.get("policy"), inputs.get("dataset"));
         let gamma = estimator.fact("gamma");
-        let mut known =
-            facts([("env", &policy.fact("env")), ("policy", &policy.id), ("dataset", &dataset.id), ("gamma", &gamma)]);
+        let mut known = facts([
+            ("env", &policy.fact("env")),
+            ("policy", &policy.id),
+            ("dataset", &dataset.id),
+            ("gamma", &gamma),
+            ("trained_on", &estimator.fact("source")),
+        ]);
         for role in ["estimator", "oracle", "normalizer", "fixed_target"] {
             let Some(input) = inputs.optional(role) else { continue };
             if input.fact("policy") != known["policy"] {

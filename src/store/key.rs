@@ -76,10 +76,10 @@ impl Description {
         if *kind != old.kind {
             return vec![format!("kind: {} → {kind}", old.kind)];
         }
-        let show = |value: Option<&Value>| value.map_or("none".into(), spell);
+
         let mut changes = Vec::new();
         for name in differing(params, &old.params) {
-            changes.push(format!("{name}: {} → {}", show(old.params.get(name)), show(params.get(name))));
+            explain(name, old.params.get(name), params.get(name), &mut changes);
         }
         changes.extend(differing(files, &old.files).map(|name| format!("{name}: file changed")));
         // Code that only one side uses follows from a changed parameter.
@@ -95,6 +95,20 @@ impl Description {
             _ => format!("{role}: input changed"),
         }));
         changes
+    }
+}
+
+/// Names the innermost fields that differ.
+fn explain(path: &str, old: Option<&Value>, new: Option<&Value>, changes: &mut Vec<String>) {
+    let show = |value: Option<&Value>| value.filter(|value| !value.is_null()).map_or("none".into(), spell);
+    match (old, new) {
+        (Some(Value::Object(old)), Some(Value::Object(new))) => {
+            for name in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+                explain(&format!("{path}.{name}"), old.get(name), new.get(name), changes);
+            }
+        }
+        _ if old == new => {}
+        _ => changes.push(format!("{path}: {} → {}", show(old), show(new))),
     }
 }
 

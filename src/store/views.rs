@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 
 use super::{Area, Store, Study, Writer, area_path, sharded};
+use crate::digest::Digest;
 use crate::kind::StoredFile;
 
 /// One instance's folder in a view.
@@ -35,7 +36,7 @@ impl Store {
         let views = self.root.join("views");
         for view in self.disk.list(&views)? {
             if self.disk.read_link(&self.view_owner(&view))?.is_some_and(|owner| owner == Path::new(study)) {
-                self.sync(&views.join(&view), &Tree::default(), 2)?;
+                self.sync(None, &views.join(&view), &Tree::default(), 2)?;
                 self.disk.remove(&self.view_owner(&view))?;
             }
         }
@@ -44,25 +45,31 @@ impl Store {
 
     /// Makes `folder` hold the links of `wanted`, and no other result. `depth` counts the folders between the
     /// links and the store's root.
-    fn sync(&self, folder: &Path, wanted: &Tree, depth: usize) -> io::Result<()> {
+    fn sync(&self, writer: Option<&Writer>, folder: &Path, wanted: &Tree, depth: usize) -> io::Result<()> {
         let up = "../".repeat(depth);
-        let link_to = |file: &StoredFile| PathBuf::from(up.clone() + &sharded(Area::Objects, file.digest, ""));
-        let mut missing: HashMap<_, _> =
-            wanted.files.into_iter().flatten().map(|(name, file)| (name.as_str(), link_to(file))).collect();
+        let link_to = |name: &str, file: &StoredFile| match name.rsplit_once('.') {
+            Some((_, ending @ ("html" | "svg"))) => PathBuf::from(format!(".{}.{ending}", file.digest)),
+            _ => PathBuf::from(up.clone() + &sharded(Area::Objects, file.digest, "")),
+        };
+        let files = || wanted.files.into_iter().flatten();
+        let mut missing: HashMap<_, _> = files().map(|(name, file)| (name.as_str(), link_to(name, file))).collect();
+        let mut copies: HashMap<_, _> =
+            files().map(|(name, file)| (link_to(name, file), file)).filter(|(name, _)| is_copy(name)).collect();
         for (name, is_folder) in self.disk.entries(folder)? {
             let path = folder.join(&name);
             if is_folder {
                 if !wanted.folders.contains_key(&name) {
-                    self.sync(&path, &Tree::default(), depth + 1)?;
+                    self.sync(None, &path, &Tree::default(), depth + 1)?;
                 }
                 continue;
             }
             let is_stale = match self.disk.read_link(&path)? {
+None if is_copy(name.as_ref()) => copies.remove(Path::new(&name)).is_none(),
                 Some(target) if missing.get(name.as_str()) == Some(&target) => {
                     missing.remove(name.as_str());
                     continue;
                 }
-                Some(target) => target.starts_with(up.clone() + area_path(Area::Objects)),
+                Some(target) => is_copy(&target) || target.starts_with(up.clone() + area_path(Area::Objects)),
                 None => self.is_flattened_link(&path)?,
             };
             if is_stale {
@@ -74,6 +81,11 @@ impl Store {
                 )));
             }
         }
+        for (name, file) in copies {
+            if let (Some(writer), Some(bytes)) = (writer, self.disk.read(&self.path(file))?) {
+                writer.replace(&folder.join(name), &bytes)?;
+            }
+        }
         for (name, target) in missing {
             // A run beside this one may remove the folder while it is still empty.
             let link = || self.disk.symlink(&target, &folder.join(name));
@@ -82,7 +94,7 @@ impl Store {
         if wanted.folders.is_empty() && wanted.files.is_none() {
             return self.disk.remove_if_empty(folder);
         }
-        wanted.folders.par_iter().try_for_each(|(name, inner)| self.sync(&folder.join(name), inner, depth + 1))
+        wanted.folders.par_iter().try_for_each(|(name, inner)| self.sync(writer, &folder.join(name), inner, depth + 1))
     }
 
     /// A copy of the store that followed the links has read-only copies of objects in their place. A link that
@@ -139,8 +151,15 @@ impl Writer<'_> {
             }
             tree.files = entry.files;
         }
-        self.store.sync(view, &root, 2)
+        self.store.sync(Some(self), view, &root, 2)
     }
+}
+
+/// A browser goes by the name at the end of a link, and objects have no endings. So the link of a page or a picture
+/// leads to a copy beside it, named `.DIGEST.html`.
+fn is_copy(name: &Path) -> bool {
+    let digest = name.to_str().and_then(|name| name.strip_prefix('.')?.split_once('.'));
+    digest.is_some_and(|(digest, _)| digest.parse::<Digest>().is_ok())
 }
 
 /// The names that another of the same group equals but for case.
