@@ -34,7 +34,20 @@ const GYMNASIUM: Wheel = Wheel {
 };
 
 const LIBRARY: &str = "libmujoco.so.3.17.0";
-const MODELS: [&str; 6] = ["ant", "half_cheetah", "hopper", "humanoid", "walker2d", "walker2d_v5"];
+const MODELS: [&str; 12] = [
+    "ant",
+    "half_cheetah",
+    "hopper",
+    "humanoid",
+    "humanoidstandup",
+    "inverted_double_pendulum",
+    "inverted_pendulum",
+    "pusher_v5",
+    "reacher",
+    "swimmer",
+    "walker2d",
+    "walker2d_v5",
+];
 /// A folder that already holds the wheels, for machines without a network.
 const WHEEL_FOLDER: &str = "TRUSTBELL_WHEELS";
 

@@ -35,7 +35,7 @@ fn peak(isa: Isa) -> f64 {
 
 fn bare_steps(task: Task, dataset: &Path) -> Result<f64> {
     let (model, mut rows) = (task.compile()?, Vec::new());
-    transitions::read(dataset, &model, |row| {
+    transitions::read(dataset, |row| {
         rows.push((row.action, (row.step == 0).then_some(row.state)));
         Ok(())
     })?;
@@ -49,7 +49,7 @@ fn bare_steps(task: Task, dataset: &Path) -> Result<f64> {
             data.qacc_warmstart_mut().copy_from_slice(&state[positions + velocities..][..velocities]);
         }
         data.ctrl_mut().iter_mut().zip(action).for_each(|(control, &value)| *control = value.into());
-        (0..task.frame_skip()).for_each(|_| data.step());
+        (0..model.frame_skip).for_each(|_| data.step());
     }
     Ok(start.elapsed().as_secs_f64())
 }

@@ -23,6 +23,9 @@ use crate::digest::Digest;
 pub trait Kind: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static {
     const SIGNATURE: Signature;
 
+    /// It reads its sources where they lie, and not from [`Host::source`]. So it runs where the manifest was read.
+    const READS_IN_PLACE: bool = false;
+
     /// Refuses parameters that contradict each other, and gives equal meanings one spelling.
     fn settle(&mut self) -> Result<(), Refusal> {
         Ok(())
@@ -46,6 +49,23 @@ pub trait Kind: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'stati
 
     /// Writes the files of `products`, as a function of parameters and inputs alone.
     fn run(&self, job: &Job) -> Result<()>;
+
+    /// Which other jobs this one can share a computation with, on this engine.
+    fn together(&self, _inputs: &Inputs, _engine: &str) -> Option<Together> {
+        None
+    }
+
+    /// Runs jobs of one [`Together::group`], with a result for each.
+    fn run_together(jobs: &[(&Self, &Job)]) -> Vec<Result<()>> {
+        jobs.iter().map(|(kind, job)| kind.run(job)).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Together {
+    pub group: Digest,
+    /// For a job on the device, the bytes that it takes there, besides those of [`Cost::shared`].
+    pub device_memory: Option<u64>,
 }
 
 pub struct Signature {
@@ -123,10 +143,19 @@ pub enum Place {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Gathers {
     Nothing,
-    /// The axes in the stage's `over`. Members come sorted by their labels.
+    /// The axes in the stage's `over`, and in its parameter `average` if it has one. The first such role must have
+    /// them all. Members come sorted by their labels.
     Over,
+    /// The same, but `over` may be left out.
+    OverIfGiven,
     /// Every axis that no parameter names. Members come in the manifest's order, which so enters the key.
     Everything,
+}
+
+impl Gathers {
+    pub fn reads_over(self) -> bool {
+        matches!(self, Self::Over | Self::OverIfGiven)
+    }
 }
 
 impl Role {
@@ -146,8 +175,10 @@ pub struct Output {
     pub headline: &'static [&'static str],
     /// Further ones, which it leaves out where they are null throughout.
     pub headline_if_any: &'static [&'static str],
-    /// A boolean column that picks the rows for that.
-    pub headline_rows: Option<&'static str>,
+    /// A boolean column that picks the rows for that, and the column that tells those from the others.
+    pub headline_rows: Option<(&'static str, &'static str)>,
+    /// In front of `columns` it has one for each axis that it pools.
+    pub has_labels: bool,
 }
 
 impl Output {
@@ -156,7 +187,15 @@ impl Output {
     }
 
     pub const fn table(name: &'static str, columns: &'static [[&'static str; 3]]) -> Self {
-        Self { name, passed_on: true, columns, headline: &[], headline_if_any: &[], headline_rows: None }
+        Self {
+            name,
+            passed_on: true,
+            columns,
+            headline: &[],
+            headline_if_any: &[],
+            headline_rows: None,
+            has_labels: false,
+        }
     }
 }
 
@@ -268,6 +307,9 @@ impl std::fmt::Display for Interrupted {
     }
 }
 
+/// The name of the note that [`Host::remark`] makes.
+pub const REMARK: &str = "remark";
+
 pub type Shared = Arc<dyn Any + Send + Sync>;
 
 /// What a running job may ask of whatever executes it.
@@ -293,8 +335,12 @@ pub trait Host: Sync {
     fn drop_checkpoint(&self, part: &str) -> Result<()>;
     /// The data that [`Cost::shared`] announced. Only the first job to ask calls `load`.
     fn shared(&self, load: &dyn Fn() -> Result<Shared>) -> Result<Shared>;
-    /// Adds a remark to the record. It is no part of the artifact.
+    /// Adds to the record. It is no part of the artifact.
     fn note(&self, name: &str, text: String);
+    /// A note that the user is shown when the job ends.
+    fn remark(&self, text: String) {
+        self.note(REMARK, text);
+    }
 }
 
 pub struct Job<'a> {
@@ -321,11 +367,13 @@ impl Job<'_> {
 }
 
 /// A [`Kind`]'s instance, with its type forgotten.
-pub trait Work: Send + Sync {
+pub trait Work: Any + Send + Sync {
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal>;
     fn code(&self, inputs: &Inputs) -> Vec<(&'static str, String)>;
     fn cost(&self, inputs: &Inputs) -> Cost;
-    fn run(&self, job: &Job) -> Result<()>;
+    fn together(&self, inputs: &Inputs, engine: &str) -> Option<Together>;
+    /// One job, or several of a group. They are all of this one's kind.
+    fn run(&self, jobs: &[(&dyn Work, &Job)]) -> Vec<Result<()>>;
 }
 
 struct Erased<K>(K);
@@ -340,8 +388,12 @@ impl<K: Kind> Work for Erased<K> {
     fn cost(&self, inputs: &Inputs) -> Cost {
         self.0.cost(inputs)
     }
-    fn run(&self, job: &Job) -> Result<()> {
-        self.0.run(job)
+    fn together(&self, inputs: &Inputs, engine: &str) -> Option<Together> {
+        self.0.together(inputs, engine)
+    }
+    fn run(&self, jobs: &[(&dyn Work, &Job)]) -> Vec<Result<()>> {
+        let typed = jobs.iter().map(|&(work, job)| Some((&(work as &dyn Any).downcast_ref::<Self>()?.0, job)));
+        K::run_together(&typed.collect::<Option<Vec<_>>>().expect("a group is of one kind"))
     }
 }
 
@@ -357,6 +409,7 @@ pub struct Registration {
     pub signature: Signature,
     /// The JSON Schema of the parameters, without references.
     pub schema: Value,
+    pub reads_in_place: bool,
     pub parse: fn(Value) -> Result<Params, Refusal>,
 }
 
@@ -370,6 +423,11 @@ impl Registration {
             let (values, products) = (serde_json::to_value(&kind).map_err(refusal)?, Arc::new(kind.products()));
             Ok(Params { values, products, work: Box::new(Erased(kind)) })
         };
-        Self { signature: K::SIGNATURE, schema: generator.into_root_schema_for::<K>().to_value(), parse }
+        Self {
+            signature: K::SIGNATURE,
+            schema: generator.into_root_schema_for::<K>().to_value(),
+            reads_in_place: K::READS_IN_PLACE,
+            parse,
+        }
     }
 }

@@ -35,6 +35,11 @@ pub fn draw_batch(seed: u64, step: u64, dataset_rows: usize, rows: &mut [usize])
     rows.fill_with(|| stream.below(dataset_rows));
 }
 
+/// Falls from `rate` to 0 over `steps` updates.
+pub(super) fn cosine_rate(rate: f64, step: u64, steps: usize) -> f64 {
+    rate * (1.0 + libm::cos(std::f64::consts::PI * step as f64 / steps as f64)) / 2.0
+}
+
 /// Copies the chosen rows of each source into `batch`, one source after the other.
 pub(super) fn gather(sources: &[&Matrix], rows: &[usize], batch: &mut Matrix) {
     const AHEAD: usize = 8;

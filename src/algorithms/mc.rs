@@ -7,7 +7,7 @@
 //! The sum runs to the episode's end T. The last term is there only if the episode was cut rather than ended.
 //! The dataset must hold whole episodes of the target policy, in order.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::fit::{Regression, gather};
 use super::{Dataset, Estimator, Loss, Settings};
@@ -26,29 +26,53 @@ pub struct Mc<'a> {
 
 /// The rest of an episode, seen from one row.
 #[derive(Clone, Copy, Default)]
-struct Tail {
-    discounted_return: f64,
+pub(super) struct Tail {
+    pub discounted_return: f64,
     /// γᵀ⁻ᵗ, or 0 if the episode ends in a fall.
-    discount: f64,
-    last_row: usize,
+    pub discount: f64,
+    pub last_row: usize,
+}
+
+pub(super) fn tails(data: &Dataset, gamma: f64) -> Vec<Tail> {
+    let mut tails = vec![Tail::default(); data.rows()];
+    for row in (0..data.rows()).rev() {
+        let after = if data.goes_on(row) {
+            tails[row + 1]
+        } else {
+            Tail { discounted_return: 0.0, discount: 1.0, last_row: row }
+        };
+        let gamma = data.discount(row, gamma);
+        let discounted_return = data.reward[row] + gamma * after.discounted_return;
+        tails[row] = Tail { discounted_return, discount: gamma * after.discount, ..after };
+    }
+    tails
+}
+
+/// Imported data does not say whose it is, but its actions show it.
+pub fn check_on_policy(data: &Dataset) -> Result<()> {
+    let differs = |row: usize| {
+        data.next_pairs
+            .row(row)
+            .iter()
+            .zip(data.pairs.row(row + 1))
+            .any(|(a, b)| (a - b).abs() > 1e-3 * (1.0 + a.abs()))
+    };
+    match (0..data.rows()).find(|&row| data.goes_on(row) && differs(row)) {
+        Some(row) => bail!(
+            "the action in row {} is not the target's, so this dataset is off-policy, and `mc` would estimate the value \
+             of its behaviour policy",
+            row + 1
+        ),
+        None => Ok(()),
+    }
 }
 
 impl<'a> Mc<'a> {
     pub fn new(data: &'a Dataset, settings: Settings) -> Self {
-        let mut tails = vec![Tail::default(); data.rows()];
-        for row in (0..data.rows()).rev() {
-            let after = match data.episode.get(row + 1) == Some(&data.episode[row]) {
-                true => tails[row + 1],
-                false => Tail { discounted_return: 0.0, discount: 1.0, last_row: row },
-            };
-            let gamma = data.discount(row, settings.gamma);
-            let discounted_return = data.reward[row] + gamma * after.discounted_return;
-            tails[row] = Tail { discounted_return, discount: gamma * after.discount, ..after };
-        }
         Self {
             data,
             settings,
-            tails,
+            tails: tails(data, settings.gamma),
             last_rows: Vec::new(),
             batch: Matrix::default(),
             regression: Regression::default(),

@@ -3,11 +3,17 @@
 pub mod brm;
 pub mod collect;
 mod dataset;
+pub mod decompose;
+pub mod dynamics;
 mod fit;
 pub mod fqe;
+pub mod kernel;
 pub mod mc;
 pub mod oracle;
 pub mod replay;
+mod scaling;
+pub mod stable_fqe;
+pub mod stacked;
 pub mod td3;
 
 pub use dataset::Dataset;

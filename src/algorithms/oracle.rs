@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use super::Progress;
@@ -18,12 +18,35 @@ pub struct Start {
     step: u64,
     state: Vec<f64>,
     action: Vec<f32>,
+    reward: f64,
 }
 
 impl From<Transition> for Start {
-    fn from(Transition { episode, step, state, action, .. }: Transition) -> Self {
-        Self { episode, step, state, action }
+    fn from(Transition { episode, step, state, action, reward, .. }: Transition) -> Self {
+        Self { episode, step, state, action, reward }
     }
+}
+
+/// Completes a state of `qpos` and `qvel` alone, after checking that it leads where the row says. Values may be
+/// off by `tolerance` times one plus their size.
+pub fn complete_state(simulator: &mut Simulator, model: &Model, row: &mut Transition, tolerance: f64) -> Result<()> {
+    simulator.place(&row.state);
+    row.state = simulator.save();
+    let outcome = simulator.step(&row.action)?;
+    let is_near =
+        |ours: f64, logged: f64, slack: f64| (ours - logged).abs() <= tolerance * (1.0 + logged.abs()) + slack;
+    // A file without next observations repeats the last one at a terminal.
+    let logged = row.next_obs.iter().filter(|_| !row.terminal || row.next_obs != row.obs);
+    for (index, (&ours, &logged)) in simulator.observation().iter().zip(logged).enumerate() {
+        ensure!(
+            is_near(ours, logged.into(), 0.0),
+            "its `next_obs[{index}]` is {logged}, and the simulator's is {ours}"
+        );
+    }
+    let (ours, logged) = (outcome.reward, row.reward);
+    ensure!(is_near(ours, logged, model.reward_slack()), "its `reward` is {logged}, and the simulator's is {ours}");
+    ensure!(outcome.terminal == row.terminal, "its `terminal` is {}, and the simulator's is not", row.terminal);
+    Ok(())
 }
 
 pub struct Oracle<'a> {
@@ -81,7 +104,8 @@ impl Oracle<'_> {
                 still_wanted()?;
             }
             let outcome = simulator.step(&action)?;
-            rewards.push(outcome.reward);
+            // The row's own reward is known exactly, also where its state is not.
+            rewards.push(if rewards.is_empty() { starts[0].reward } else { outcome.reward });
             if outcome.terminal || rewards.len() == offsets[offsets.len() - 1] + self.horizon {
                 return Ok((rewards, offsets));
             }

@@ -15,7 +15,7 @@ use crate::nn::{
     Activation, Bounds, Engine, Isa, Matrix, Network, NetworkState, Output, PolicyWeights, Precision, Weights, fused,
 };
 use crate::random::{Stream, Streams};
-use crate::sim::{Model, Simulator, TIME_LIMIT};
+use crate::sim::{Model, Simulator};
 
 pub const VERSION: u32 = 1;
 
@@ -56,7 +56,7 @@ const NETWORK_NAMES: [&str; 3] = ["actor.", "critic1.", "critic2."];
 impl Agent {
     /// Starts from a checkpoint's networks, or from random ones.
     pub fn new(model: &Model, settings: &Settings, engine: Engine, checkpoint: Option<&TensorFile>) -> Result<Self> {
-        let (obs, action) = model.task.widths();
+        let (obs, action) = model.widths;
         let network = |index: usize, inputs, outputs| {
             let mut stream = Streams::new("td3 weights", &[settings.seed]).stream(index as u64);
             let state = match checkpoint {
@@ -168,7 +168,13 @@ impl Agent {
 }
 
 pub fn as_policy(actor: Weights) -> PolicyWeights {
-    PolicyWeights { weights: actor, activation: Activation::Relu, output: Output::Tanh, normalization: None }
+    PolicyWeights {
+        weights: actor,
+        activation: Activation::Relu,
+        output: Output::Tanh,
+        output_clip: None,
+        normalization: None,
+    }
 }
 
 fn squash(isa: Isa, outputs: &Matrix, squashed: &mut Matrix) {
@@ -186,6 +192,7 @@ pub struct Training {
     pub steps: usize,
     pub episodes: u64,
     episode_steps: usize,
+    time_limit: usize,
     simulator: Simulator,
     obs: Vec<f32>,
 }
@@ -194,7 +201,16 @@ impl Training {
     /// After a checkpoint, `replay` must hold what it held then.
     pub fn new(model: &Model, agent: Agent, replay: Replay, checkpoint: Option<&TensorFile>) -> Result<Self> {
         let simulator = Simulator::new(model);
-        let mut training = Self { agent, replay, steps: 0, episodes: 0, episode_steps: 0, simulator, obs: Vec::new() };
+        let mut training = Self {
+            agent,
+            replay,
+            steps: 0,
+            episodes: 0,
+            episode_steps: 0,
+            time_limit: model.time_limit,
+            simulator,
+            obs: Vec::new(),
+        };
         match checkpoint {
             None => training.start_episode(),
             Some(file) => {
@@ -240,7 +256,7 @@ impl Training {
         self.replay.write(self.steps, &[&obs[..], &action, &self.obs, &[outcome.reward as f32, continues]].concat());
         self.steps += 1;
         self.episode_steps += 1;
-        if outcome.terminal || self.episode_steps == TIME_LIMIT {
+        if outcome.terminal || self.episode_steps == self.time_limit {
             self.episodes += 1;
             self.start_episode();
         }

@@ -67,8 +67,9 @@ impl Observer for Progress<'_> {
     fn finished(&mut self, id: InstanceId, outcome: &Outcome) {
         let name = self.manifest.name_of(id);
         match outcome {
-            Outcome::Ran { seconds, .. } if self.bars.is_none() => {
-                self.say(&format!("ran {name} in {}", text::duration(*seconds)))
+            Outcome::Ran { seconds, remark, .. } if self.bars.is_none() || remark.is_some() => {
+                let remark = remark.as_ref().map(|remark| format!(": {remark}")).unwrap_or_default();
+                self.say(&format!("ran {name} in {}{remark}", text::duration(*seconds)))
             }
             Outcome::Failed(failure) => {
                 let log = failure.log.as_ref().map(|log| format!("\n  log: {}", text::path(log))).unwrap_or_default();

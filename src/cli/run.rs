@@ -25,6 +25,7 @@ const GRACE: Duration = Duration::from_millis(1500);
 const HOW_TO_GO_ON: &str = "interrupted: finished results and checkpoints are kept, so run the same command to go on";
 /// A larger table is left to `show`.
 const MOST_PRINTED_INSTANCES: usize = 100;
+const MOST_PRINTED_ROWS: usize = 300;
 
 #[derive(Default, Serialize)]
 struct Tally {
@@ -125,7 +126,10 @@ pub fn run(plan: &Plan, store: &Store, arguments: &Run, out: &mut String) -> Res
         for (name, sweep) in headlines(plan, store, &selection, &report).filter(|_| !interrupted) {
             match sweep.instances() {
                 0 => {}
-                1..=MOST_PRINTED_INSTANCES => writeln!(out, "{name}\n{}", sweep.render(true, usize::MAX)?)?,
+                1..=MOST_PRINTED_INSTANCES => match sweep.render(true, MOST_PRINTED_ROWS)? {
+                    table if table.lines().count() > 1 => writeln!(out, "{name}\n{table}")?,
+                    _ => {}
+                },
                 count => {
                     writeln!(out, "{name}: {count} instances; `trustbell show MANIFEST {name} --brief` prints them\n")?
                 }
@@ -174,10 +178,12 @@ fn headlines<'a>(
     selection: &Selection,
     report: &Report,
 ) -> impl Iterator<Item = (&'a str, Sweep<'a>)> {
-    plan.manifest.stages.iter().filter(|stage| !stage.is_concat).filter_map(|stage| {
-        let output = stage.products.tables().find(|(_, output)| !output.headline.is_empty())?;
-        let is_target = |row: &Row| selection.is_target(row.instance);
-        Some((stage.name.as_str(), Sweep::new(plan.manifest, stage, output, store, &report.artifacts, is_target)))
+    plan.manifest.stages.iter().filter(|stage| !stage.is_concat).flat_map(move |stage| {
+        let tables = stage.products.tables().filter(|(_, output)| !output.headline.is_empty());
+        tables.map(move |table| {
+            let is_target = |row: &Row| selection.is_target(row.instance);
+            (stage.name.as_str(), Sweep::new(plan.manifest, stage, table, store, &report.artifacts, is_target))
+        })
     })
 }
 

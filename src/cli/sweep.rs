@@ -1,13 +1,10 @@
 //! `show`, and what `export` shares with it: a stage's tables as one, with a typed column for each axis.
 
-use std::sync::Arc;
-
 use anyhow::{Result, bail, ensure};
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Float64Type};
 use arrow::util::display::array_value_to_string;
-use serde_json::Value;
 
 use super::arguments::TableArguments;
 use super::progress::say;
@@ -15,7 +12,7 @@ use super::{SUCCESS, bad_call, text};
 use crate::engine::{Artifacts, Plan};
 use crate::formats::table::{self, Table};
 use crate::kind::{Output, Products, StoredFile};
-use crate::manifest::{Axis, Manifest, Row, Stage, label_text};
+use crate::manifest::{Manifest, Row, Stage};
 use crate::spelling::suggest;
 use crate::store::Store;
 
@@ -92,7 +89,7 @@ impl<'a> Sweep<'a> {
             .axes
             .iter()
             .map(|(axis, _)| &self.manifest.axes[*axis])
-            .map(|axis| (axis, axis_type(axis)))
+            .map(|axis| (axis, table::label_type(axis.labels())))
             .collect();
         for (row, file) in &self.files {
             if !self.store.confirm(file.digest)? {
@@ -105,10 +102,9 @@ impl<'a> Sweep<'a> {
             let labels = self.manifest.labels(self.stage, &row.point);
             for batch in Table::open(&self.store.path(file))?.batches()? {
                 let batch = batch?;
-                let labels = axes
-                    .iter()
-                    .zip(&labels)
-                    .map(|((axis, kind), (_, label))| (axis.name.as_str(), repeated(label, kind, batch.num_rows())));
+                let labels = axes.iter().zip(&labels).map(|((axis, kind), (_, label))| {
+                    (axis.name.as_str(), table::label_array(std::iter::repeat_n(label.clone(), batch.num_rows()), kind))
+                });
                 let columns = batch
                     .schema_ref()
                     .fields()
@@ -125,11 +121,14 @@ impl<'a> Sweep<'a> {
 
     /// `brief` keeps the headline rows and columns.
     pub fn render(&self, brief: bool, limit: usize) -> Result<String> {
-        let (brief, axes) = (brief && !self.output.headline.is_empty(), self.stage.axes.len());
+        let (brief, mut axes) = (brief && !self.output.headline.is_empty(), self.stage.axes.len());
         let (mut header, mut rows) = (Vec::new(), Vec::new());
         self.read(|mut batch| {
-            if let Some(flag) = self.output.headline_rows.filter(|_| brief) {
+            if let Some((flag, _)) = self.output.headline_rows.filter(|_| brief) {
                 batch = filter_record_batch(&batch, table::column(&batch, flag)?.as_boolean())?;
+            }
+            if self.output.has_labels {
+                axes = batch.num_columns() - self.output.columns.len();
             }
             header = batch.schema_ref().fields().iter().map(|field| field.name().clone()).collect();
             for row in 0..batch.num_rows().min(limit.saturating_add(1) - rows.len()) {
@@ -140,7 +139,7 @@ impl<'a> Sweep<'a> {
             Ok(rows.len() <= limit)
         })?;
         let footer = if rows.len() > limit {
-            format!("… only the first {limit} rows: raise --limit, or use `export`\n")
+            format!("… only the first {limit} rows: `show --limit` or `export` gives more\n")
         } else {
             String::new()
         };
@@ -175,28 +174,6 @@ pub fn show(
         ));
     }
     Ok(SUCCESS)
-}
-
-fn axis_type(axis: &Axis) -> DataType {
-    let all = |test: fn(&Value) -> bool| axis.labels().all(|label| test(&label));
-    if all(Value::is_i64) {
-        DataType::Int64
-    } else if all(|label| label.as_f64().is_some_and(|number| label.is_f64() || number.abs() < (1u64 << 53) as f64)) {
-        DataType::Float64
-    } else if all(Value::is_boolean) {
-        DataType::Boolean
-    } else {
-        DataType::Utf8
-    }
-}
-
-fn repeated(label: &Value, kind: &DataType, rows: usize) -> ArrayRef {
-    match kind {
-        DataType::Int64 => Arc::new(Int64Array::from(vec![label.as_i64(); rows])),
-        DataType::Float64 => Arc::new(Float64Array::from(vec![label.as_f64(); rows])),
-        DataType::Boolean => Arc::new(BooleanArray::from(vec![label.as_bool(); rows])),
-        _ => Arc::new(StringArray::from(vec![(!label.is_null()).then(|| label_text(label)); rows])),
-    }
 }
 
 fn readable(column: &ArrayRef, row: usize, round: bool) -> Result<String> {

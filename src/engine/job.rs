@@ -12,7 +12,7 @@ use anyhow::{Result, anyhow};
 
 use super::{Plan, Settings};
 use crate::digest::Digest;
-use crate::kind::{Host, Inputs, Interrupted, Job, Products, Shared, StoredFile};
+use crate::kind::{Host, Inputs, Interrupted, Job, Products, REMARK, Shared, StoredFile};
 use crate::manifest::InstanceId;
 use crate::store::{Key, Made, Outputs, Record, Staging, Writer};
 
@@ -30,6 +30,7 @@ pub(super) enum Ending {
     Ran {
         outputs: Outputs,
         differing: Vec<String>,
+        remark: Option<String>,
     },
     /// Another run stored it meanwhile.
     Found(Outputs),
@@ -135,12 +136,14 @@ impl Executor<'_> {
             notes: Mutex::default(),
             log,
         };
-        setup.params.work.run(&Job {
-            inputs: &task.inputs,
-            facts: &facts,
-            engine: &self.settings.engine,
-            host: &host,
-        })?;
+        setup
+            .params
+            .work
+            .run(&[(
+                &*setup.params.work,
+                &Job { inputs: &task.inputs, facts: &facts, engine: &self.settings.engine, host: &host },
+            )])
+            .remove(0)?;
 
         let files = host.staging.seal(setup.params.products.files().map(|(name, _)| name))?;
         let made = Made {
@@ -161,7 +164,11 @@ impl Executor<'_> {
         let outputs = self.writer.publish(host.staging, &record)?;
         lock(&self.confirmed).extend(record.files.values().map(|file| (file.digest, Arc::new(Mutex::new(true)))));
         let differing = record.files.iter().filter(|(name, file)| outputs.files.get(*name) != Some(file));
-        Ok(Ending::Ran { differing: differing.map(|(name, _)| name.clone()).collect(), outputs })
+        Ok(Ending::Ran {
+            differing: differing.map(|(name, _)| name.clone()).collect(),
+            outputs,
+            remark: record.made.notes.get(REMARK).cloned(),
+        })
     }
 
     fn write_log(&self, task: &Task, error: &anyhow::Error, log: &str) -> Option<PathBuf> {

@@ -49,6 +49,7 @@ pub enum Outcome {
     Ran {
         seconds: f64,
         differing: Vec<String>,
+        remark: Option<String>,
     },
     Failed(Arc<Failure>),
 }
@@ -303,13 +304,13 @@ impl<'a> Scheduler<'a> {
         let (outcome, outputs) = match ending {
             Ending::Claimed => return self.claimed_elsewhere.push(task),
             Ending::Found(outputs) => (Outcome::Cached, Some(outputs)),
-            Ending::Ran { outputs, differing } => {
+            Ending::Ran { outputs, differing, remark } => {
                 let seconds = running.started.elapsed().as_secs_f64();
                 // Older jobs count less, so that a spell of suspension or a busy machine is forgotten.
                 let expected = running.cost.seconds * (1.0 - running.progress.inherited());
                 let memory = if expected > 1.0 { 0.75 } else { 1.0 };
                 self.pace = (memory * self.pace.0 + seconds, memory * self.pace.1 + expected);
-                (Outcome::Ran { seconds, differing }, Some(outputs))
+                (Outcome::Ran { seconds, differing, remark }, Some(outputs))
             }
             Ending::InputLost if self.is_last_round => {
                 failed(anyhow!("its inputs keep being damaged: check the disk"), None)

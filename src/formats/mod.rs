@@ -1,5 +1,6 @@
 //! The files that stages read and write. Equal content always gives equal bytes.
 
+pub mod import;
 pub mod networks;
 pub mod table;
 pub mod tensors;

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 
 use super::tensors::TensorFile;
-use crate::nn::{Activation, Layer, NetworkState, Normalization, Output, PolicyWeights, Weights};
+use crate::nn::{Activation, Bounds, Layer, NetworkState, Normalization, Output, PolicyWeights, Weights};
 
 impl TensorFile {
     /// Stores `{prefix}layers.N.weight` and `{prefix}layers.N.bias`.
@@ -15,12 +15,17 @@ impl TensorFile {
     }
 
     pub fn weights(&self, prefix: &str) -> Result<Weights> {
+        let names = (0..).map(|index| format!("{prefix}layers.{index}")).enumerate();
+        let names = names.take_while(|(index, name)| *index == 0 || self.shape(&format!("{name}.weight")).is_some());
+        self.named_layers(&names.map(|(_, name)| name).collect::<Vec<_>>())
+    }
+
+    /// The network of `NAME.weight` and `NAME.bias`, for each name in turn.
+    pub fn named_layers(&self, names: &[String]) -> Result<Weights> {
+        ensure!(!names.is_empty(), "it has no layers");
         let mut layers: Vec<Layer> = Vec::new();
-        loop {
-            let [weight, bias] = ["weight", "bias"].map(|part| format!("{prefix}layers.{}.{part}", layers.len()));
-            if self.shape(&weight).is_none() && !layers.is_empty() {
-                return Ok(Weights { layers });
-            }
+        for name in names {
+            let [weight, bias] = ["weight", "bias"].map(|part| format!("{name}.{part}"));
             let layer = Layer { weight: self.values(&weight)?, bias: self.values(&bias)? };
             let shapes = (self.shape(&weight).unwrap_or_default(), self.shape(&bias).unwrap_or_default());
             ensure!(
@@ -38,6 +43,14 @@ impl TensorFile {
             }
             layers.push(layer);
         }
+        Ok(Weights { layers })
+    }
+
+    /// The networks whose mean is a snapshot's value. There are several, as `{prefix}members.N.`, only in an ensemble.
+    pub fn members(&self, prefix: &str) -> Result<Vec<Weights>> {
+        let members = (0..).map_while(|index| self.optional_weights(&format!("{prefix}members.{index}.")).transpose());
+        let members = members.collect::<Result<Vec<_>>>()?;
+        Ok(if members.is_empty() { vec![self.weights(prefix)?] } else { members })
     }
 
     pub fn optional_weights(&self, prefix: &str) -> Result<Option<Weights>> {
@@ -76,6 +89,9 @@ impl TensorFile {
         file.set_field("env", env);
         file.set_field("activation", if policy.activation == Activation::Relu { "relu" } else { "tanh" });
         file.set_field("output", if policy.output == Output::Tanh { "tanh" } else { "clip" });
+        if let Some(clip) = policy.output_clip {
+            file.set_field("output_clip", clip);
+        }
         if let Some(Normalization { mean, std, clip }) = &policy.normalization {
             file.put_list("obs_mean", mean);
             file.put_list("obs_std", std);
@@ -100,13 +116,33 @@ impl TensorFile {
             other => bail!("its `output` is `{other}`, not `tanh` or `clip`"),
         };
         let normalization = self.normalization(weights.inputs())?;
-        let policy = PolicyWeights { weights, activation, output, normalization };
+        let output_clip =
+            self.metadata.contains_key("output_clip").then(|| self.field::<f32>("output_clip")).transpose()?;
+        ensure!(output_clip.is_none_or(|clip| clip > 0.0), "`output_clip` must be positive");
+        let policy = PolicyWeights { weights, activation, output, output_clip, normalization };
         let used = Self::from_policy("", &policy);
-        for name in self.names() {
+        for name in self.names().filter(|name| !["action_low", "action_high", "task.model"].contains(name)) {
             ensure!(used.shape(name).is_some(), "it has a tensor `{name}`, which is no part of a policy");
             ensure!(self.values::<f32>(name)?.iter().all(|value| value.is_finite()), "`{name}` holds NaN or infinity");
         }
         Ok(policy)
+    }
+
+    /// For a policy whose task is not one of Gymnasium's.
+    pub fn put_bounds(&mut self, bounds: &[Bounds]) {
+        self.put_list("action_low", &bounds.iter().map(|it| it.low).collect::<Vec<_>>());
+        self.put_list("action_high", &bounds.iter().map(|it| it.high).collect::<Vec<_>>());
+    }
+
+    pub fn bounds(&self) -> Result<Option<Vec<Bounds>>> {
+        if self.shape("action_low").is_none() && self.shape("action_high").is_none() {
+            return Ok(None);
+        }
+        let (low, high, actions) =
+            (self.values::<f32>("action_low")?, self.values::<f32>("action_high")?, self.weights("")?.outputs());
+        let fits = [low.len(), high.len()] == [actions; 2] && low.iter().zip(&high).all(|(low, high)| low < high);
+        ensure!(fits, "`action_low` and `action_high` must give a range for each of {actions} actions");
+        Ok(Some(low.into_iter().zip(high).map(|(low, high)| Bounds { low, high }).collect()))
     }
 
     fn normalization(&self, width: usize) -> Result<Option<Normalization>> {

@@ -1,17 +1,20 @@
 //! Parquet tables.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray};
-use arrow::datatypes::{Float64Type, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Float64Type, Schema, SchemaRef};
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 use parquet::arrow::{ArrowWriter, ProjectionMask};
 use parquet::basic::Compression;
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
+
+use serde_json::Value;
 
 use super::Metadata;
 
@@ -32,22 +35,68 @@ macro_rules! table {
             /// The name, type and meaning of each column.
             pub const COLUMNS: &[[&str; 3]] =
                 &[$([$crate::formats::table::column_name(stringify!($field)), <$type as $crate::formats::table::Cell>::TYPE, $help.trim_ascii()],)*];
+        }
 
-            pub fn write(
-                rows: &[Self],
-                metadata: &$crate::formats::Metadata,
-                file: impl std::io::Write + Send,
-            ) -> anyhow::Result<()> {
-                let columns = [$((
+        impl $crate::formats::table::Rows for $name {
+            fn columns(rows: &[Self]) -> Vec<(&'static str, arrow::array::ArrayRef)> {
+                vec![$((
                     $crate::formats::table::column_name(stringify!($field)),
                     <$type as $crate::formats::table::Cell>::array(rows.iter().map(|row| row.$field.clone())),
-                ),)*];
-                $crate::formats::table::write(columns, metadata, file)
+                ),)*]
             }
         }
     };
 }
 pub(crate) use table;
+
+/// A struct that [`table!`] declared.
+pub trait Rows: Sized {
+    fn columns(rows: &[Self]) -> Vec<(&'static str, ArrayRef)>;
+
+    fn write(rows: &[Self], metadata: &Metadata, file: impl Write + Send) -> Result<()> {
+        write(Self::columns(rows), metadata, file)
+    }
+
+    /// With each row's values of some axes in front.
+    fn write_labelled(
+        labels: &[BTreeMap<String, Value>],
+        rows: &[Self],
+        metadata: &Metadata,
+        file: impl Write + Send,
+    ) -> Result<()> {
+        let axes = labels.iter().take(1).flat_map(BTreeMap::keys).map(|axis| {
+            let values = || labels.iter().map(|labels| labels[axis].clone());
+            (axis.as_str(), label_array(values(), &label_type(values())))
+        });
+        write(axes.chain(Self::columns(rows)), metadata, file)
+    }
+}
+
+/// The narrowest type that holds all these values of an axis.
+pub fn label_type(labels: impl Iterator<Item = Value>) -> DataType {
+    let labels: Vec<_> = labels.filter(|label| !label.is_null()).collect();
+    let all = |test: fn(&Value) -> bool| labels.iter().all(test);
+    if all(Value::is_i64) {
+        DataType::Int64
+    } else if all(|label| label.as_f64().is_some_and(|number| label.is_f64() || number.abs() < (1u64 << 53) as f64)) {
+        DataType::Float64
+    } else if all(Value::is_boolean) {
+        DataType::Boolean
+    } else {
+        DataType::Utf8
+    }
+}
+
+pub fn label_array(labels: impl Iterator<Item = Value>, kind: &DataType) -> ArrayRef {
+    let text =
+        |label: Value| (!label.is_null()).then(|| label.as_str().map_or_else(|| label.to_string(), str::to_owned));
+    match kind {
+        DataType::Int64 => Arc::new(labels.map(|label| label.as_i64()).collect::<Int64Array>()),
+        DataType::Float64 => Arc::new(labels.map(|label| label.as_f64()).collect::<Float64Array>()),
+        DataType::Boolean => Arc::new(labels.map(|label| label.as_bool()).collect::<BooleanArray>()),
+        _ => Arc::new(labels.map(text).collect::<StringArray>()),
+    }
+}
 
 /// A field such as `r#final` names the column `final`.
 pub const fn column_name(field: &'static str) -> &'static str {
@@ -73,6 +122,7 @@ macro_rules! cells {
 
 cells! {
     u64 => "int64", Int64Array, |value| Some(value as i64);
+    Option<u64> => "int64 or null", Int64Array, |value| value.map(|value| value as i64);
     f64 => "float64", Float64Array, Some;
     Option<f64> => "float64 or null", Float64Array, |value| value;
     bool => "boolean", BooleanArray, Some;
@@ -123,6 +173,15 @@ impl Table {
         self.0.metadata().file_metadata().num_rows() as usize
     }
 
+    /// The bytes that its footer says it holds, before compression.
+    pub fn unpacked_size(&self) -> u64 {
+        self.0.metadata().row_groups().iter().fold(0, |sum, group| sum.saturating_add(group.total_byte_size() as u64))
+    }
+
+    pub fn has_metadata(&self, key: &str) -> bool {
+        self.0.metadata().file_metadata().key_value_metadata().into_iter().flatten().any(|pair| pair.key == key)
+    }
+
     pub fn schema(&self) -> SchemaRef {
         self.0.schema().clone()
     }
@@ -154,7 +213,7 @@ pub fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
 
 /// Numbers or flags as f64, with NaN for null.
 pub fn as_numbers(array: &ArrayRef) -> Result<Vec<f64>> {
-    let floats = arrow::compute::cast(array, &arrow::datatypes::DataType::Float64)?;
+    let floats = arrow::compute::cast(array, &DataType::Float64)?;
     Ok(floats.as_primitive::<Float64Type>().iter().map(|value| value.unwrap_or(f64::NAN)).collect())
 }
 

@@ -35,6 +35,13 @@ impl Element for f32 {
     }
 }
 
+impl Element for u8 {
+    const DTYPE: Dtype = Dtype::U8;
+    fn from_f64(value: f64) -> Self {
+        value as u8
+    }
+}
+
 impl Element for f64 {
     const DTYPE: Dtype = Dtype::F64;
     fn from_f64(value: f64) -> Self {

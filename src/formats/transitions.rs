@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use arrow::array::{ArrayRef, AsArray, FixedSizeListArray, PrimitiveArray, RecordBatch};
-use arrow::datatypes::{ArrowPrimitiveType, Field, Float32Type, Float64Type};
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Field, Float32Type, Float64Type};
 use parquet::arrow::ArrowWriter;
+use parquet::file::metadata::KeyValue;
 
 use super::Metadata;
 use super::table::{self, BATCH_ROWS, Cell, Table, as_numbers, column};
@@ -15,50 +16,104 @@ use crate::sim::{Model, Transition};
 
 /// The name, type and meaning of each column.
 pub const COLUMNS: &[[&str; 3]] = &[
-    ["episode", "int64", "The episode's number in the `collect` that made it."],
+    ["episode", "int64", "The episode's number in the `collect` or `load_dataset` that made it."],
     ["step", "int64", "The step within the episode, from 0."],
     ["obs", "list of float32", "The observation."],
     ["action", "list of float32", "The action taken."],
     ["reward", "float64", "The reward."],
     ["next_obs", "list of float32", "The observation after the step, also at an episode's end."],
-    ["terminal", "boolean", "The robot fell: nothing follows."],
+    ["terminal", "boolean", "Nothing follows, as when the robot fell."],
     ["truncated", "boolean", "The episode was cut here, by the time limit or the end of the dataset."],
-    ["qpos", "list of float64", "MuJoCo's positions before the step."],
-    ["qvel", "list of float64", "MuJoCo's velocities before the step."],
-    ["warmstart", "list of float64", "MuJoCo's `qacc_warmstart` before the step."],
-    ["root_x", "list of float64", "One value: the position from which the step's forward reward is measured."],
+    [
+        "behavior_logp",
+        "float64 or null",
+        "The log density of the action under the behaviour policy, where that is known.",
+    ],
+    [
+        "next_action",
+        "list of float32",
+        "The target's action at `next_obs`. Only if it was imported, or for a `command`.",
+    ],
+    ["qpos", "list of float64", "MuJoCo's positions before the step. Imported data may lack them."],
+    ["qvel", "list of float64", "MuJoCo's velocities before the step. Likewise."],
+    ["warmstart", "list of float64", "MuJoCo's `qacc_warmstart` before the step. Only from `collect`."],
+    [
+        "carried",
+        "list of float64",
+        "What else a step needs of the one before, such as where its forward reward is measured from.",
+    ],
 ];
 
+const STATE_FIELDS: [&str; 4] = ["qpos", "qvel", "warmstart", "carried"];
+/// In the metadata of a file whose episodes turned out to have gaps.
+const BROKEN: &str = "broken_episodes";
+
+/// Which of the optional columns a file has, and the widths of its vectors.
+#[derive(Clone)]
+pub struct Layout {
+    /// Of an observation and of an action.
+    pub widths: (usize, usize),
+    pub state: Vec<(&'static str, usize)>,
+    pub has_next_action: bool,
+}
+
+impl Layout {
+    pub fn of_model(model: &Model) -> Self {
+        Self { widths: model.widths, state: model.state_fields().into(), has_next_action: false }
+    }
+
+    pub fn of_file(path: &Path) -> Result<Self> {
+        let schema = Table::open(path)?.schema();
+        let width = |name| match schema.field_with_name(name).map(|field| field.data_type()) {
+            Ok(DataType::FixedSizeList(_, width)) => Some(*width as usize),
+            _ => None,
+        };
+        Ok(Self {
+            widths: width("obs").zip(width("action")).context("it holds no transitions")?,
+            state: STATE_FIELDS.into_iter().filter_map(|name| Some((name, width(name)?))).collect(),
+            has_next_action: width("next_action").is_some(),
+        })
+    }
+}
+
+pub fn is_broken(path: &Path) -> Result<bool> {
+    Ok(Table::open(path)?.has_metadata(BROKEN))
+}
+
 /// Writes in batches of one size, so that the bytes do not depend on how the rows arrive.
-pub struct Writer<'a, W: Write + Send> {
-    model: &'a Model,
+pub struct Writer<W: Write + Send> {
+    layout: Layout,
     parquet: ArrowWriter<W>,
     pending: Vec<Transition>,
 }
 
-impl<'a, W: Write + Send> Writer<'a, W> {
-    pub fn new(model: &'a Model, metadata: &Metadata, file: W) -> Result<Self> {
-        Ok(Self { model, parquet: table::writer(to_batch(model, &[])?.schema(), metadata, file)?, pending: Vec::new() })
+impl<W: Write + Send> Writer<W> {
+    pub fn new(layout: &Layout, metadata: &Metadata, file: W) -> Result<Self> {
+        let parquet = table::writer(to_batch(layout, &[])?.schema(), metadata, file)?;
+        Ok(Self { layout: layout.clone(), parquet, pending: Vec::new() })
     }
 
     pub fn push(&mut self, transition: Transition) -> Result<()> {
         self.pending.push(transition);
         if self.pending.len() == BATCH_ROWS {
-            self.parquet.write(&to_batch(self.model, &self.pending)?)?;
+            self.parquet.write(&to_batch(&self.layout, &self.pending)?)?;
             self.pending.clear();
         }
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<()> {
-        self.parquet.write(&to_batch(self.model, &self.pending)?)?;
+    pub fn finish(mut self, is_broken: bool) -> Result<()> {
+        self.parquet.write(&to_batch(&self.layout, &self.pending)?)?;
+        if is_broken {
+            self.parquet.append_key_value_metadata(KeyValue::new(BROKEN.into(), String::from("true")));
+        }
         self.parquet.close()?;
         Ok(())
     }
 }
 
-fn to_batch(model: &Model, rows: &[Transition]) -> Result<RecordBatch> {
-    let (obs, action) = model.task.widths();
+fn to_batch(layout: &Layout, rows: &[Transition]) -> Result<RecordBatch> {
+    let (obs, action) = layout.widths;
     let mut columns = vec![
         ("episode", Cell::array(rows.iter().map(|row| row.episode))),
         ("step", Cell::array(rows.iter().map(|row| row.step))),
@@ -68,9 +123,13 @@ fn to_batch(model: &Model, rows: &[Transition]) -> Result<RecordBatch> {
         ("next_obs", vector_array::<Float32Type>(obs, rows.iter().map(|row| &row.next_obs[..]))),
         ("terminal", Cell::array(rows.iter().map(|row| row.terminal))),
         ("truncated", Cell::array(rows.iter().map(|row| row.truncated))),
+        ("behavior_logp", Cell::array(rows.iter().map(|row| row.behavior_logp))),
     ];
+    if layout.has_next_action {
+        columns.push(("next_action", vector_array::<Float32Type>(action, rows.iter().map(|row| &row.next_action[..]))));
+    }
     let mut start = 0;
-    for (name, width) in model.state_fields() {
+    for &(name, width) in &layout.state {
         columns.push((name, vector_array::<Float64Type>(width, rows.iter().map(|row| &row.state[start..][..width]))));
         start += width;
     }
@@ -92,16 +151,18 @@ pub fn vectors<'a, T: ArrowPrimitiveType>(batch: &'a RecordBatch, name: &str) ->
 }
 
 /// Hands each row to `visit`, in order.
-pub fn read(path: &Path, model: &Model, mut visit: impl FnMut(Transition) -> Result<()>) -> Result<()> {
+pub fn read(path: &Path, mut visit: impl FnMut(Transition) -> Result<()>) -> Result<()> {
+    let layout = Layout::of_file(path)?;
     for batch in Table::open(path)?.batches()? {
         let batch = batch?;
         let numbers = |name| as_numbers(column(&batch, name)?);
         let (episode, step, reward) = (numbers("episode")?, numbers("step")?, numbers("reward")?);
-        let (terminal, truncated) = (numbers("terminal")?, numbers("truncated")?);
+        let (terminal, truncated, logp) = (numbers("terminal")?, numbers("truncated")?, numbers("behavior_logp")?);
         let floats = |name| vectors::<Float32Type>(&batch, name);
         let (obs, action, next_obs) = (floats("obs")?, floats("action")?, floats("next_obs")?);
-        let state = model.state_fields().map(|(name, _)| vectors::<Float64Type>(&batch, name));
-        let state = state.into_iter().collect::<Result<Vec<_>>>()?;
+        let next_action = layout.has_next_action.then(|| floats("next_action")).transpose()?;
+        let state =
+            layout.state.iter().map(|(name, _)| vectors::<Float64Type>(&batch, name)).collect::<Result<Vec<_>>>()?;
         for row in 0..batch.num_rows() {
             visit(Transition {
                 episode: episode[row] as u64,
@@ -112,6 +173,8 @@ pub fn read(path: &Path, model: &Model, mut visit: impl FnMut(Transition) -> Res
                 next_obs: next_obs[row].to_vec(),
                 terminal: terminal[row] != 0.0,
                 truncated: truncated[row] != 0.0,
+                behavior_logp: Some(logp[row]).filter(|logp| !logp.is_nan()),
+                next_action: next_action.as_ref().map_or(Vec::new(), |actions| actions[row].to_vec()),
                 state: state.iter().flat_map(|field| field[row]).copied().collect(),
             })?;
         }

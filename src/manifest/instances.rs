@@ -16,7 +16,7 @@ use super::references::Resolver;
 use super::shape::Wiring;
 use super::yaml::{Entry, find_path};
 use super::{Instance, Link, Setup, Stage, StageId};
-use crate::kind::{Gathers, Labels, Registration};
+use crate::kind::{Labels, Registration};
 
 pub(super) struct Builder<'a> {
     pub vars: &'a [Definition],
@@ -57,7 +57,7 @@ impl Builder<'_> {
                     labels: self.labels(wiring.pooled[index], &member.point),
                     instance: member.instance,
                 }));
-                if role.gathers == Gathers::Over {
+                if role.gathers.reads_over() {
                     // By label, so that the order in which axes and values are written does not matter.
                     inputs[start..].sort_by_cached_key(|link| link.labels.values().map(label_text).collect::<Vec<_>>());
                 }

@@ -10,7 +10,7 @@ use super::definitions::{Definition, Definitions, check_name};
 use super::error::{Checked, Span, suggest};
 use super::references::Resolver;
 use super::yaml::{Data, Entry, Node, refuse_unknown_keys};
-use crate::kind::{Gathers, Place, Registration, Role};
+use crate::kind::{Place, Registration, Role};
 
 pub(super) const CONCAT: &str = "concat";
 
@@ -179,7 +179,7 @@ impl<'a, 'k> Outline<'a, 'k> {
 fn input_keys(kind: &Registration) -> Vec<&'static str> {
     let roles = kind.signature.roles;
     let keys = roles.iter().filter(|role| !matches!(role.place, Place::Within(_))).map(|role| role.name);
-    keys.chain(roles.iter().any(|role| role.gathers == Gathers::Over).then_some("over")).collect()
+    keys.chain(roles.iter().any(|role| role.gathers.reads_over()).then_some("over")).collect()
 }
 
 /// Removes the inputs that stand within a parameter.

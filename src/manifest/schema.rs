@@ -59,14 +59,14 @@ fn kind_schema(kind: &Registration) -> Value {
             }
         }
         required.extend((!role.optional && !matches!(role.place, Place::Within(_))).then(|| json!(role.name)));
-        if role.gathers == Gathers::Over {
-            let about = "The axes to pool. The stage still varies over the others.";
-            properties.insert(
-                "over".into(),
-                json!({"description": about, "type": ["string", "array"], "items": {"type": "string"}}),
-            );
-            required.push(json!("over"));
-        }
+    }
+    if let Some(role) = kind.signature.roles.iter().find(|role| role.gathers.reads_over()) {
+        let about = "The axes to pool. The stage still varies over the others.";
+        properties.insert(
+            "over".into(),
+            json!({"description": about, "type": ["string", "array"], "items": {"type": "string"}}),
+        );
+        required.extend((role.gathers == Gathers::Over).then(|| json!("over")));
     }
     properties.extend(parameters["properties"].as_object().cloned().unwrap_or_default());
     required.extend(parameters["required"].as_array().cloned().unwrap_or_default());

@@ -1,7 +1,10 @@
 //! Errors and correlations. They take predictions rather than networks, so any estimator can be scored.
 
+mod consensus;
 pub mod correlation;
 pub mod errors;
+pub mod policy_value;
+pub mod selectors;
 pub mod statistics;
 
 pub fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {

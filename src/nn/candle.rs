@@ -91,6 +91,10 @@ impl Network for CandleNetwork {
         Ok(())
     }
 
+    fn steps(&self) -> u64 {
+        self.adam_steps
+    }
+
     fn state(&self) -> Result<NetworkState> {
         Ok(NetworkState {
             weights: weights(&self.parameters)?,

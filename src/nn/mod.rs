@@ -4,10 +4,12 @@
 //! outputs, and the engine does the rest.
 
 mod candle;
+pub mod cuda;
 mod frozen;
 pub mod fused;
 mod matrix;
 mod policy;
+mod stack;
 mod weights;
 
 use anyhow::Result;
@@ -18,6 +20,7 @@ pub use frozen::{Activation, Frozen};
 pub use fused::Isa;
 pub use matrix::Matrix;
 pub use policy::{Bounds, Normalization, Output, Policy, PolicyBuffers, PolicyWeights};
+pub use stack::Stack;
 pub use weights::{Layer, NetworkState, Weights};
 
 const ADAM_BETA1: f64 = 0.9;
@@ -41,6 +44,9 @@ pub trait Network {
     /// An Adam step on the last gradient. With `tau`, the target network then moves that far towards this one.
     fn step(&mut self, learning_rate: f64, tau: Option<f64>) -> Result<()>;
 
+    /// The steps taken so far.
+    fn steps(&self) -> u64;
+
     /// Everything that [`Engine::network`] needs to go on from here.
     fn state(&self) -> Result<NetworkState>;
 }
@@ -58,11 +64,19 @@ pub enum Precision {
 pub enum Engine {
     Fused(Isa),
     Candle,
+    /// The candle engine on a GPU.
+    Cuda,
 }
 
 impl Engine {
+    /// What `--device cuda` makes of `--engine`.
+    pub const CUDA: &str = "candle-cuda";
+
     /// `fused`, `candle`, or the fused engine held to one kind of kernel: `fused-avx2`.
     pub fn named(name: &str) -> Result<Self, String> {
+        if name == Self::CUDA {
+            return Ok(Self::Cuda);
+        }
         let fixed = Isa::available().into_iter().map(|isa| (format!("fused-{}", isa.name()), Self::Fused(isa)));
         let engines: Vec<_> = [("fused".into(), Self::Fused(Isa::best())), ("candle".into(), Self::Candle)]
             .into_iter()
@@ -74,10 +88,20 @@ impl Engine {
         })
     }
 
+    /// The engine for a network that is trained by itself. A GPU would only wait for the host.
+    pub fn for_one_network(self) -> Self {
+        if self == Self::Cuda { Self::Fused(Isa::best()) } else { self }
+    }
+
+    /// Where a [`Stack`] lives.
+    pub fn device(self) -> Result<candle_core::Device> {
+        if self == Self::Cuda { Ok(cuda::open()?.0) } else { Ok(candle_core::Device::Cpu) }
+    }
+
     pub fn network(self, state: &NetworkState, precision: Precision) -> Result<Box<dyn Network + Send>> {
         Ok(match self {
             Self::Fused(isa) => Box::new(fused::FusedNetwork::new(state, isa, precision)),
-            Self::Candle => Box::new(candle::CandleNetwork::new(state)?),
+            Self::Candle | Self::Cuda => Box::new(candle::CandleNetwork::new(state)?),
         })
     }
 
@@ -87,6 +111,7 @@ impl Engine {
             (Self::Fused(isa), Precision::F32) => format!("f32, fused {} kernels", isa.name()),
             (Self::Fused(isa), Precision::Mixed) => format!("f32 and 16-bit integers, fused {} kernels", isa.name()),
             (Self::Candle, _) => "f32, candle".into(),
+            (Self::Cuda, _) => "f32, candle on CUDA".into(),
         }
     }
 }

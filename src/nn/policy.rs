@@ -23,6 +23,8 @@ pub struct PolicyWeights {
     pub weights: Weights,
     pub activation: Activation,
     pub output: Output,
+    /// A limit on the size of the network's outputs, before `output` applies.
+    pub output_clip: Option<f32>,
     pub normalization: Option<Normalization>,
 }
 
@@ -52,6 +54,7 @@ impl Bounds {
 pub struct Policy {
     network: Frozen,
     output: Output,
+    output_clip: Option<f32>,
     normalization: Option<Normalization>,
     bounds: Vec<Bounds>,
     inputs: usize,
@@ -70,6 +73,7 @@ impl Policy {
         Self {
             network: Frozen::new(&policy.weights, policy.activation),
             output: policy.output,
+            output_clip: policy.output_clip,
             normalization: policy.normalization.clone(),
             bounds: bounds.to_vec(),
             inputs: policy.weights.inputs(),
@@ -99,6 +103,11 @@ impl Policy {
             }
         }
         let actions = self.network.forward(&buffers.inputs, &mut buffers.layers);
+        if let Some(clip) = self.output_clip {
+            for row in 0..actions.rows() {
+                actions.row_mut(row).iter_mut().for_each(|value| *value = value.clamp(-clip, clip));
+            }
+        }
         if self.output == Output::Tanh {
             fused::tanh(self.isa, actions);
         }

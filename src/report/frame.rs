@@ -19,8 +19,8 @@ pub struct Member {
     pub labels: BTreeMap<String, Value>,
     pub id: Digest,
     pub path: PathBuf,
-    /// A boolean column that marks the rows to keep where nothing else tells them apart, such as `final`.
-    pub main_rows: Option<&'static str>,
+    /// A boolean column that marks the rows to keep, such as `final`, unless the second column tells rows apart.
+    pub main_rows: Option<(&'static str, &'static str)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -118,8 +118,8 @@ pub fn read(plan: &Plan, members: &[Member]) -> Result<Vec<Observation>> {
         ensure!(rows_read <= MOST_ROWS, "it reads more than the limit of {MOST_ROWS} rows");
         let schema = table.schema();
         let has = |name: &str| schema.index_of(name).is_ok();
-        let tells_rows_apart = plan.places("step") || plan.layout.only.contains_key("step");
-        let main_rows = member.main_rows.filter(|flag| !tells_rows_apart && !plan.layout.only.contains_key(*flag));
+        let is_named = |name: &str| plan.places(name) || plan.layout.only.contains_key(name);
+        let main_rows = member.main_rows.filter(|(flag, key)| !is_named(flag) && !is_named(key)).map(|(flag, _)| flag);
         let mut first_row = 0;
         for batch in table.batches()? {
             let batch = batch?;

@@ -1,12 +1,16 @@
-//! Gymnasium's MuJoCo tasks, and rollouts in them.
+//! MuJoCo tasks and rollouts in them, and small tabular MDPs.
 
+mod declared;
 pub mod expression;
+mod model;
 mod rollout;
 mod rules;
 mod simulator;
 pub mod tabular;
 mod task;
 
-pub use rollout::{Behavior, Episode, TIME_LIMIT, Transition};
+pub use declared::Declaration;
+pub use model::{MUJOCO_VERSION, Model, compile_file, from_compiled};
+pub use rollout::{Behavior, Episode, Transition, clipped_normal_log_density};
 pub use simulator::{Outcome, Simulator};
-pub use task::{Model, Task};
+pub use task::Task;

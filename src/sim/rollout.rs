@@ -1,13 +1,12 @@
 //! Episodes under a policy, with or without noise.
 
+use std::f64::consts::{SQRT_2, TAU};
+
 use anyhow::Result;
 
 use super::{Model, Simulator};
-use crate::nn::{Policy, PolicyBuffers};
+use crate::nn::{Bounds, Policy, PolicyBuffers};
 use crate::random::Stream;
-
-/// Steps after which an episode is cut. The cut is no terminal: values bootstrap through it.
-pub const TIME_LIMIT: usize = 1000;
 
 /// The paper's behaviour policy. With probability `noise` the action is uniform. Otherwise it is the
 /// target's, plus Gaussian noise of `noise` times the action bound.
@@ -24,21 +23,56 @@ impl<'a> Behavior<'a> {
     }
 
     pub fn act(&mut self, observation: &[f32]) -> Vec<f32> {
-        let bounds = self.policy.bounds();
+        self.act_around(observation).0
+    }
+
+    /// An action, and the target's.
+    fn act_around(&mut self, observation: &[f32]) -> (Vec<f32>, Vec<f32>) {
+        let (bounds, centre) =
+            (self.policy.bounds(), self.policy.act([observation].into_iter(), &mut self.buffers).row(0).to_vec());
         if self.stream.unit() < self.noise {
-            return bounds.iter().map(|it| self.stream.between(it.low.into(), it.high.into()) as f32).collect();
+            return (
+                bounds.iter().map(|it| self.stream.between(it.low.into(), it.high.into()) as f32).collect(),
+                centre,
+            );
         }
-        let mut action = self.policy.act([observation].into_iter(), &mut self.buffers).row(0).to_vec();
+        let mut action = centre.clone();
         if self.noise > 0.0 {
             for (value, bounds) in action.iter_mut().zip(bounds) {
                 *value = bounds.clip(*value + (self.noise * self.stream.normal()) as f32 * bounds.half_width());
             }
         }
-        action
+        (action, centre)
+    }
+
+    /// In the sense of [`clipped_normal_log_density`]. Without noise there is no density.
+    fn log_density(&self, action: &[f32], centre: &[f32]) -> Option<f64> {
+        let bounds = (self.noise > 0.0).then(|| self.policy.bounds())?;
+        let normal = libm::log(1.0 - self.noise) + clipped_normal_log_density(action, centre, self.noise, bounds);
+        let is_inside = action.iter().zip(bounds).all(|(value, it)| it.low < *value && *value < it.high);
+        let uniform =
+            libm::log(self.noise) - bounds.iter().map(|it| libm::log(f64::from(it.high - it.low))).sum::<f64>();
+        let (larger, smaller) = (normal.max(uniform), normal.min(uniform));
+        Some(if is_inside || self.noise == 1.0 { larger + libm::log1p(libm::exp(smaller - larger)) } else { normal })
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// For a Gaussian of `width` times the action bound that is then clipped. Clipping piles mass on the bounds, so a
+/// component at a bound counts with that mass, and any other with its density.
+pub fn clipped_normal_log_density(action: &[f32], centre: &[f32], width: f64, bounds: &[Bounds]) -> f64 {
+    let components = action.iter().zip(centre).zip(bounds).map(|((&value, &centre), bounds)| {
+        let deviation = width * f64::from(bounds.half_width());
+        let z = (f64::from(value) - f64::from(centre)) / deviation;
+        match value {
+            _ if value >= bounds.high => libm::log(libm::erfc(z / SQRT_2) / 2.0),
+            _ if value <= bounds.low => libm::log(libm::erfc(-z / SQRT_2) / 2.0),
+            _ => -z * z / 2.0 - libm::log(deviation * TAU.sqrt()),
+        }
+    });
+    components.sum()
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Transition {
     pub episode: u64,
     pub step: u64,
@@ -48,7 +82,10 @@ pub struct Transition {
     pub next_obs: Vec<f32>,
     pub terminal: bool,
     pub truncated: bool,
-    /// The simulator's state before the step.
+    pub behavior_logp: Option<f64>,
+    /// Empty unless it was logged.
+    pub next_action: Vec<f32>,
+    /// The simulator's state before the step, or as much as was logged of it.
     pub state: Vec<f64>,
 }
 
@@ -58,6 +95,7 @@ pub struct Episode<'a> {
     simulator: Simulator,
     behavior: Behavior<'a>,
     step: usize,
+    time_limit: usize,
     ended: bool,
 }
 
@@ -66,7 +104,14 @@ impl<'a> Episode<'a> {
     pub fn new(model: &Model, policy: &'a Policy, noise: f64, number: u64, mut stream: Stream) -> Self {
         let mut simulator = Simulator::new(model);
         simulator.reset(&mut stream);
-        Self { number, simulator, behavior: Behavior::new(policy, noise, stream), step: 0, ended: false }
+        Self {
+            number,
+            simulator,
+            behavior: Behavior::new(policy, noise, stream),
+            step: 0,
+            time_limit: model.time_limit,
+            ended: false,
+        }
     }
 }
 
@@ -78,11 +123,13 @@ impl Iterator for Episode<'_> {
             return None;
         }
         let (state, obs, step) = (self.simulator.save(), self.simulator.observation_f32(), self.step as u64);
-        let action = self.behavior.act(&obs);
+        let (action, centre) = self.behavior.act_around(&obs);
         let outcome = self.simulator.step(&action);
         self.step += 1;
-        self.ended = self.step == TIME_LIMIT || outcome.as_ref().map_or(true, |outcome| outcome.terminal);
+        self.ended = self.step == self.time_limit || outcome.as_ref().map_or(true, |outcome| outcome.terminal);
         Some(outcome.map(|outcome| Transition {
+            behavior_logp: self.behavior.log_density(&action, &centre),
+            next_action: Vec::new(),
             episode: self.number,
             step,
             obs,

@@ -1,46 +1,79 @@
 //! Each task's start states, observation, reward and termination, as Gymnasium 1.4.0 defines them.
 
-use std::sync::Arc;
-
-use mujoco_rs::wrappers::mj_data::MjData;
-use mujoco_rs::wrappers::mj_model::MjModel;
-
+use super::model::Data;
 use super::task::{Robot, Task, Version};
 use crate::random::Stream;
 
-pub(super) type Data = MjData<Arc<MjModel>>;
+/// The bodies of Reacher and Pusher that rewards and observations look at.
+const FINGERTIP: usize = 3;
+const TARGET: usize = 4;
+const TIPS_ARM: usize = 10;
+const OBJECT: usize = 11;
+const GOAL: usize = 12;
+
+fn offset(data: &Data, from: usize, to: usize) -> [f64; 3] {
+    std::array::from_fn(|axis| data.xpos()[to][axis] - data.xpos()[from][axis])
+}
+
+fn distance(data: &Data, from: usize, to: usize) -> f64 {
+    sum_of_squares(offset(data, from, to).into_iter()).sqrt()
+}
 
 impl Task {
     /// Moves the model's default pose to a random start state.
     pub(super) fn perturb(self, data: &mut Data, stream: &mut Stream) {
-        let (scale, normal_velocities) = match self.robot {
-            Robot::HalfCheetah | Robot::Ant => (0.1, true),
-            Robot::Hopper | Robot::Walker2d => (5e-3, false),
-            Robot::Humanoid => (1e-2, false),
+        let (position_scale, velocity_scale) = match self.robot {
+            Robot::HalfCheetah | Robot::Ant | Robot::Swimmer | Robot::InvertedDoublePendulum => (0.1, 0.1),
+            Robot::Hopper | Robot::Walker2d => (5e-3, 5e-3),
+            Robot::Humanoid | Robot::HumanoidStandup | Robot::InvertedPendulum => (1e-2, 1e-2),
+            Robot::Reacher => (0.1, 5e-3),
+            Robot::Pusher => (0.0, 5e-3),
         };
+        let is_normal = matches!(self.robot, Robot::HalfCheetah | Robot::Ant | Robot::InvertedDoublePendulum);
         for position in data.qpos_mut() {
-            *position += stream.between(-scale, scale);
+            *position += stream.between(-position_scale, position_scale);
         }
         for velocity in data.qvel_mut() {
-            *velocity = if normal_velocities { scale * stream.normal() } else { stream.between(-scale, scale) };
+            *velocity = if is_normal {
+                velocity_scale * stream.normal()
+            } else {
+                stream.between(-velocity_scale, velocity_scale)
+            };
         }
+        // What the arm is to reach or push lies still, within a circle or outside one.
+        let (first, x_range, fits): (_, _, fn(f64) -> bool) = match self.robot {
+            Robot::Reacher => (2, [-0.2, 0.2], |radius| radius < 0.2),
+            Robot::Pusher => (7, [-0.3, 0.0], |radius| radius > 0.17),
+            _ => return,
+        };
+        let mut draws = std::iter::repeat_with(|| [stream.between(x_range[0], x_range[1]), stream.between(-0.2, 0.2)]);
+        let place =
+            draws.find(|place| fits(sum_of_squares(place.iter().copied()).sqrt())).expect("the draws never end");
+        data.qpos_mut()[first..first + 2].copy_from_slice(&place);
+        data.qvel_mut()[first..].fill(0.0);
     }
 
     pub(super) fn uses_contact_forces(self) -> bool {
-        matches!((self.robot, self.version), (Robot::Humanoid, _) | (Robot::Ant, Version::V5))
+        matches!((self.robot, self.version), (Robot::Humanoid | Robot::HumanoidStandup, _) | (Robot::Ant, Version::V5))
     }
 
-    /// The position whose change is rewarded. For Ant and Humanoid it lags behind `qpos`.
-    pub(super) fn root_x(self, data: &Data) -> f64 {
+    /// The position whose change is rewarded, or for Reacher the distance to its target.
+    pub(super) fn carried(self, data: &Data) -> f64 {
         match self.robot {
-            Robot::HalfCheetah | Robot::Hopper | Robot::Walker2d => data.qpos()[0],
             Robot::Ant => data.xpos()[1][0],
             Robot::Humanoid => {
                 let masses = data.model().body_mass();
                 let moment: f64 = masses.iter().zip(data.xipos()).map(|(mass, position)| mass * position[0]).sum();
                 moment / masses.iter().sum::<f64>()
             }
+            Robot::Reacher => distance(data, FINGERTIP, TARGET),
+            _ => data.qpos()[0],
         }
+    }
+
+    /// After a step, the positions of bodies lag behind `qpos`.
+    pub(super) fn carries_a_lagging_value(self) -> bool {
+        matches!((self.robot, self.version), (Robot::Ant | Robot::Humanoid, _) | (Robot::Reacher, Version::V4))
     }
 
     pub(super) fn observe(self, data: &Data, into: &mut Vec<f64>) {
@@ -58,7 +91,23 @@ impl Task {
                     into.extend(data.cfrc_ext()[1..].as_flattened().iter().map(|force| force.clamp(-1.0, 1.0)));
                 }
             }
-            Robot::Humanoid => {
+            Robot::Swimmer => into.extend(qpos[2..].iter().chain(qvel)),
+            Robot::InvertedPendulum => into.extend(qpos.iter().chain(qvel)),
+            Robot::InvertedDoublePendulum => {
+                let forces = &data.qfrc_constraint()[..if self.version == Version::V5 { 1 } else { 3 }];
+                into.extend([qpos[0], libm::sin(qpos[1]), libm::sin(qpos[2]), libm::cos(qpos[1]), libm::cos(qpos[2])]);
+                into.extend(qvel.iter().chain(forces).map(|value| value.clamp(-10.0, 10.0)));
+            }
+            Robot::Reacher => {
+                into.extend([libm::cos(qpos[0]), libm::cos(qpos[1]), libm::sin(qpos[0]), libm::sin(qpos[1])]);
+                into.extend(qpos[2..].iter().chain(&qvel[..2]));
+                into.extend(&offset(data, TARGET, FINGERTIP)[..if self.version == Version::V5 { 2 } else { 3 }]);
+            }
+            Robot::Pusher => {
+                into.extend(qpos[..7].iter().chain(&qvel[..7]));
+                into.extend([TIPS_ARM, OBJECT, GOAL].iter().flat_map(|&body| data.xpos()[body]));
+            }
+            Robot::Humanoid | Robot::HumanoidStandup => {
                 // v5 leaves out the world body and the free joint, whose entries are always zero.
                 let (body, joint) = if self.version == Version::V5 { (1, 6) } else { (0, 0) };
                 into.extend(qpos[2..].iter().chain(qvel));
@@ -73,7 +122,9 @@ impl Task {
     pub(super) fn is_healthy(self, data: &Data) -> bool {
         let (qpos, qvel) = (data.qpos(), data.qvel());
         match self.robot {
-            Robot::HalfCheetah => true,
+            Robot::HalfCheetah | Robot::Swimmer | Robot::HumanoidStandup | Robot::Reacher | Robot::Pusher => true,
+            Robot::InvertedPendulum => qpos[1].abs() <= 0.2,
+            Robot::InvertedDoublePendulum => data.site_xpos()[0][2] > 1.0,
             Robot::Hopper => {
                 qpos[1] > 0.7 && qpos[2].abs() < 0.2 && qpos[2..].iter().chain(qvel).all(|value| value.abs() < 100.0)
             }
@@ -83,7 +134,8 @@ impl Task {
         }
     }
 
-    pub(super) fn reward(self, data: &Data, action: &[f32], velocity: f64, healthy: bool) -> f64 {
+    /// `before` is what was carried into the step, and `velocity` how fast that changed.
+    pub(super) fn reward(self, data: &Data, action: &[f32], before: f64, velocity: f64, healthy: bool) -> f64 {
         let alive = if healthy || self.version == Version::V4 { 1.0 } else { 0.0 };
         let forces = data.cfrc_ext().as_flattened().iter();
         match (self.robot, self.version) {
@@ -93,6 +145,22 @@ impl Task {
             (Robot::Ant, Version::V5) => {
                 let contact_cost = 5e-4 * sum_of_squares(forces.map(|force| force.clamp(-1.0, 1.0)));
                 velocity + alive - (control_cost(0.5, action) + contact_cost)
+            }
+            (Robot::Swimmer, _) => velocity - control_cost(1e-4, action),
+            (Robot::InvertedPendulum, _) => alive,
+            (Robot::InvertedDoublePendulum, _) => {
+                let ([x, _, height], qvel) = (data.site_xpos()[0], data.qvel());
+                let away = 0.01 * x * x + (height - 2.0) * (height - 2.0);
+                10.0 * alive - away - (1e-3 * qvel[1] * qvel[1] + 5e-3 * qvel[2] * qvel[2])
+            }
+            (Robot::HumanoidStandup, _) => {
+                let (control, impact) = (sum_of_squares(data.ctrl().iter().copied()), sum_of_squares(forces.copied()));
+                data.qpos()[2] / data.model().opt().timestep - 0.1 * control - (5e-7 * impact).min(10.0) + 1.0
+            }
+            (Robot::Reacher, Version::V4) => -before - control_cost(1.0, action),
+            (Robot::Reacher, Version::V5) => -distance(data, FINGERTIP, TARGET) - control_cost(1.0, action),
+            (Robot::Pusher, _) => {
+                -distance(data, OBJECT, GOAL) - control_cost(0.1, action) - 0.5 * distance(data, OBJECT, TIPS_ARM)
             }
             (Robot::Humanoid, version) => {
                 let contact_cost = match version {

@@ -2,16 +2,15 @@
 
 use anyhow::{Result, ensure};
 
-use super::rules::Data;
-use super::task::{Model, Task};
+use super::model::{Data, Model, Rules};
 use crate::random::Stream;
 
 /// A task without its time limit.
 pub struct Simulator {
-    task: Task,
+    model: Model,
     data: Data,
-    /// Part of the state: MuJoCo cannot recompute it from the rest.
-    root_x: f64,
+    /// What a step needs of the one before. It is part of the state: MuJoCo cannot recompute it from the rest.
+    carried: Vec<f64>,
     observation: Vec<f64>,
 }
 
@@ -23,15 +22,45 @@ pub struct Outcome {
 
 impl Simulator {
     pub fn new(model: &Model) -> Self {
-        Self { task: model.task, data: Data::new(model.mujoco.clone()), root_x: 0.0, observation: Vec::new() }
+        Self {
+            model: model.clone(),
+            data: Data::new(model.mujoco.clone()),
+            carried: Vec::new(),
+            observation: Vec::new(),
+        }
     }
 
     pub fn reset(&mut self, stream: &mut Stream) {
         self.data.reset();
-        self.task.perturb(&mut self.data, stream);
+        match &self.model.rules {
+            Rules::Gymnasium(task) => task.perturb(&mut self.data, stream),
+            Rules::Declared(rules) => rules.perturb(&mut self.data, stream),
+        }
+        self.begin();
+    }
+
+    /// Starts from `qpos` followed by `qvel`, which is all that other tools log of a state.
+    pub fn place(&mut self, positions_and_velocities: &[f64]) {
+        self.data.reset();
+        let (qpos, qvel) = positions_and_velocities.split_at(self.data.qpos().len());
+        self.data.qpos_mut().copy_from_slice(qpos);
+        self.data.qvel_mut().copy_from_slice(qvel);
+        self.begin();
+    }
+
+    fn begin(&mut self) {
         self.data.forward();
-        self.root_x = self.task.root_x(&self.data);
-        self.task.observe(&self.data, &mut self.observation);
+        match &self.model.rules {
+            Rules::Gymnasium(task) => {
+                self.carried = vec![task.carried(&self.data)];
+                task.observe(&self.data, &mut self.observation);
+            }
+            Rules::Declared(rules) => {
+                self.data.rne_post_constraint();
+                self.carried = rules.carried(&self.data, None);
+                rules.observe(&self.data, &self.carried, &mut self.observation);
+            }
+        }
     }
 
     /// What the last `reset` or `step` led to.
@@ -40,29 +69,48 @@ impl Simulator {
     }
 
     pub fn step(&mut self, action: &[f32]) -> Result<Outcome> {
-        for (control, &value) in self.data.ctrl_mut().iter_mut().zip(action) {
+        let Self { model, data, carried, observation } = self;
+        for (control, &value) in data.ctrl_mut().iter_mut().zip(action) {
             *control = f64::from(value);
         }
-        for _ in 0..self.task.frame_skip() {
-            self.data.step();
+        for _ in 0..model.frame_skip {
+            data.step();
         }
         // MuJoCo answers a blow-up by resetting itself, which would pass for a transition.
-        let stable = self.data.warning().iter().all(|warning| warning.number == 0);
-        ensure!(stable, "the {} simulation became unstable after the action {action:?}", self.task);
-        if self.task.uses_contact_forces() {
-            self.data.rne_post_constraint();
+        let stable = data.warning().iter().all(|warning| warning.number == 0);
+        ensure!(stable, "the {} simulation became unstable after the action {action:?}", model.name);
+        match &model.rules {
+            Rules::Gymnasium(task) => {
+                if task.uses_contact_forces() {
+                    data.rne_post_constraint();
+                }
+                let before = std::mem::replace(&mut carried[0], task.carried(data));
+                let seconds = data.model().opt().timestep * model.frame_skip as f64;
+                let healthy = task.is_healthy(data);
+                task.observe(data, observation);
+                let reward = task.reward(data, action, before, (carried[0] - before) / seconds, healthy);
+                Ok(Outcome { reward, terminal: !healthy })
+            }
+            Rules::Declared(rules) => {
+                // A step leaves positions of bodies and sensors as they were before its last substep.
+                data.forward();
+                data.rne_post_constraint();
+                rules.observe(data, carried, observation);
+                let outcome = rules.outcome(data, carried);
+                *carried = rules.carried(data, Some(carried));
+                ensure!(outcome.reward.is_finite(), "the task's `reward` came to {}", outcome.reward);
+                ensure!(
+                    observation.iter().all(|it| it.is_finite()),
+                    "the task's `observation` came to {observation:?}"
+                );
+                Ok(outcome)
+            }
         }
-        let before = std::mem::replace(&mut self.root_x, self.task.root_x(&self.data));
-        let seconds = self.data.model().opt().timestep * self.task.frame_skip() as f64;
-        let healthy = self.task.is_healthy(&self.data);
-        self.task.observe(&self.data, &mut self.observation);
-        let reward = self.task.reward(&self.data, action, (self.root_x - before) / seconds, healthy);
-        Ok(Outcome { reward, terminal: !healthy })
     }
 
     /// The state, laid out as [`Model::state_fields`] says.
     pub fn save(&self) -> Vec<f64> {
-        [self.data.qpos(), self.data.qvel(), self.data.qacc_warmstart(), &[self.root_x]].concat()
+        [self.data.qpos(), self.data.qvel(), self.data.qacc_warmstart(), &self.carried].concat()
     }
 
     /// Makes the next step repeat the one that followed `save`. There is no observation until then.
@@ -70,11 +118,14 @@ impl Simulator {
         self.data.reset();
         let (qpos, rest) = state.split_at(self.data.qpos().len());
         let (qvel, rest) = rest.split_at(self.data.qvel().len());
-        let (warmstart, root_x) = rest.split_at(qvel.len());
+        let (warmstart, carried) = rest.split_at(qvel.len());
         self.data.qpos_mut().copy_from_slice(qpos);
         self.data.qvel_mut().copy_from_slice(qvel);
         self.data.qacc_warmstart_mut().copy_from_slice(warmstart);
-        self.root_x = root_x[0];
+        carried.clone_into(&mut self.carried);
+        if let Rules::Declared(rules) = &self.model.rules {
+            rules.restore(&mut self.data, carried);
+        }
         self.observation.clear();
     }
 

@@ -1,17 +1,14 @@
-//! The list of tasks, and their compiled models.
+//! The list of Gymnasium's tasks.
 
 use std::fmt;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 use anyhow::Result;
-use mujoco_rs::wrappers::mj_logging::{MjLogMessage, MjtLogLevel};
-use mujoco_rs::wrappers::mj_model::MjModel;
 
-use crate::nn::Bounds;
+use super::model::{MUJOCO_VERSION, Model, Rules, from_text};
 
 /// Raise this when a change to `rules` or `simulator` changes any observation, reward or termination.
 const RULES_VERSION: u32 = 1;
-const MUJOCO_VERSION: &str = "3.17.0";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Robot {
@@ -20,6 +17,12 @@ pub(super) enum Robot {
     Walker2d,
     Ant,
     Humanoid,
+    Swimmer,
+    InvertedPendulum,
+    InvertedDoublePendulum,
+    HumanoidStandup,
+    Reacher,
+    Pusher,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,55 +43,86 @@ impl fmt::Display for Task {
     }
 }
 
+struct Entry {
+    robot: Robot,
+    xml: &'static str,
+    /// In v4 and in v5.
+    obs: [usize; 2],
+    action: usize,
+    frame_skip: usize,
+    time_limit: usize,
+    /// Roughly, to simulate one action.
+    microseconds: f64,
+}
+
 macro_rules! model_file {
     ($name:literal) => {
         include_str!(concat!(env!("OUT_DIR"), "/", $name, ".xml"))
     };
 }
 
+macro_rules! entries {
+    ($($robot:ident $file:literal $obs:tt $action:literal $frame_skip:literal $time_limit:literal $microseconds:literal;)*) => {
+        &[$(Entry {
+            robot: Robot::$robot,
+            xml: model_file!($file),
+            obs: $obs,
+            action: $action,
+            frame_skip: $frame_skip,
+            time_limit: $time_limit,
+            microseconds: $microseconds,
+        }),*]
+    };
+}
+
+static ENTRIES: &[Entry] = entries! {
+    // robot               file                       obs        action  frame skip  time limit  µs
+    HalfCheetah            "half_cheetah"             [17, 17]   6       5           1000        30.0;
+    Hopper                 "hopper"                   [11, 11]   3       4           1000        65.0;
+    Walker2d               "walker2d"                 [17, 17]   6       4           1000        90.0;
+    Ant                    "ant"                      [27, 105]  8       5           1000        170.0;
+    Humanoid               "humanoid"                 [376, 348] 17      5           1000        190.0;
+    Swimmer                "swimmer"                  [8, 8]     2       4           1000        35.0;
+    InvertedPendulum       "inverted_pendulum"        [4, 4]     1       2           1000        15.0;
+    InvertedDoublePendulum "inverted_double_pendulum" [11, 9]    1       5           1000        30.0;
+    HumanoidStandup        "humanoidstandup"          [376, 348] 17      5           1000        400.0;
+    Reacher                "reacher"                  [11, 10]   2       2           50          20.0;
+    Pusher                 "pusher_v5"                [23, 23]   7       5           100         35.0;
+};
+
 impl Task {
     pub fn all() -> impl Iterator<Item = Self> {
-        [Robot::HalfCheetah, Robot::Hopper, Robot::Walker2d, Robot::Ant, Robot::Humanoid]
-            .into_iter()
-            .flat_map(|robot| [Version::V4, Version::V5].map(|version| Self { robot, version }))
+        let tasks =
+            ENTRIES.iter().flat_map(|it| [Version::V4, Version::V5].map(|version| Self { robot: it.robot, version }));
+        // Gymnasium itself refuses Pusher-v4 on MuJoCo 3, where its object is lighter than air.
+        tasks.filter(|task| (task.robot, task.version) != (Robot::Pusher, Version::V4))
     }
 
     pub fn named(name: &str) -> Result<Self> {
-        Self::all().find(|task| task.to_string() == name).ok_or_else(|| {
+        let (robot, version) = name.rsplit_once("-v").unwrap_or_default();
+        let mut same_version = Self::all().filter(|task| version.parse() == Ok(task.version as u8));
+        same_version.find(|task| format!("{:?}", task.robot) == robot).ok_or_else(|| {
             let names: Vec<_> = Self::all().map(|task| task.to_string()).collect();
             anyhow::anyhow!("`{name}` is not a task; the tasks are {}", names.join(", "))
         })
     }
 
-    /// The widths of an observation and of an action.
-    pub fn widths(self) -> (usize, usize) {
-        match (self.robot, self.version) {
-            (Robot::HalfCheetah | Robot::Walker2d, _) => (17, 6),
-            (Robot::Hopper, _) => (11, 3),
-            (Robot::Ant, Version::V4) => (27, 8),
-            (Robot::Ant, Version::V5) => (105, 8),
-            (Robot::Humanoid, Version::V4) => (376, 17),
-            (Robot::Humanoid, Version::V5) => (348, 17),
-        }
+    fn entry(self) -> &'static Entry {
+        ENTRIES.iter().find(|entry| entry.robot == self.robot).expect("every robot has an entry")
     }
 
-    /// Physics steps per action.
-    pub fn frame_skip(self) -> usize {
-        match self.robot {
-            Robot::Hopper | Robot::Walker2d => 4,
-            Robot::HalfCheetah | Robot::Ant | Robot::Humanoid => 5,
-        }
+    /// The widths of an observation and of an action.
+    pub fn widths(self) -> (usize, usize) {
+        (self.entry().obs[usize::from(self.version == Version::V5)], self.entry().action)
+    }
+
+    pub fn time_limit(self) -> usize {
+        self.entry().time_limit
     }
 
     /// Roughly how long one action takes to simulate.
     pub fn step_seconds(self) -> f64 {
-        match self.robot {
-            Robot::HalfCheetah => 30e-6,
-            Robot::Hopper => 65e-6,
-            Robot::Walker2d => 90e-6,
-            Robot::Ant => 170e-6,
-            Robot::Humanoid => 190e-6,
-        }
+        self.entry().microseconds * 1e-6
     }
 
     /// Everything that the task's transitions depend on.
@@ -98,47 +132,22 @@ impl Task {
     }
 
     fn xml(self) -> &'static str {
-        match (self.robot, self.version) {
-            (Robot::HalfCheetah, _) => model_file!("half_cheetah"),
-            (Robot::Hopper, _) => model_file!("hopper"),
-            (Robot::Walker2d, Version::V4) => model_file!("walker2d"),
-            (Robot::Walker2d, Version::V5) => model_file!("walker2d_v5"),
-            (Robot::Ant, _) => model_file!("ant"),
-            (Robot::Humanoid, _) => model_file!("humanoid"),
+        if (self.robot, self.version) == (Robot::Walker2d, Version::V5) {
+            model_file!("walker2d_v5")
+        } else {
+            self.entry().xml
         }
     }
 
     pub fn compile(self) -> Result<Model> {
-        static QUIET: Once = Once::new();
-        // SAFETY: every use of MuJoCo starts from a model, so every thread waits here until the handler is set.
-        QUIET.call_once(|| unsafe { mujoco_rs::logging::set_log_handler(report_fatal_errors) });
-        let mujoco = Arc::new(MjModel::from_xml_string(self.xml())?);
-        let bounds =
-            mujoco.actuator_ctrlrange().iter().map(|&[low, high]| Bounds { low: low as f32, high: high as f32 });
-        Ok(Model { task: self, bounds: bounds.collect(), mujoco })
-    }
-}
-
-/// MuJoCo would print its warnings and write MUJOCO_LOG.TXT. The simulator reads the ones that matter from
-/// their counters. After an error MuJoCo ends the process, so this is the only chance to say why.
-fn report_fatal_errors(message: &MjLogMessage) {
-    if message.level() == MjtLogLevel::mjLOG_ERROR {
-        eprintln!("error: MuJoCo: {}", message.subject());
-    }
-}
-
-/// A task that is ready to simulate. Clones share the model.
-#[derive(Clone)]
-pub struct Model {
-    pub task: Task,
-    pub bounds: Vec<Bounds>,
-    pub mujoco: Arc<MjModel>,
-}
-
-impl Model {
-    /// The names and widths of the parts of a saved state, in order.
-    pub fn state_fields(&self) -> [(&'static str, usize); 4] {
-        let (positions, velocities) = (self.mujoco.nq() as usize, self.mujoco.nv() as usize);
-        [("qpos", positions), ("qvel", velocities), ("warmstart", velocities), ("root_x", 1)]
+        let (mujoco, entry) = (Arc::new(from_text(self.xml())?), self.entry());
+        Ok(Model::new(
+            self.to_string(),
+            Rules::Gymnasium(self),
+            mujoco,
+            self.widths().0,
+            entry.frame_skip,
+            entry.time_limit,
+        ))
     }
 }

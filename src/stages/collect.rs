@@ -4,7 +4,10 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::inputs::{TRANSITIONS_FILE, facts, inference_code, load_policy, pair_width, step_seconds, task_code};
+use super::inputs::{
+    TRANSITIONS_FILE, facts, inference_code, load_policy, metadata, needs_simulator, pair_width, same_world,
+    step_seconds, task_code,
+};
 use super::parameters::{AllOr, Count, Fraction, no_noise, paper};
 use crate::algorithms::collect::{VERSION, collect};
 use crate::digest::Digest;
@@ -61,17 +64,20 @@ impl Kind for Collect {
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
-        let policy = inputs.get("policy");
+        needs_simulator(inputs)?;
+        let (policy, mut known) = (inputs.get("policy"), same_world(inputs)?);
         let source =
             Digest::of(&[&policy.id.as_bytes()[..], self.identity().map(u64::to_le_bytes).as_flattened()].concat());
-        Ok(facts([
-            ("env", &policy.fact("env")),
+        known.extend(facts([
+            ("state", &"exact"),
+            ("behavior_logp", &if self.noise.0 > 0.0 { "clipped" } else { "none" }),
             ("behavior_policy", &policy.id),
             ("noise", &self.noise.0),
             ("source", &source),
             ("max_rows", &self.rows()),
             ("whole_episodes", &self.keep.only().is_none()),
-        ]))
+        ]));
+        Ok(known)
     }
 
     fn code(&self, inputs: &Inputs) -> Vec<(&'static str, String)> {
@@ -86,13 +92,17 @@ impl Kind for Collect {
 
     fn run(&self, job: &Job) -> Result<()> {
         let (model, policy) = load_policy(job)?;
-        let mut writer = transitions::Writer::new(&model, job.facts, job.host.create(TRANSITIONS_FILE)?)?;
+        let mut writer = transitions::Writer::new(
+            &transitions::Layout::of_model(&model),
+            &metadata(job.facts),
+            job.host.create(TRANSITIONS_FILE)?,
+        )?;
         let mut kept = Streams::new("collect keep", &self.identity()).stream(0).choose(self.rows(), self.transitions.0);
         let episodes = Streams::new("collect episodes", &self.identity());
         let progress = |done, total| job.host.progress(done, total);
         collect(&model, &policy, self.noise.0, episodes, self.transitions.0, &progress, |row| {
             if kept.next() == Some(true) { writer.push(row) } else { Ok(()) }
         })?;
-        writer.finish()
+        writer.finish(false)
     }
 }

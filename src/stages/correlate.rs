@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::inputs::SCORES_FILE;
 use super::parameters::{BelowOne, OneOrMany};
 use super::score::{Scores, inputs_behind};
-use crate::formats::table::{Table, as_numbers, column, table};
+use crate::formats::table::{Rows, Table, as_numbers, column, table};
 use crate::kind::{Facts, Gathers, Inputs, Job, Kind, Output, Refusal, Role, Signature};
 use crate::metrics::correlation::{VERSION, clustered_interval, interval, pearson, spearman, trimmed};
 

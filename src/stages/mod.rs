@@ -1,16 +1,23 @@
 //! The kinds of stage: a file for each, with its parameters and the glue to the code that does the work.
 
 mod collect;
+mod command;
 mod correlate;
+mod decompose;
+mod estimate;
 mod inputs;
+mod load_dataset;
 mod load_policy;
 mod oracle;
 mod parameters;
+mod provenance;
 mod report;
 mod returns;
 mod score;
+mod select;
 mod subset;
 mod tabular;
+mod task;
 mod td3;
 mod train;
 
@@ -18,15 +25,21 @@ use crate::kind::Registration;
 
 pub fn kinds() -> Vec<Registration> {
     vec![
+        Registration::of::<task::OwnTask>(),
         Registration::of::<td3::Td3>(),
         Registration::of::<load_policy::LoadPolicy>(),
         Registration::of::<collect::Collect>(),
+        Registration::of::<load_dataset::LoadDataset>(),
         Registration::of::<subset::Subset>(),
         Registration::of::<oracle::Oracle>(),
         Registration::of::<train::Train>(),
+        Registration::of::<command::Command>(),
         Registration::of::<score::Score>(),
         Registration::of::<correlate::Correlate>(),
+        Registration::of::<select::Select>(),
+        Registration::of::<decompose::Decompose>(),
         Registration::of::<returns::Returns>(),
+        Registration::of::<estimate::Estimate>(),
         Registration::of::<tabular::Tabular>(),
         Registration::of::<report::Report>(),
     ]

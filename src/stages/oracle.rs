@@ -1,18 +1,19 @@
 //! The `oracle` stage.
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::inputs::{
     TARGET_POLICY, TRANSITIONS_FILE, VALUES_FILE, facts, inference_code, is_on_policy, load_policy, max_rows,
-    same_task, step_seconds, task_code,
+    needs_simulator, same_world, step_seconds, task_code,
 };
-use super::parameters::{BelowOne, Count, Fraction, no_noise, paper};
+use super::parameters::{BelowOne, Count, Fraction, Positive, no_noise, paper};
 use crate::algorithms::oracle;
-use crate::formats::table::table;
+use crate::formats::table::{Rows, table};
 use crate::formats::transitions;
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
+use crate::sim::{Model, Simulator, Transition};
 
 /// Computes each row's true value by simulation.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -29,6 +30,13 @@ pub struct Oracle {
     /// Seeds that noise.
     #[serde(default)]
     seed: u64,
+    /// For imported data: how closely `qpos` and `qvel` must reproduce each logged step, as a share of one plus each value.
+    #[serde(default = "tolerance")]
+    tolerance: Positive,
+}
+
+pub(super) fn tolerance() -> Positive {
+    Positive(1e-3)
 }
 
 fn horizon() -> Count {
@@ -42,6 +50,53 @@ table! {
         /// The discounted return from that row's state and action.
         q_true: f64,
     }
+}
+
+pub(super) fn needs_states(inputs: &Inputs) -> Result<(), Refusal> {
+    if inputs.get("dataset").fact("state") == "none" {
+        let message = "this dataset has no `qpos` and `qvel`, so the simulator cannot be put in its states";
+        return Err(Refusal::new("dataset", message, "`score`, `select` and `estimate` work without true values"));
+    }
+    needs_simulator(inputs)
+}
+
+/// What `keep` takes of each row of the job's `dataset`, once the row has a whole state.
+pub(super) fn read_starts<T>(job: &Job, model: &Model, tolerance: f64, keep: fn(Transition) -> T) -> Result<Vec<T>> {
+    let (path, mut simulator) = (job.input("dataset", TRANSITIONS_FILE)?, Simulator::new(model));
+    let (logged, whole) = (transitions::Layout::of_file(&path)?.state, model.state_fields());
+    for ((name, logged), (_, own)) in logged.iter().zip(whole) {
+        ensure!(*logged == own, "the dataset's `{name}` has {logged} values, but that of {} has {own}", model.name);
+    }
+    let (mut starts, mut faults) = (Vec::new(), Vec::new());
+    transitions::read(&path, |mut row| {
+        job.host.progress(0, 1)?;
+        if logged.len() < whole.len() {
+            let checked = oracle::complete_state(&mut simulator, model, &mut row, tolerance);
+            faults.extend(
+                checked
+                    .err()
+                    .map(|fault| format!("row {} (episode {}, step {}): {fault}", starts.len(), row.episode, row.step)),
+            );
+        }
+        starts.push(keep(row));
+        Ok(())
+    })?;
+    let name = &model.name;
+    if let Some(first) = faults.first() {
+        bail!(
+            "`qpos` and `qvel` do not reproduce {} of {} logged steps in {name} to the `tolerance` of {tolerance}, \
+                 so values from them would not be true. The first is {first}",
+            faults.len(),
+            starts.len()
+        );
+    }
+    if logged.len() < whole.len() {
+        job.host.remark(format!(
+            "`qpos` and `qvel` reproduce all {} logged steps to the tolerance of {tolerance}",
+            starts.len()
+        ));
+    }
+    Ok(starts)
 }
 
 impl Kind for Oracle {
@@ -61,7 +116,8 @@ impl Kind for Oracle {
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
-        same_task(inputs)?;
+        same_world(inputs)?;
+        needs_states(inputs)?;
         Ok(facts([
             ("env", &inputs.get("policy").fact("env")),
             ("policy", &inputs.get("policy").id),
@@ -81,7 +137,7 @@ impl Kind for Oracle {
         let sharing = if self.noise.0 == 0.0 && is_on_policy(dataset, inputs.get("policy")) { 0.1 } else { 1.0 };
         let steps = max_rows(dataset) as f64 * self.horizon.0 as f64 * sharing;
         Cost {
-            seconds: steps * step_seconds(dataset),
+            seconds: steps * step_seconds(inputs.get("policy")),
             memory: (64 << 20) + 800 * max_rows(dataset) as u64,
             shared: None,
         }
@@ -89,12 +145,8 @@ impl Kind for Oracle {
 
     fn run(&self, job: &Job) -> Result<()> {
         let (model, policy) = load_policy(job)?;
-        let mut starts = Vec::new();
-        transitions::read(&job.input("dataset", TRANSITIONS_FILE)?, &model, |row| {
-            starts.push(row.into());
-            Ok(())
-        })?;
-        let Self { horizon: Count(horizon), gamma: BelowOne(gamma), noise: Fraction(noise), seed } = *self;
+        let starts = read_starts(job, &model, self.tolerance.0, oracle::Start::from)?;
+        let Self { horizon: Count(horizon), gamma: BelowOne(gamma), noise: Fraction(noise), seed, .. } = *self;
         let oracle = oracle::Oracle { model: &model, policy: &policy, horizon, gamma, noise, seed };
         let on_policy = is_on_policy(job.inputs.get("dataset"), job.inputs.get("policy"));
         let truth = oracle.values(&starts, on_policy, &|done, total| job.host.progress(done, total))?;

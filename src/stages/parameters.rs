@@ -28,6 +28,8 @@ macro_rules! ranged {
 ranged! {
     Count(usize) {"type": "integer", "minimum": 1, "maximum": 10_000_000_000u64}
     Episodes(usize) {"type": "integer", "minimum": 1, "maximum": 1_000_000}
+    Horizon(usize) {"type": "integer", "minimum": 1, "maximum": 100_000}
+    Members(usize) {"type": "integer", "minimum": 2, "maximum": 16}
     BatchSize(usize) {"type": "integer", "minimum": 1, "maximum": 65_536}
     Widths(Vec<usize>) {"type": "array", "maxItems": 32, "items": {"type": "integer", "minimum": 1, "maximum": 16_384}}
     Fraction(f64) {"type": "number", "minimum": 0, "maximum": 1}
@@ -150,6 +152,15 @@ impl JsonSchema for Word {
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({"type": ["string", "number", "boolean"]})
     }
+}
+
+/// Text, a number or a boolean, as it was written.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Plain {
+    Flag(bool),
+    Number(serde_json::Number),
+    Text(String),
 }
 
 /// A number, or arithmetic on numbers.

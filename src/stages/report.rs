@@ -61,7 +61,7 @@ fn source<'a>(role: &str, plan: &Plan, input: &'a Input) -> Result<(&'a str, Out
 fn check(role: &str, value_key: &'static str, plan: &Plan, inputs: &Inputs) -> Result<(), Refusal> {
     let refuse = |key: &str, message: String, help: String| Err(Refusal::new(format!("{role}.{key}"), message, help));
     let members: Vec<_> = inputs.group(role).collect();
-    let (axes, columns) = (&members[0].labels, source(role, plan, members[0])?.1.columns);
+    let (axes, Output { columns, has_labels, .. }) = (&members[0].labels, source(role, plan, members[0])?.1);
     members.iter().try_for_each(|member| source(role, plan, member).map(drop))?;
     let known: Vec<_> = axes.keys().map(String::as_str).chain(columns.iter().map(|[name, ..]| *name)).collect();
     let filters = plan.layout.only.keys().map(|name| ("only", name));
@@ -76,7 +76,7 @@ fn check(role: &str, value_key: &'static str, plan: &Plan, inputs: &Inputs) -> R
                 "rename the axis".into(),
             );
         }
-        if !is_metric && !columns.is_empty() && !known.contains(&name.as_str()) {
+        if !is_metric && !columns.is_empty() && !has_labels && !known.contains(&name.as_str()) {
             return refuse(key, format!("`{name}` is neither an axis nor a column here"), suggest(name, &known));
         }
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::inputs::{facts, inference_code, load_policy, needs_simulator, step_seconds, task_code};
 use super::parameters::{BelowOne, Episodes, Fraction, no_noise, paper};
-use crate::formats::table::table;
+use crate::formats::table::{Rows, table};
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
 use crate::metrics::statistics::{mean, standard_deviation};
 use crate::random::Streams;

@@ -5,18 +5,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::inputs::{
-    ESTIMATOR_FILE, SCORES_FILE, SNAPSHOTS_FILE, TARGET_POLICY, TRANSITIONS_FILE, VALUES_FILE, facts, inference_code,
-    load_policy, max_rows, pair_width, same_task,
+    ESTIMATOR_FILE, PREDICTIONS_FILE, ROWS_FILE, SCORES_FILE, SNAPSHOTS_FILE, TARGET_POLICY_OR_COLUMN, VALUES_FILE,
+    facts, inference_code, load_dataset, max_rows, pair_width, same_target, same_world, target, widths,
 };
+use super::provenance::Provenance;
 use crate::algorithms::Dataset;
-use crate::formats::table::{Table, table};
+use crate::formats::table::{Rows, Table, table};
 use crate::formats::tensors::TensorFile;
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
 use crate::metrics::errors::{Summary, VERSION, diverged, td_errors, value_errors};
 use crate::metrics::{finite, mean};
 use crate::nn::{Activation, Frozen, Matrix, Weights};
-
-const ROWS_FILE: &str = "rows.parquet";
 
 /// Measures an estimator's Bellman error and value error on a test set, at each of its snapshots.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -24,8 +23,8 @@ pub struct Score {}
 
 table! {
     pub struct Scores {
-        /// The updates made before this snapshot.
-        step: u64,
+        /// The updates made before this snapshot. Null where a command does not say.
+step: Option<u64>,
         /// Whether this is the final network.
         r#final: bool,
         /// The mean of (q − r − γ next_q)².
@@ -67,6 +66,14 @@ table! {
         td_error: f64,
         /// q − q_true.
         value_error: Option<f64>,
+        /// The row's episode.
+        episode: u64,
+        /// Its reward.
+        reward: f64,
+        /// Whether nothing follows it.
+        terminal: bool,
+        /// How far its action is from the target's: the root mean square, in action bounds. Null where the target's is not known.
+        action_gap: Option<f64>,
     }
 }
 
@@ -89,7 +96,7 @@ impl Kind for Score {
         name: "score",
         roles: &[
             Role::new("estimator", "estimator", "The estimator to score."),
-            TARGET_POLICY,
+            TARGET_POLICY_OR_COLUMN,
             Role::new("dataset", "dataset", "The test set."),
             Role { optional: true, ..Role::new("oracle", "true values", "The true values of the test set's rows.") },
             yardstick(
@@ -105,7 +112,7 @@ impl Kind for Score {
             Output {
                 headline: &["bellman_mse", "mean_q", "diverged"],
                 headline_if_any: &["value_mae", "value_mae_norm", "mean_q_true"],
-                headline_rows: Some("final"),
+                headline_rows: Some(("final", "step")),
                 ..Output::table(SCORES_FILE, Scores::COLUMNS)
             },
             Output::table(ROWS_FILE, Row::COLUMNS),
@@ -113,28 +120,28 @@ impl Kind for Score {
     };
 
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
-        same_task(inputs)?;
-        let (estimator, policy, dataset) = (inputs.get("estimator"), inputs.get("policy"), inputs.get("dataset"));
-        let gamma = estimator.fact("gamma");
-        let mut known = facts([
-            ("env", &policy.fact("env")),
-            ("policy", &policy.id),
+        let (mut known, target) = (same_world(inputs)?, target(inputs)?);
+        let (estimator, dataset) = (inputs.get("estimator"), inputs.get("dataset"));
+        let (gamma, trained_on) = (estimator.fact("gamma"), estimator.fact("source"));
+        known.extend(facts([
+            ("policy", &target),
             ("dataset", &dataset.id),
             ("gamma", &gamma),
-            ("trained_on", &estimator.fact("source")),
-        ]);
+            ("trained_on", &trained_on),
+        ]));
+        let is_training_set = estimator.fact("dataset") == known["dataset"];
+        known.extend(facts([
+            ("is_training_set", &is_training_set),
+            ("is_predicted", &estimator.facts.contains_key("predicts")),
+        ]));
         for role in ["estimator", "oracle", "normalizer", "fixed_target"] {
             let Some(input) = inputs.optional(role) else { continue };
-            if input.fact("policy") != known["policy"] {
-                let message = format!("`{role}` was made for another policy than this stage's `policy`");
-                return Err(Refusal::new(role, message, "give both stages the same `policy`"));
-            }
-            if input.fact("gamma") != gamma {
-                let message =
-                    format!("`{role}` has a discount of {}, but the estimator has {gamma}", input.fact("gamma"));
-                return Err(Refusal::new(role, message, "give both stages the same `gamma`"));
-            }
+            same_target(role, input, &target, gamma)?;
             known.insert(role.into(), input.id.to_string());
+        }
+        if estimator.facts.get("predicts").is_some_and(|predicted| *predicted != known["dataset"]) {
+            let message = "`estimator` holds predictions for other rows than this stage's `dataset`";
+            return Err(Refusal::new("estimator", message, "give both stages the same `dataset`"));
         }
         if inputs.optional("oracle").is_some_and(|oracle| oracle.fact("dataset") != known["dataset"]) {
             let message = "`oracle` holds the true values of other rows than this stage's `dataset`";
@@ -171,20 +178,41 @@ impl Kind for Score {
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let estimator = TensorFile::read(&job.input("estimator", ESTIMATOR_FILE)?)?;
-        let snapshots = TensorFile::read(&job.input("estimator", SNAPSHOTS_FILE)?)?;
-        let test = TestSet::new(job, &estimator)?;
-        let steps: Vec<u64> = serde_json::from_str(&snapshots.field::<String>("steps")?)?;
+        let (test, estimator) = (TestSet::new(job)?, job.inputs.get("estimator"));
         let mut scores = Vec::new();
-        for (done, &step) in steps.iter().enumerate() {
-            job.host.progress(done, steps.len() + 1)?;
-            scores.push(Scores { step, ..test.score(&snapshots, &format!("{step}."))?.0 });
+        if estimator.files.contains_key(SNAPSHOTS_FILE) {
+            let snapshots = TensorFile::read(&job.path(estimator, SNAPSHOTS_FILE)?)?;
+            let steps: Vec<u64> = serde_json::from_str(&snapshots.field::<String>("steps")?)?;
+            for (done, &step) in steps.iter().enumerate() {
+                job.host.progress(done, steps.len() + 1)?;
+                scores.push(Scores { step: Some(step), ..test.score(&test.predict(&snapshots, &format!("{step}."))?) });
+            }
         }
-        let (last, rows) = test.score(&estimator, "")?;
-        scores.push(Scores { step: estimator.field("step")?, r#final: true, ..last });
+        let (last, step) = if estimator.files.contains_key(PREDICTIONS_FILE) {
+            let column = |name| Table::open(&job.path(estimator, PREDICTIONS_FILE)?)?.numbers(name);
+            (
+                Predictions {
+                    q: column("q")?,
+                    next_q: test.data.zero_after_terminals(column("next_q")?),
+                    target_next_q: None,
+                },
+                None,
+            )
+        } else {
+            let file = TensorFile::read(&job.path(estimator, ESTIMATOR_FILE)?)?;
+            (test.predict(&file, "")?, file.field("step").ok())
+        };
+        scores.push(Scores { step, r#final: true, ..test.score(&last) });
         Scores::write(&scores, job.facts, job.host.create(SCORES_FILE)?)?;
-        Row::write(&rows, job.facts, job.host.create(ROWS_FILE)?)
+        Row::write(&test.rows(&last), job.facts, job.host.create(ROWS_FILE)?)
     }
+}
+
+struct Predictions {
+    q: Vec<f64>,
+    next_q: Vec<f64>,
+    /// From the estimator's own target network.
+    target_next_q: Option<Vec<f64>>,
 }
 
 /// All that stays the same from one snapshot to the next.
@@ -194,84 +222,81 @@ struct TestSet {
     q_true: Option<Vec<f64>>,
     normalizer: Option<f64>,
     fixed_next_q: Option<Vec<f64>>,
+    action_gaps: Vec<Option<f64>>,
     largest_reward: f64,
     seen: f64,
 }
 
+/// The mean of the members' values.
+fn values(members: &[Weights], pairs: &Matrix) -> Vec<f64> {
+    let each: Vec<_> = members.iter().map(|weights| Frozen::new(weights, Activation::Relu).values(pairs)).collect();
+    (0..pairs.rows()).map(|row| mean(each.iter().map(|values| values[row]))).collect()
+}
+
 impl TestSet {
-    fn new(job: &Job, estimator: &TensorFile) -> Result<Self> {
-        let data = Dataset::read(&job.input("dataset", TRANSITIONS_FILE)?, &load_policy(job)?.1)?;
-        let values =
+    fn new(job: &Job) -> Result<Self> {
+        let (data, policy) = load_dataset(job)?;
+        let truths =
             |role| job.inputs.optional(role).map(|it| Table::open(&job.path(it, VALUES_FILE)?)?.numbers("q_true"));
         let fixed_target = job.inputs.optional("fixed_target");
         let fixed_target = fixed_target.map(|it| TensorFile::read(&job.path(it, ESTIMATOR_FILE)?)?.weights("target."));
-
-        let same_source = job.inputs.get("dataset").fact("source") == job.inputs.get("estimator").fact("source");
-        let trained_on: Vec<[u64; 2]> = serde_json::from_str(&estimator.field::<String>("episodes")?)?;
-        let seen = |episode: u64| {
-            let range = trained_on.get(trained_on.partition_point(|[_, last]| *last < episode));
-            same_source && range.is_some_and(|[first, _]| *first <= episode)
-        };
+        let provenance = Provenance::of(job, job.inputs.get("estimator"))?;
         Ok(Self {
-            gamma: estimator.field("gamma")?,
-            q_true: values("oracle").transpose()?,
-            normalizer: values("normalizer").transpose()?.map(|values| mean(values.into_iter()).abs()),
-            fixed_next_q: fixed_target.transpose()?.map(|weights| predict_next(&weights, &data)),
-            largest_reward: data.largest_reward().max(estimator.field("largest_reward")?),
-            seen: mean(data.episode.iter().map(|&episode| f64::from(seen(episode)))),
+            gamma: job.facts["gamma"].parse()?,
+            q_true: truths("oracle").transpose()?,
+            normalizer: truths("normalizer").transpose()?.map(|values| mean(values.into_iter()).abs()),
+            fixed_next_q: fixed_target
+                .transpose()?
+                .map(|it| data.zero_after_terminals(values(&[it], &data.next_pairs))),
+            action_gaps: data.action_gaps(widths(job.facts).0, policy.as_ref()),
+            largest_reward: data.largest_reward().max(provenance.largest_reward),
+            seen: provenance.seen(job.inputs.get("dataset"), &data.episode),
             data,
         })
     }
 
-    /// Scores the network that `file` holds under `prefix`.
-    fn score(&self, file: &TensorFile, prefix: &str) -> Result<(Scores, Vec<Row>)> {
-        let (weights, target) = (file.weights(prefix)?, file.optional_weights(&format!("{prefix}target."))?);
-        let (q, next_q) = (predict(&weights, &self.data.pairs), predict_next(&weights, &self.data));
-        let against = |next_q: &[f64]| td_errors(&q, &self.data.reward, self.gamma, next_q);
-        let td_error = against(&next_q);
-        let value_error = self.q_true.as_deref().map(|q_true| value_errors(&q, q_true));
-        let (bellman, value) = (Summary::of(&td_error), value_error.as_deref().map(Summary::of).unwrap_or_default());
-        let scores = Scores {
+    /// With the network that `file` holds under `prefix`.
+    fn predict(&self, file: &TensorFile, prefix: &str) -> Result<Predictions> {
+        let next_values = |members: &[Weights]| self.data.zero_after_terminals(values(members, &self.data.next_pairs));
+        let (members, target) = (file.members(prefix)?, file.optional_weights(&format!("{prefix}target."))?);
+        let target_next_q = target.map(|target| next_values(&[target]));
+        Ok(Predictions { q: values(&members, &self.data.pairs), next_q: next_values(&members), target_next_q })
+    }
+
+    fn score(&self, Predictions { q, next_q, target_next_q }: &Predictions) -> Scores {
+        let against = |next_q: &[f64]| Summary::of(&td_errors(q, &self.data.reward, self.gamma, next_q));
+        let bellman = against(next_q);
+        let value = self.q_true.as_deref().map(|q_true| Summary::of(&value_errors(q, q_true))).unwrap_or_default();
+        Scores {
             bellman_mse: bellman.mse,
             bellman_mae: bellman.mae,
-            fqe_loss: target.and_then(|target| Summary::of(&against(&predict_next(&target, &self.data))).mse),
-            fixed_target_mse: self.fixed_next_q.as_deref().and_then(|next_q| Summary::of(&against(next_q)).mse),
+            fqe_loss: target_next_q.as_deref().and_then(|next_q| against(next_q).mse),
+            fixed_target_mse: self.fixed_next_q.as_deref().and_then(|next_q| against(next_q).mse),
             value_mae: value.mae,
             value_mae_norm: value.mae.zip(self.normalizer).and_then(|(error, normalizer)| finite(error / normalizer)),
             value_mse: value.mse,
             value_bias: value.bias,
             mean_q: finite(mean(q.iter().copied())),
             mean_q_true: self.q_true.as_ref().map(|q_true| mean(q_true.iter().copied())),
-            diverged: diverged(q.iter().chain(&next_q), self.largest_reward, self.gamma),
+            diverged: diverged(q.iter().chain(next_q), self.largest_reward, self.gamma),
             seen: self.seen,
             ..Scores::default()
-        };
-        let rows = (0..q.len()).map(|row| Row {
-            row: row as u64,
-            q: q[row],
-            next_q: next_q[row],
-            td_error: td_error[row],
-            value_error: value_error.as_ref().map(|errors| errors[row]),
-        });
-        Ok((scores, rows.collect()))
-    }
-}
-
-fn predict(weights: &Weights, pairs: &Matrix) -> Vec<f64> {
-    const CHUNK: usize = 256;
-    let network = Frozen::new(weights, Activation::Relu);
-    let (mut chunk, mut buffers, mut values) = (Matrix::default(), Vec::new(), Vec::with_capacity(pairs.rows()));
-    for start in (0..pairs.rows()).step_by(CHUNK) {
-        chunk.reshape(CHUNK.min(pairs.rows() - start), pairs.cols());
-        for row in 0..chunk.rows() {
-            chunk.row_mut(row).copy_from_slice(pairs.row(start + row));
         }
-        values.extend(network.forward(&chunk, &mut buffers).column().map(f64::from));
     }
-    values
-}
 
-fn predict_next(weights: &Weights, data: &Dataset) -> Vec<f64> {
-    let values = predict(weights, &data.next_pairs).into_iter().zip(&data.terminal);
-    values.map(|(value, &terminal)| if terminal { 0.0 } else { value }).collect()
+    fn rows(&self, Predictions { q, next_q, .. }: &Predictions) -> Vec<Row> {
+        let rows =
+            td_errors(q, &self.data.reward, self.gamma, next_q).into_iter().enumerate().map(|(row, td_error)| Row {
+                row: row as u64,
+                q: q[row],
+                next_q: next_q[row],
+                td_error,
+                value_error: self.q_true.as_ref().map(|q_true| q[row] - q_true[row]),
+                episode: self.data.episode[row],
+                reward: self.data.reward[row],
+                terminal: self.data.terminal[row],
+                action_gap: self.action_gaps[row],
+            });
+        rows.collect()
+    }
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::inputs::{TRANSITIONS_FILE, facts, max_rows, pair_width, task};
+use super::inputs::{TRANSITIONS_FILE, facts, max_rows, metadata, pair_width, source};
 use super::parameters::{AllOr, Count, Fraction};
 use crate::formats::table::Table;
 use crate::formats::transitions;
@@ -69,6 +69,7 @@ impl Kind for Subset {
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
         let dataset = inputs.get("dataset");
         let mut known = dataset.facts.clone();
+        known.insert("source".into(), source(dataset));
         if let Some(&Count(keep)) = self.keep.only() {
             if keep > max_rows(dataset) {
                 let message = format!("cannot keep {keep} rows of a dataset that has at most {}", max_rows(dataset));
@@ -89,7 +90,7 @@ impl Kind for Subset {
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let (path, model) = (job.input("dataset", TRANSITIONS_FILE)?, task(job.inputs.get("dataset"))?.compile()?);
+        let path = job.input("dataset", TRANSITIONS_FILE)?;
         let episode_of_row: Vec<_> = Table::open(&path)?.numbers("episode")?.iter().map(|&it| it as u64).collect();
         let episodes = self.chosen_episodes(&episode_of_row)?;
         let available = episode_of_row.iter().filter(|episode| episodes.contains(episode)).count();
@@ -97,13 +98,17 @@ impl Kind for Subset {
         ensure!(keep <= available, "cannot keep {keep} rows: the chosen episodes have {available}");
 
         let mut kept = Streams::new("subset keep", &[self.seed]).stream(0).choose(keep, available);
-        let mut writer = transitions::Writer::new(&model, job.facts, job.host.create(TRANSITIONS_FILE)?)?;
+        let mut writer = transitions::Writer::new(
+            &transitions::Layout::of_file(&path)?,
+            &metadata(job.facts),
+            job.host.create(TRANSITIONS_FILE)?,
+        )?;
         let mut done = 0;
-        transitions::read(&path, &model, |row| {
+        transitions::read(&path, |row| {
             done += 1;
             job.host.progress(done, episode_of_row.len())?;
             if episodes.contains(&row.episode) && kept.next() == Some(true) { writer.push(row) } else { Ok(()) }
         })?;
-        writer.finish()
+        writer.finish(transitions::is_broken(&path)?)
     }
 }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::parameters::{AllOr, BelowOne, Formula, OneOrMany, Word};
-use crate::formats::table::table;
+use crate::formats::table::{Rows, table};
 use crate::kind::{Facts, Inputs, Job, Kind, Output, Refusal, Signature};
 use crate::sim::tabular::Mdp;
 use crate::spelling::suggest;

@@ -1,28 +1,30 @@
 //! The `td3` stage.
 
-use std::borrow::Cow;
-
-use anyhow::Result;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use anyhow::{Context, Result};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::inputs::{LOG_FILE, POLICY_FILE, checkpoint_part, engine, facts, inference_code, training_code};
+use super::inputs::{
+    LOG_FILE, POLICY_FILE, checkpoint_part, engine, env_code, env_step_seconds, inference_code, training_code, widths,
+};
 use super::parameters::{BatchSize, BelowOne, Count, Fraction, Positive, Tau, Widths, paper};
+use super::task::{OWN_TASK, TaskName, chosen, chosen_model, policy_file};
 use crate::algorithms::replay::Replay;
 use crate::algorithms::td3::{Agent, Settings, Training, VERSION, as_policy};
-use crate::formats::table::table;
+use crate::formats::table::{Rows, table};
 use crate::formats::tensors::TensorFile;
 use crate::kind::{Cost, Facts, Host, Inputs, Job, Kind, Output, Refusal, Signature};
 use crate::metrics::mean;
 use crate::nn::{Engine, Policy, PolicyWeights, Precision};
 use crate::random::Streams;
-use crate::sim::{Episode, Model, TIME_LIMIT, Task};
+use crate::sim::{Episode, Model};
 
 /// Trains a deterministic policy with TD3.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Td3 {
-    /// The task.
-    env: TaskName,
+    /// One of Gymnasium's tasks.
+    #[serde(default)]
+    env: Option<TaskName>,
     /// The number of actions to take. Each is followed by one update.
     #[serde(default = "count::<3_000_000>")]
     steps: Count,
@@ -74,19 +76,6 @@ pub struct Td3 {
     /// `mixed` lets the large products use 16-bit integers.
     #[serde(default = "precision")]
     precision: Precision,
-}
-
-#[derive(Serialize, Deserialize)]
-struct TaskName(String);
-
-impl JsonSchema for TaskName {
-    fn schema_name() -> Cow<'static, str> {
-        "TaskName".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "string", "enum": Task::all().map(|task| task.to_string()).collect::<Vec<_>>()})
-    }
 }
 
 #[derive(Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -146,6 +135,10 @@ impl Td3 {
         }
     }
 
+    fn env(&self) -> Option<&str> {
+        self.env.as_ref().map(|env| env.0.as_str())
+    }
+
     fn capacity(&self) -> usize {
         self.buffer_size.0.min(self.steps.0)
     }
@@ -172,7 +165,7 @@ impl Td3 {
 impl Kind for Td3 {
     const SIGNATURE: Signature = Signature {
         name: "td3",
-        roles: &[],
+        roles: &[OWN_TASK],
         sources: &[],
         makes: "policy",
         outputs: &[
@@ -180,7 +173,7 @@ impl Kind for Td3 {
             Output {
                 passed_on: false,
                 headline: &["step", "return_mean", "return_std"],
-                headline_rows: Some("kept"),
+                headline_rows: Some(("kept", "step")),
                 ..Output::table(LOG_FILE, Evaluation::COLUMNS)
             },
         ],
@@ -198,23 +191,22 @@ impl Kind for Td3 {
         Ok(())
     }
 
-    fn describe(&self, _: &Inputs) -> Result<Facts, Refusal> {
-        Ok(facts([("env", &self.env.0)]))
+    fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
+        chosen(self.env(), inputs)?
+            .ok_or_else(|| Refusal::new("env", "`td3` needs `env`", "add it, or a `task` of your own"))
     }
 
     fn code(&self, _: &Inputs) -> Vec<(&'static str, String)> {
-        let task = Task::named(&self.env.0).map(Task::fingerprint).unwrap_or_default();
-        vec![("td3", VERSION.to_string()), inference_code(), training_code(), ("task", task)]
+        vec![("td3", VERSION.to_string()), inference_code(), training_code(), env_code(self.env().unwrap_or_default())]
     }
 
-    fn cost(&self, _: &Inputs) -> Cost {
-        let Ok(task) = Task::named(&self.env.0) else { return Cost::default() };
-        let (obs, action) = task.widths();
+    fn cost(&self, inputs: &Inputs) -> Cost {
+        let (obs, action) = widths(&self.describe(inputs).unwrap_or_default());
         let weights = self.hidden.multiply_adds(obs + action);
         let evaluations = self.steps.0.div_ceil(self.eval_every.0) as f64;
-        let actions = self.steps.0 as f64 + evaluations * self.eval_episodes.0 as f64 * TIME_LIMIT as f64;
+        let actions = self.steps.0 as f64 + evaluations * self.eval_episodes.0 as f64 * 1000.0;
         Cost {
-            seconds: actions * task.step_seconds()
+            seconds: actions * env_step_seconds(self.env().unwrap_or_default())
                 + self.steps.0 as f64 * 9.0 * weights * self.batch_size.0 as f64 * 1e-11,
             memory: (128 << 20) + (4 * self.capacity() * (2 * obs + action + 2)) as u64 + (weights * 200.0) as u64,
             shared: None,
@@ -222,10 +214,10 @@ impl Kind for Td3 {
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let (model, engine) = (Task::named(&self.env.0)?.compile()?, engine(job)?);
+        let (model, engine) = (chosen_model(job)?.context("there is no task")?, engine(job)?);
         job.host.note("arithmetic", engine.arithmetic(self.precision));
         let mut checkpoints = Checkpoints { host: job.host, engine, saved_steps: 0 };
-        let mut replay = Replay::new(model.task.widths(), self.capacity());
+        let mut replay = Replay::new(model.widths, self.capacity());
         let saved = checkpoints.load(&mut replay)?;
         let agent = Agent::new(&model, &self.settings(), engine, saved.as_ref())?;
         let mut training = Training::new(&model, agent, replay, saved.as_ref())?;
@@ -261,7 +253,7 @@ impl Kind for Td3 {
             training.step()?;
         }
 
-        job.write(POLICY_FILE, &TensorFile::from_policy(&self.env.0, &history.policy).to_bytes())?;
+        job.write(POLICY_FILE, &policy_file(job, &model, &history.policy)?.to_bytes())?;
         Evaluation::write(&history.log(), job.facts, job.host.create(LOG_FILE)?)
     }
 }

@@ -64,7 +64,7 @@ impl Store {
                 continue;
             }
             let is_stale = match self.disk.read_link(&path)? {
-None if is_copy(name.as_ref()) => copies.remove(Path::new(&name)).is_none(),
+                None if is_copy(name.as_ref()) => copies.remove(Path::new(&name)).is_none(),
                 Some(target) if missing.get(name.as_str()) == Some(&target) => {
                     missing.remove(name.as_str());
                     continue;

@@ -23,6 +23,8 @@ fn on_policy_data() -> Dataset {
         next_pairs: one_hot(steps.map(|(_, _, next)| next)),
         reward: steps.map(|(_, state, _)| [1.0, 0.0, 2.0, -1.0][state]).into(),
         terminal: steps.map(|(_, state, _)| state == 3).into(),
+        truncated: steps.map(|_| false).into(),
+        span: 1,
         episode: steps.map(|(episode, ..)| episode).into(),
     }
 }

@@ -60,9 +60,10 @@ fn parameter_table(kind: &Registration) -> String {
             role.help
         )
         .unwrap();
-        if role.gathers == Gathers::Over {
-            table += "| `over` | required | The axes to pool. |\n";
-        }
+    }
+    if let Some(role) = kind.signature.roles.iter().find(|role| role.gathers.reads_over()) {
+        let default = if role.gathers == Gathers::Over { "required" } else { "none" };
+        writeln!(table, "| `over` | {default} | The axes to pool. |").unwrap();
     }
     for (name, schema) in kind.schema["properties"].as_object().into_iter().flatten() {
         let default = match schema.get("default") {

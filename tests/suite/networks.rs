@@ -47,6 +47,8 @@ fn dataset(rows: usize, width: usize) -> Dataset {
         next_pairs: Matrix::from_values(rows, width, &normals(rows * width, &mut stream)),
         reward: (0..rows).map(|_| 1.0 + stream.normal()).collect(),
         terminal: (0..rows).map(|row| row % 10 == 4).collect(),
+        truncated: vec![false; rows],
+        span: 1,
         episode: (0..rows as u64).map(|row| row / 5).collect(),
     }
 }
@@ -249,7 +251,7 @@ fn all_kernels_give_the_same_bits() {
 fn td3_updates_match_autograd() {
     const BATCH: usize = 19;
     let model = Task::named("Humanoid-v4").unwrap().compile().unwrap();
-    let ((obs, action), bound) = (model.task.widths(), 0.4);
+    let ((obs, action), bound) = (model.widths, 0.4);
     let settings = td3::Settings {
         seed: 0,
         hidden: vec![21, 35],

@@ -72,7 +72,7 @@ fn every_logged_row_repeats_bit_for_bit() {
         project.write_policy("policy.safetensors", &task.to_string(), 0);
         project.run("");
         let (model, mut rows) = (task.compile().unwrap(), Vec::new());
-        transitions::read(&project.viewed("data/transitions.parquet"), &model, |row| {
+        transitions::read(&project.viewed("data/transitions.parquet"), |row| {
             rows.push(row);
             Ok(())
         })
@@ -114,7 +114,7 @@ fn true_values_satisfy_the_bellman_equation_and_do_not_depend_on_sharing() {
     const HORIZON: usize = 150;
     for name in ["HalfCheetah-v4", "Hopper-v5", "Ant-v4", "Humanoid-v5"] {
         let model = Task::named(name).unwrap().compile().unwrap();
-        let policy = Policy::new(&random_policy(model.task, 1), &model.bounds);
+        let policy = Policy::new(&random_policy(Task::named(&model.name).unwrap(), 1), &model.bounds);
         let rows: Vec<Transition> =
             Episode::new(&model, &policy, 0.0, 0, stream(0)).take(20).map(Result::unwrap).collect();
         let starts: Vec<Start> = rows.iter().cloned().map(Start::from).collect();
@@ -134,7 +134,7 @@ fn true_values_satisfy_the_bellman_equation_and_do_not_depend_on_sharing() {
 #[test]
 fn rows_that_only_claim_to_be_on_policy_get_their_own_rollouts() {
     let model = Task::named("HalfCheetah-v4").unwrap().compile().unwrap();
-    let policy = Policy::new(&random_policy(model.task, 1), &model.bounds);
+    let policy = Policy::new(&random_policy(Task::named(&model.name).unwrap(), 1), &model.bounds);
     let starts: Vec<Start> =
         Episode::new(&model, &policy, 0.3, 0, stream(0)).take(5).map(|row| row.unwrap().into()).collect();
     let oracle = Oracle { model: &model, policy: &policy, horizon: 30, gamma: 0.99, noise: 0.0, seed: 0 };
@@ -146,7 +146,7 @@ fn rows_that_only_claim_to_be_on_policy_get_their_own_rollouts() {
 #[test]
 fn noise_mixes_uniform_and_gaussian_actions_at_the_scale_of_the_bound() {
     let model = Task::named("Humanoid-v4").unwrap().compile().unwrap();
-    let mut still = random_policy(model.task, 0);
+    let mut still = random_policy(Task::named(&model.name).unwrap(), 0);
     still.weights.layers[1].weight.fill(0.0);
     still.weights.layers[1].bias.fill(0.0);
     let (policy, obs) = (Policy::new(&still, &model.bounds), [0.0; 376]);

@@ -47,7 +47,13 @@ pub fn stream(seed: u64) -> Stream {
 pub fn random_policy(task: Task, seed: u64) -> PolicyWeights {
     let (obs, action) = task.widths();
     let weights = Weights::random(obs, &[16], action, &mut stream(seed));
-    PolicyWeights { weights, activation: Activation::Relu, output: Output::Tanh, normalization: None }
+    PolicyWeights {
+        weights,
+        activation: Activation::Relu,
+        output: Output::Tanh,
+        output_clip: None,
+        normalization: None,
+    }
 }
 
 /// `text` with one part replaced. The part must be there.

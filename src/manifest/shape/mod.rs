@@ -242,11 +242,24 @@ impl<'a, 'k> Shaper<'a, 'k> {
             let selection = self.select(input)?;
             let pooled = match input.role.map_or(Gathers::Nothing, |role| role.gathers) {
                 Gathers::Nothing => AxisSet::default(),
-                Gathers::Over => self.pooled_axes(outline, input, selection.axes, wiring.named)?,
+                Gathers::OverIfGiven if outline.entry("over").is_none() => AxisSet::default(),
+                Gathers::Over | Gathers::OverIfGiven if index > 0 => {
+                    selection.axes.without(selection.axes.without(wiring.pooled[0]))
+                }
+                Gathers::Over | Gathers::OverIfGiven => {
+                    self.pooled_axes(outline, input, selection.axes, wiring.named)?
+                }
                 Gathers::Everything => selection.axes.without(wiring.named),
             };
             let remaining = selection.axes.without(pooled);
             wiring.pooled.push(pooled);
+            let pools_over = outline.inputs[0].role.is_some_and(|role| role.gathers.reads_over());
+            if let Some(axis) = remaining.iter().find(|&axis| pools_over && wiring.pooled[0].contains(axis)) {
+                let (role, axis) = (&input.name, &self.axes[axis].name);
+                return input
+                    .stage_span
+                    .refuse(format!("`{axis}` is pooled, so `{role}` cannot vary over it"), "pin it with `where`");
+            }
             stage.axes.extend(remaining.iter().map(|axis| (axis, Origin::Input(index))));
             gaps.extend(selection.gaps.into_iter().map(|gap| (index, gap)));
 
@@ -315,8 +328,9 @@ impl<'a, 'k> Shaper<'a, 'k> {
                 format!("name the axes to pool: {}", suggest("", available.iter().map(|axis| &self.axes[axis].name)));
             return outline.span.refuse("this stage gathers, so it needs `over`", help);
         };
-        let names = self.constant(&over.value)?;
-        let axes = names.items().iter().map(|item| {
+        let lists = [over].into_iter().chain(outline.entry("average")).map(|entry| self.constant(&entry.value));
+        let lists = lists.collect::<Checked<Vec<_>>>()?;
+        let axes = lists.iter().flat_map(Node::items).map(|item| {
             let Some(name) = item.text() else {
                 return item
                     .span

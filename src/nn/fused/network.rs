@@ -227,6 +227,10 @@ impl Network for FusedNetwork {
         Ok(())
     }
 
+    fn steps(&self) -> u64 {
+        self.adam_steps
+    }
+
     fn state(&self) -> Result<NetworkState> {
         let target_layer = |(transposed, bias): &(Matrix, Matrix)| {
             let mut weight = Matrix::default();

@@ -1,0 +1,186 @@
+//! Checks what a program wrote, and stores it in the form that other kinds read.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::LOG_FILE;
+use crate::formats::import::dataset::read_columns;
+use crate::formats::table::{Rows, Table, table};
+use crate::formats::tensors::TensorFile;
+use crate::kind::{Input, Job, Output, Refusal};
+use crate::sim::Task;
+use crate::stages::inputs::{ESTIMATOR_FILE, POLICY_FILE, PREDICTIONS_FILE, SNAPSHOTS_FILE, TRANSITIONS_FILE, widths};
+use crate::stages::provenance::PROVENANCE_FILE;
+use crate::stages::task::is_declared;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Sort {
+    Estimator,
+    Predictions,
+    Policy,
+    Table,
+    File,
+}
+
+table! {
+    pub struct Prediction {
+        /// The row of the dataset, from 0.
+        row: u64,
+        /// Q(s, a).
+        q: f64,
+        /// Q(s′, π(s′)). It counts as 0 after a terminal, whatever it is.
+        next_q: f64,
+    }
+}
+
+pub const PREDICTIONS: Output = Output::table(PREDICTIONS_FILE, Prediction::COLUMNS);
+
+impl Sort {
+    /// The name under which it is stored, unless it keeps its own.
+    pub fn file(self) -> Option<Output> {
+        match self {
+            Self::Estimator => Some(Output::file(ESTIMATOR_FILE)),
+            Self::Predictions => Some(PREDICTIONS),
+            Self::Policy => Some(Output::file(POLICY_FILE)),
+            Self::Table | Self::File => None,
+        }
+    }
+
+    pub fn makes(self) -> &'static str {
+        match self {
+            Self::Estimator | Self::Predictions => "estimator",
+            Self::Policy => "policy",
+            Self::Table | Self::File => "files",
+        }
+    }
+}
+
+pub fn check(outputs: &BTreeMap<String, Sort>) -> Result<(), Refusal> {
+    let refuse = |message: String, help: &str| Err(Refusal::new("outputs", message, help));
+    if outputs.is_empty() {
+        return refuse("this command has no outputs".into(), "for example: `outputs: {q.safetensors: estimator}`");
+    }
+    if outputs.values().filter(|sort| sort.file().is_some()).count() > 1 {
+        return refuse("a stage has one result for others to take".into(), "give all outputs but one the type `file`");
+    }
+    let taken =
+        [LOG_FILE, PROVENANCE_FILE, ESTIMATOR_FILE, SNAPSHOTS_FILE, PREDICTIONS_FILE, POLICY_FILE, TRANSITIONS_FILE];
+    let mut names = BTreeSet::new();
+    for (name, sort) in outputs {
+        let is_plain = name.len() <= 100 && name.chars().all(|it| it.is_ascii_alphanumeric() || "._-".contains(it));
+        if !is_plain
+            || !name.starts_with(|first: char| first.is_ascii_alphanumeric())
+            || !names.insert(name.to_lowercase())
+        {
+            return refuse(
+                format!("`{name}` cannot name an output"),
+                "use letters, digits, `.`, `_` and `-`, and no folder",
+            );
+        }
+        if sort.file().is_none() && taken.contains(&name.to_lowercase().as_str()) {
+            return refuse(format!("the name {name} has a meaning of its own"), "rename it, or give it its type");
+        }
+        if *sort == Sort::Table && !name.ends_with(".parquet") {
+            return refuse(
+                format!("a table is Parquet, and {name} does not end in .parquet"),
+                "give it the type `file`",
+            );
+        }
+    }
+    Ok(())
+}
+
+pub fn store(job: &Job, sort: Sort, name: &str, path: &Path, predicted: Option<&Input>) -> Result<()> {
+    ensure!(path.is_file(), "it is not in the folder `{{out}}`");
+    match sort {
+        Sort::Estimator => job.write(ESTIMATOR_FILE, &estimator(job, &TensorFile::read(path)?)?.to_bytes()),
+        Sort::Policy => job.write(POLICY_FILE, &policy(job, &TensorFile::read(path)?)?.to_bytes()),
+        Sort::Predictions => {
+            let dataset = &predicted.context("there is no dataset")?.artifact;
+            let rows = predictions(path, Table::open(&job.path(dataset, TRANSITIONS_FILE)?)?.rows())?;
+            Prediction::write(&rows, job.facts, job.host.create(PREDICTIONS_FILE)?)
+        }
+        Sort::Table | Sort::File => {
+            if sort == Sort::Table {
+                Table::open(path)?;
+            }
+            Ok(std::io::copy(&mut fs_err::File::open(path)?, &mut job.host.create(name)?).map(drop)?)
+        }
+    }
+}
+
+fn estimator(job: &Job, given: &TensorFile) -> Result<TensorFile> {
+    let (weights, (obs, action), mut file) = (given.weights("")?, widths(job.facts), TensorFile::default());
+    let (inputs, outputs) = (weights.inputs(), weights.outputs());
+    ensure!(
+        (inputs, outputs) == (obs + action, 1),
+        "it maps {inputs} inputs to {outputs} outputs, and not {obs} + {action} to 1"
+    );
+    file.metadata = job.facts.clone();
+    file.put_weights("", &weights);
+    if let Some(target) = given.optional_weights("target.")? {
+        ensure!((target.inputs(), target.outputs()) == (inputs, 1), "its target network has other widths");
+        file.put_weights("target.", &target);
+    }
+    if let Some(name) = given.names().find(|name| file.shape(name).is_none()) {
+        bail!("it has a tensor `{name}`, which is no part of a plain ReLU network: give predictions instead");
+    }
+    ensure!(
+        given.metadata.get("activation").is_none_or(|it| it == "relu"),
+        "its activation is not `relu`: give predictions instead"
+    );
+    if given.metadata.contains_key("gamma") {
+        let (own, stated) = (given.field::<f64>("gamma")?, file.field::<f64>("gamma")?);
+        ensure!(own == stated, "it has a discount of {own}, but the stage's `gamma` is {stated}");
+    }
+    if given.metadata.contains_key("step") {
+        file.set_field("step", given.field::<u64>("step")?);
+    }
+    Ok(file)
+}
+
+fn policy(job: &Job, given: &TensorFile) -> Result<TensorFile> {
+    let (policy, env) = (given.policy()?, job.facts.get("env").map_or("", String::as_str));
+    let (own, wanted) = ((policy.weights.inputs(), policy.weights.outputs()), widths(job.facts));
+    ensure!(own == wanted, "it maps {} inputs to {} outputs, and not {} to {}", own.0, own.1, wanted.0, wanted.1);
+    let mut file = TensorFile::from_policy(env, &policy);
+    if is_declared(env) {
+        // A declared task travels inside its policies.
+        let sibling =
+            job.inputs.0.iter().find(|input| input.products.makes == "policy" && input.artifact.fact("env") == env);
+        let sibling = TensorFile::read(
+            &job.path(&sibling.context("add a policy of its task to `inputs`")?.artifact, POLICY_FILE)?,
+        )?;
+        file.put_file("task.", &sibling.file("task."));
+        file.set_field("task", sibling.field::<String>("task")?);
+        file.put_bounds(&sibling.bounds()?.unwrap_or_default());
+    } else if Task::named(env).is_err() {
+        file.metadata.remove("env");
+        file.put_bounds(&given.bounds()?.context("without a task, it needs `action_low` and `action_high`")?);
+    }
+    Ok(file)
+}
+
+/// In the order of the dataset, with each of its rows exactly once.
+fn predictions(path: &Path, count: usize) -> Result<Vec<Prediction>> {
+    let [row, q, next_q] = &read_columns(path, &["row", "q", "next_q"])?[..] else {
+        unreachable!("three were asked for")
+    };
+    ensure!(row.len() == q.len() && q.len() == next_q.len(), "its columns differ in length");
+    let mut rows = vec![None; count];
+    for ((&row, &q), &next_q) in row.iter().zip(q).zip(next_q) {
+        let place = rows.get_mut(row as usize).filter(|_| row >= 0.0 && row.fract() == 0.0);
+        let place =
+            place.with_context(|| format!("it has the row {row}, but the dataset has rows 0 to {}", count - 1))?;
+        ensure!(place.replace(Prediction { row: row as u64, q, next_q }).is_none(), "it has the row {row} twice");
+    }
+    rows.into_iter()
+        .enumerate()
+        .map(|(row, found)| found.with_context(|| format!("it lacks the row {row} of {count}")))
+        .collect()
+}

@@ -1,0 +1,169 @@
+//! The `task` stage, and how other kinds choose between it and `env`.
+
+use std::borrow::Cow;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use super::inputs::{env_code, widths, world};
+use super::parameters::{Count, Fraction, OneOrMany, Word};
+use crate::digest::Digest;
+use crate::formats::tensors::TensorFile;
+use crate::kind::{Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
+use crate::nn::PolicyWeights;
+use crate::sim::{Declaration, Model, Task, compile_file, from_compiled};
+
+const TASK_FILE: &str = "task.safetensors";
+/// The model in MuJoCo's binary form. A policy for the task holds it too, and so brings its simulator along.
+const MODEL_TENSOR: &str = "task.model";
+
+pub const OWN_TASK: Role =
+    Role { optional: true, ..Role::new("task", "task", "A task of your own, in place of `env`.") };
+
+/// Declares a task on an MJCF model of your own.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct OwnTask {
+    /// The MJCF file. Every actuator needs a `ctrlrange`.
+    path: PathBuf,
+    /// Formulas whose values, joined, are the observation.
+    observation: OneOrMany<Word>,
+    /// A formula for the reward of a step.
+    reward: Word,
+    /// A formula that is true when nothing follows a step.
+    #[serde(default)]
+    terminal: Option<Word>,
+    /// Physics steps per action.
+    #[serde(default = "one")]
+    frame_skip: Count,
+    /// Steps after which an episode is cut.
+    #[serde(default = "time_limit")]
+    time_limit: Count,
+    /// An episode starts from the model's pose, with each position and velocity moved uniformly by up to this.
+    #[serde(default = "reset_noise")]
+    reset_noise: Fraction,
+    /// Puts whatever the file includes, meshes too, into the key.
+    #[serde(skip_deserializing)]
+    #[schemars(skip)]
+    compiled_model: String,
+    #[serde(skip)]
+    widths: (usize, usize),
+}
+
+fn one() -> Count {
+    Count(1)
+}
+
+fn time_limit() -> Count {
+    Count(1000)
+}
+
+fn reset_noise() -> Fraction {
+    Fraction(0.01)
+}
+
+impl OwnTask {
+    fn declaration(&self) -> Declaration {
+        Declaration {
+            observation: self.observation.all().iter().map(|formula| formula.0.clone()).collect(),
+            reward: self.reward.0.clone(),
+            terminal: self.terminal.as_ref().map(|formula| formula.0.clone()),
+            frame_skip: self.frame_skip.0,
+            time_limit: self.time_limit.0,
+            reset_noise: self.reset_noise.0,
+        }
+    }
+}
+
+impl Kind for OwnTask {
+    const SIGNATURE: Signature =
+        Signature { name: "task", roles: &[], sources: &["path"], makes: "task", outputs: &[Output::file(TASK_FILE)] };
+    const READS_IN_PLACE: bool = true;
+
+    fn settle(&mut self) -> Result<(), Refusal> {
+        let refusal = |(key, error): (&str, anyhow::Error)| match key {
+            "path" => Refusal::new(key, format!("cannot use {} as a model: {error:#}", self.path.display()), ""),
+            _ => Refusal::new(key, format!("{error:#}"), "docs/tasks.md describes formulas"),
+        };
+        let compiled = compile_file(&self.path).and_then(|bytes| Ok((from_compiled(&bytes)?, Digest::of(&bytes))));
+        let (mujoco, digest) = compiled.map_err(|error| refusal(("path", error)))?;
+        (self.widths, self.compiled_model) =
+            (self.declaration().model("", mujoco).map_err(refusal)?.widths, digest.to_string());
+        Ok(())
+    }
+
+    fn describe(&self, _: &Inputs) -> Result<Facts, Refusal> {
+        Ok(world(None, self.widths))
+    }
+
+    fn code(&self, _: &Inputs) -> Vec<(&'static str, String)> {
+        vec![env_code("")]
+    }
+
+    fn run(&self, job: &Job) -> Result<()> {
+        let (compiled, mut file) = (compile_file(&self.path)?, TensorFile::default());
+        let is_unchanged = Digest::of(&compiled).to_string() == self.compiled_model;
+        ensure!(is_unchanged, "{} changed after this run started: run again", self.path.display());
+        file.put_list(MODEL_TENSOR, &compiled);
+        file.set_field("task", serde_json::to_string(&self.declaration())?);
+        job.write(TASK_FILE, &file.to_bytes())
+    }
+}
+
+/// One of Gymnasium's tasks.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TaskName(pub String);
+
+impl JsonSchema for TaskName {
+    fn schema_name() -> Cow<'static, str> {
+        "TaskName".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string", "enum": Task::all().map(|task| task.to_string()).collect::<Vec<_>>()})
+    }
+}
+
+pub fn is_declared(env: &str) -> bool {
+    env.starts_with("declared-")
+}
+
+/// The `world` of the task that a stage names, in `env` or as its input `task`.
+pub fn chosen(env: Option<&str>, inputs: &Inputs) -> Result<Option<Facts>, Refusal> {
+    match (env, inputs.optional("task")) {
+        (Some(_), Some(_)) => Err(Refusal::new("task", "`env` and `task` both name a task", "remove one of them")),
+        (None, Some(task)) => {
+            Ok(Some(world(Some(&format!("declared-{:.12}", task.id.to_string())), widths(&task.facts))))
+        }
+        (Some(env), None) => Ok(Task::named(env).ok().map(|task| world(Some(env), task.widths()))),
+        (None, None) => Ok(None),
+    }
+}
+
+/// The task that the job's facts name.
+pub fn chosen_model(job: &Job) -> Result<Option<Model>> {
+    let model = job.facts.get("env").map(|env| match job.inputs.optional("task") {
+        Some(task) => model_in(env, &TensorFile::read(&job.path(task, TASK_FILE)?)?),
+        None => Task::named(env)?.compile(),
+    });
+    model.transpose()
+}
+
+/// The declared task in a file of the store.
+pub fn model_in(env: &str, file: &TensorFile) -> Result<Model> {
+    let declaration: Declaration = serde_json::from_str(&file.field::<String>("task")?)?;
+    declaration.model(env, from_compiled(&file.values(MODEL_TENSOR)?)?).map_err(|(_, error)| error)
+}
+
+/// A policy for the job's task.
+pub fn policy_file(job: &Job, model: &Model, policy: &PolicyWeights) -> Result<TensorFile> {
+    let mut file = TensorFile::from_policy(&model.name, policy);
+    if let Some(task) = job.inputs.optional("task") {
+        let task = TensorFile::read(&job.path(task, TASK_FILE)?)?;
+        file.put_file("", &task);
+        file.metadata.extend(task.metadata);
+        file.put_bounds(&model.bounds);
+    }
+    Ok(file)
+}
