@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fs};
 
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, ObjectSymbol, SymbolKind};
 use sha2::{Digest, Sha256};
 use ureq::tls::{RootCerts, TlsConfig};
 
@@ -52,12 +54,12 @@ const MODELS: [&str; 12] = [
 const WHEEL_FOLDER: &str = "TRUSTBELL_WHEELS";
 
 fn main() {
-    if let Err(error) = link_mujoco() {
+    if let Err(error) = fetch() {
         println!("cargo::error={error}");
     }
 }
 
-fn link_mujoco() -> Result<()> {
+fn fetch() -> Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-env-changed={WHEEL_FOLDER}");
     let out = PathBuf::from(env::var("OUT_DIR")?);
@@ -70,11 +72,29 @@ fn link_mujoco() -> Result<()> {
     unpack(&mujoco, &[format!("mujoco/{LIBRARY}")], &out)?;
     unpack(&GYMNASIUM, &MODELS.map(|model| format!("gymnasium/envs/mujoco/assets/{model}.xml")), &out)?;
 
-    println!("cargo::rustc-link-search=native={}", out.display());
-    println!("cargo::rustc-link-lib=dylib:+verbatim={LIBRARY}");
-    // $ORIGIN lets a copy of the binary run anywhere, with the library beside it.
-    println!("cargo::rustc-link-arg=-Wl,-rpath,$ORIGIN:{}", out.display());
-    Ok(())
+    write_stubs(&out, target.starts_with("aarch64"))
+}
+
+/// The program carries the library and loads it itself, so the linker gets a stub for each function.
+fn write_stubs(out: &Path, is_arm: bool) -> Result<()> {
+    let library = fs::read(out.join(LIBRARY))?;
+    let file = ElfFile64::<Endianness>::parse(&library[..])?;
+    let functions = file.dynamic_symbols().filter(|symbol| symbol.is_definition() && symbol.kind() == SymbolKind::Text);
+    let names: Vec<_> =
+        functions.filter_map(|symbol| symbol.name().ok()).filter(|name| name.starts_with("mj")).collect();
+    let stubs = names.iter().enumerate().map(|(index, name)| {
+        let slot = format!("{{addresses}}+{}", 8 * index);
+        let jump = match is_arm {
+            true => format!("adrp x16, {slot}\nldr x16, [x16, :lo12:{slot}]\nbr x16"),
+            false => format!("jmp qword ptr [rip+{slot}]"),
+        };
+        format!(".globl {name}\n.hidden {name}\n.type {name}, %function\n{name}:\n{jump}\n")
+    });
+    fs::write(out.join("stubs.s"), format!(".text\n.balign 4\n{}", stubs.collect::<String>()))?;
+    Ok(fs::write(
+        out.join("functions.rs"),
+        format!("[{}]", names.iter().map(|name| format!("c{name:?},")).collect::<String>()),
+    )?)
 }
 
 fn unpack(wheel: &Wheel, members: &[String], out: &Path) -> Result<()> {

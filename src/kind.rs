@@ -86,7 +86,9 @@ pub const ANY: &str = "";
 /// The result of one instance. All instances of a stage agree on `makes`.
 #[derive(Clone, Debug)]
 pub struct Products {
-    pub makes: &'static str,
+    pub kind: &'static str,
+    pub makes: String,
+    /// Some or all of the signature's, in its order.
     pub outputs: Vec<Output>,
     /// Further files, whose names come from the parameters. They are passed on.
     pub named: Vec<String>,
@@ -94,7 +96,12 @@ pub struct Products {
 
 impl Products {
     pub fn of(signature: &Signature) -> Self {
-        Self { makes: signature.makes, outputs: signature.outputs.to_vec(), named: Vec::new() }
+        Self {
+            kind: signature.name,
+            makes: signature.makes.into(),
+            outputs: signature.outputs.to_vec(),
+            named: Vec::new(),
+        }
     }
 
     /// Each file's name, and whether it is passed on.
@@ -212,7 +219,7 @@ pub struct StoredFile {
 }
 
 /// The result of an instance. While a manifest is only checked it has no files, and its `id` stands for its recipe.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Artifact {
     /// The digest of what is passed on.
     pub id: Digest,
@@ -280,7 +287,7 @@ impl Refusal {
 }
 
 /// A rough estimate, for ordering jobs and keeping them within memory.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Cost {
     /// On one core.
     pub seconds: f64,
@@ -401,6 +408,8 @@ impl<K: Kind> Work for Erased<K> {
 pub struct Params {
     pub work: Box<dyn Work>,
     pub values: Value,
+    /// What was parsed, for another process to parse again.
+    pub given: Value,
     pub products: Arc<Products>,
 }
 
@@ -416,12 +425,12 @@ pub struct Registration {
 impl Registration {
     pub fn of<K: Kind>() -> Self {
         let generator = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true).into_generator();
-        let parse = |values| {
+        let parse = |given: Value| {
             let refusal = |error: serde_json::Error| Refusal::new("", error.to_string(), "");
-            let mut kind: K = serde_json::from_value(values).map_err(refusal)?;
+            let mut kind: K = serde_json::from_value(given.clone()).map_err(refusal)?;
             kind.settle()?;
             let (values, products) = (serde_json::to_value(&kind).map_err(refusal)?, Arc::new(kind.products()));
-            Ok(Params { values, products, work: Box::new(Erased(kind)) })
+            Ok(Params { values, given, products, work: Box::new(Erased(kind)) })
         };
         Self {
             signature: K::SIGNATURE,

@@ -36,7 +36,8 @@ pub fn complete_state(simulator: &mut Simulator, model: &Model, row: &mut Transi
     let is_near =
         |ours: f64, logged: f64, slack: f64| (ours - logged).abs() <= tolerance * (1.0 + logged.abs()) + slack;
     // A file without next observations repeats the last one at a terminal.
-    let logged = row.next_obs.iter().filter(|_| !row.terminal || row.next_obs != row.obs);
+    let logged =
+        row.next_obs[..model.repeatable_observations()].iter().filter(|_| !row.terminal || row.next_obs != row.obs);
     for (index, (&ours, &logged)) in simulator.observation().iter().zip(logged).enumerate() {
         ensure!(
             is_near(ours, logged.into(), 0.0),

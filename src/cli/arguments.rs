@@ -20,6 +20,12 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Write a starter manifest that runs as it is
+    Init {
+        /// The manifest to write, or a folder for study.yaml
+        #[arg(default_value = ".")]
+        path: PathBuf,
+    },
     /// Run what is missing, and print the results
     Run(Run),
     /// Validate a manifest without running it, and show each stage's instances and axes
@@ -72,6 +78,20 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Stop a study's jobs on a cluster, and its driver
+    Cancel {
+        #[command(flatten)]
+        study: StudyArguments,
+    },
+    /// Copy a manifest's results into another store, or from one
+    Copy(Copying),
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the JSON Schema of manifests, for an editor
+    Schema,
+    /// Carry out one task of a job array
+    #[command(hide = true)]
+    Work { submission: PathBuf, task: usize },
     /// Free what no run holds
     Gc(Gc),
     /// Re-hash the store, and remove what is damaged so that it gets rebuilt
@@ -109,9 +129,21 @@ pub struct Targets {
 pub struct Run {
     #[command(flatten)]
     pub targets: Targets,
-    /// What trains the networks: fused, candle, or one kind of fused kernel, such as fused-avx2
-    #[arg(long, default_value = "fused", value_parser = engine)]
-    pub engine: String,
+    /// What trains the networks: fused, candle, or one kind of fused kernel, such as fused-avx2 [default: fused]
+    #[arg(long, value_parser = engine)]
+    pub engine: Option<String>,
+    /// Where FQE, BRM and MC train. cuda implies the candle engine
+    #[arg(long, default_value = "cpu")]
+    pub device: Device,
+    /// Where the jobs run
+    #[arg(long, default_value = "local")]
+    pub executor: Executor,
+    /// The site's settings for Slurm [default: $TRUSTBELL_PROFILE, else the nearest trustbell-slurm.yaml at or above the manifest, else ~/.config/trustbell/slurm.yaml]
+    #[arg(long, value_name = "FILE")]
+    pub profile: Option<PathBuf>,
+    /// With Slurm, leave the driver running in the background
+    #[arg(long)]
+    pub detach: bool,
     /// Gigabytes for all running instances together [default: 80% of what is available]
     #[arg(long, value_name = "GB", value_parser = positive)]
     pub memory: Option<f64>,
@@ -127,6 +159,36 @@ pub struct Run {
     /// Print one JSON object instead of the tables
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Device {
+    Cpu,
+    Cuda,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Executor {
+    Local,
+    Slurm,
+}
+
+#[derive(Args)]
+pub struct Copying {
+    #[command(flatten)]
+    pub study: StudyArguments,
+    /// Only these stages, and what they need
+    #[arg(value_name = "STAGE")]
+    pub stages: Vec<String>,
+    /// Only instances with this value (or one of a,b), and what they need
+    #[arg(long = "where", value_name = "AXIS=VALUE", value_parser = assignment)]
+    pub filters: Vec<(String, String)>,
+    /// The store to copy into. It is made if need be [default: the manifest's own]
+    #[arg(long, value_name = "DIR", required_unless_present = "from")]
+    pub to: Option<PathBuf>,
+    /// The store to copy from [default: the manifest's own]
+    #[arg(long, value_name = "DIR")]
+    pub from: Option<PathBuf>,
 }
 
 #[derive(Args)]

@@ -2,6 +2,17 @@
 
 use std::num::NonZeroUsize;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::Result;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::INTERRUPTED;
+use super::progress::say;
+use crate::nn::{Engine, cuda};
 
 /// The standard library heeds CPU affinity and cgroup quotas.
 pub fn jobs(asked: Option<NonZeroUsize>) -> usize {
@@ -15,6 +26,26 @@ pub fn host_name() -> String {
 /// The bytes that are available, or the limit of any cgroup around this process if that is lower.
 pub fn memory() -> u64 {
     memory_under(Path::new("/"))
+}
+
+/// What jobs may take of the GPU, if the engine uses one.
+pub fn device_memory(engine: &str) -> Result<u64> {
+    Ok(if engine == Engine::CUDA { cuda::open()?.1 / 5 * 4 } else { 0 })
+}
+
+/// Jobs get `grace` to save their checkpoints. The store is valid whenever the process ends.
+pub fn watch_for_interrupt(grace: Duration, last_words: &'static str) -> Result<Arc<AtomicBool>> {
+    let (interrupt, mut signals) = (Arc::new(AtomicBool::new(false)), Signals::new([SIGINT, SIGTERM])?);
+    let flag = interrupt.clone();
+    std::thread::spawn(move || {
+        if signals.forever().next().is_some() {
+            flag.store(true, Relaxed);
+            std::thread::sleep(grace);
+            say(last_words);
+            signal_hook::low_level::exit(INTERRUPTED.into());
+        }
+    });
+    Ok(interrupt)
 }
 
 fn memory_under(root: &Path) -> u64 {

@@ -1,15 +1,16 @@
-//! `gc` and `verify`.
+//! `gc`, `verify` and `copy`.
 
 use std::fmt::Write;
 
 use anyhow::Result;
 use indicatif::DecimalBytes;
 
-use super::arguments::Gc;
-use super::{FAILED, SUCCESS, bad_call, text};
+use super::arguments::{Copying, Gc};
+use super::{FAILED, SUCCESS, bad_call, open_store, text};
+use crate::engine::{self, Copied, Plan, Selection};
 use crate::manifest::instance_name;
 use crate::spelling::suggest;
-use crate::store::{Drops, Store, StudySummary};
+use crate::store::{Drops, Store, Study, StudySummary};
 
 pub fn gc(store: &Store, arguments: &Gc, out: &mut String) -> Result<u8> {
     let studies = store.studies()?;
@@ -84,4 +85,21 @@ pub fn verify(store: &Store, out: &mut String) -> Result<u8> {
     }
     writeln!(out, "{checked}: what was damaged has been removed, and the next run rebuilds it")?;
     Ok(FAILED)
+}
+
+pub fn copy(plan: &Plan, own: &Store, arguments: &Copying, out: &mut String) -> Result<u8> {
+    let selection = Selection::new(plan.manifest, &arguments.stages, &arguments.filters)?;
+    let [from, to] = [&arguments.from, &arguments.to].map(|root| open_store(root.as_deref().unwrap_or(own.root())));
+    let (from, to) = (from?, to?);
+    if !from.exists() {
+        return Err(bad_call(format!("there is no store at {}", from.root().display()), ""));
+    }
+    let study = Study::new(&to, &arguments.study.manifest, &arguments.study.sets)?;
+    let Copied { results, bytes, present, missing } = engine::copy(plan, &selection, &from, &to, &study)?;
+    let (results, bytes) = (text::count(results, "result"), DecimalBytes(bytes));
+    writeln!(out, "copied {results} ({bytes}) into {}, which had {present} already", text::path(to.root()))?;
+    if missing > 0 {
+        writeln!(out, "neither store has {} yet", text::count(missing, "instance"))?;
+    }
+    Ok(SUCCESS)
 }

@@ -1,7 +1,9 @@
 //! The only code that sees the terminal or the environment. Results go to stdout, and progress to stderr.
 
 mod arguments;
+mod cluster;
 mod export;
+mod init;
 mod inspect;
 mod machine;
 mod maintain;
@@ -17,7 +19,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::engine::Plan;
 use crate::kind::Registration;
@@ -68,6 +70,24 @@ impl Context<'_> {
             Command::Run(arguments) => {
                 self.with_plan(&arguments.targets.study, |plan, store, out| run::run(plan, store, &arguments, out))
             }
+            Command::Init { path } => init::init(&path, self.kinds, &mut self.output),
+            Command::Cancel { study } => {
+                cluster::cancel(&self.existing_store(Some(&study.manifest))?, &study, &mut self.output)
+            }
+            Command::Copy(arguments) => {
+                self.with_plan(&arguments.study, |plan, store, out| maintain::copy(plan, store, &arguments, out))
+            }
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Arguments::command(), "trustbell", &mut script);
+                self.output = String::from_utf8(script)?;
+                Ok(SUCCESS)
+            }
+            Command::Schema => {
+                self.output = format!("{:#}\n", manifest::json_schema(self.kinds));
+                Ok(SUCCESS)
+            }
+            Command::Work { submission, task } => cluster::work(&submission, task, self.kinds),
             Command::Check { study, json } => {
                 self.with_plan(&study, |plan, _, out| inspect::check(plan.manifest, json, out))
             }
@@ -111,14 +131,7 @@ impl Context<'_> {
 
     fn store(&self, near: &Path) -> Result<Store> {
         let folder = if near.is_dir() { near } else { near.parent().unwrap_or(near) };
-        let root = self.cache.clone().unwrap_or_else(|| Store::nearest(folder));
-        if root.exists() && !root.is_dir() {
-            return Err(bad_call(
-                format!("the store {} is not a folder", root.display()),
-                "choose another with --cache",
-            ));
-        }
-        Store::open(&root).map_err(|error| bad_call(format!("{error:#}"), ""))
+        open_store(&self.cache.clone().unwrap_or_else(|| Store::nearest(folder)))
     }
 
     fn existing_store(&self, near: Option<&Path>) -> Result<Store> {
@@ -128,6 +141,13 @@ impl Context<'_> {
         }
         Ok(store)
     }
+}
+
+fn open_store(root: &Path) -> Result<Store> {
+    if root.exists() && !root.is_dir() {
+        return Err(bad_call(format!("the store {} is not a folder", root.display()), "choose another"));
+    }
+    Store::open(root).map_err(|error| bad_call(format!("{error:#}"), ""))
 }
 
 fn bad_call(message: impl Into<String>, help: impl Into<String>) -> anyhow::Error {

@@ -83,9 +83,13 @@ impl Observer for Progress<'_> {
         self.say(&format!("an input of {} is damaged, and will be rebuilt", self.manifest.name_of(id)));
     }
 
+    fn news(&mut self, text: &str) {
+        self.say(text);
+    }
+
     fn tick(&mut self, activity: &Activity) {
-        let Activity { running, elsewhere, finished, total, seconds_left } = activity;
-        let waiting = if *elsewhere > 0 { format!(", waiting for another run on {elsewhere}") } else { String::new() };
+        let Activity { running, waiting, finished, total, seconds_left } = activity;
+        let waiting = waiting.as_ref().map(|waiting| format!(", {waiting}")).unwrap_or_default();
         let summary = format!(
             "{finished} of {total} done, about {} left{waiting}",
             text::duration(seconds_left.max(1.0).round())

@@ -2,27 +2,26 @@
 
 use std::fmt::Write;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 
-use super::arguments::Run;
+use super::arguments::{Device, Executor, Run};
 use super::progress::{Progress, say};
 use super::sweep::Sweep;
-use super::{FAILED, INTERRUPTED, SUCCESS, machine, text};
-use crate::engine::{self, Outcome, Plan, Report, Selection, Settings};
+use super::{FAILED, INTERRUPTED, SUCCESS, bad_call, cluster, machine, text};
+use crate::engine::{self, Machine, Outcome, Plan, Report, Selection, Settings};
 use crate::manifest::{InstanceId, Row};
+use crate::nn::Engine;
 use crate::store::{Store, Study};
 
-/// Jobs get this long to save their checkpoints. The store is valid whenever the process ends.
 const GRACE: Duration = Duration::from_millis(1500);
 const HOW_TO_GO_ON: &str = "interrupted: finished results and checkpoints are kept, so run the same command to go on";
+const JOBS_GO_ON: &str =
+    "detached: jobs that were sent go on. The same command sends the rest, and `trustbell cancel` stops them";
 /// A larger table is left to `show`.
 const MOST_PRINTED_INSTANCES: usize = 100;
 const MOST_PRINTED_ROWS: usize = 300;
@@ -52,42 +51,73 @@ impl Tally {
     }
 }
 
+fn settings(store: &Store, arguments: &Run) -> Result<Settings> {
+    let (targets, is_local) = (&arguments.targets, arguments.executor == Executor::Local);
+    let engine = match (arguments.device, arguments.engine.as_deref()) {
+        (Device::Cpu, engine) => engine.unwrap_or("fused"),
+        (Device::Cuda, None | Some("candle")) => Engine::CUDA,
+        (Device::Cuda, Some(other)) => {
+            return Err(bad_call(format!("the {other} engine runs only on the CPU"), "leave out --engine"));
+        }
+    };
+    if is_local && (arguments.detach || arguments.profile.is_some()) {
+        return Err(bad_call("--detach and --profile are for a cluster", "add --executor slurm"));
+    }
+    // A login node has no GPU, but its program is the one that the nodes will run.
+    let device_memory = match machine::device_memory(engine) {
+        Err(error) if is_local || cfg!(not(feature = "cuda")) => {
+            return Err(bad_call(format!("cannot use --device cuda: {error:#}"), ""));
+        }
+        memory => memory.unwrap_or(0),
+    };
+    Ok(Settings {
+        study: Study::new(store, &targets.study.manifest, &targets.study.sets)?,
+        machine: Machine {
+            jobs: if is_local { machine::jobs(targets.jobs) } else { 1 },
+            memory: arguments.memory.map_or(machine::memory() / 5 * 4, |gigabytes| (gigabytes * 1e9) as u64),
+            device_memory,
+            engine: engine.into(),
+            host: machine::host_name(),
+            checkpoint_interval: Duration::from_secs_f64(arguments.checkpoint_every),
+            interrupt: machine::watch_for_interrupt(GRACE, farewell(arguments))?,
+        },
+        force: arguments.force,
+        fail_fast: arguments.fail_fast,
+        cluster: (!is_local).then(|| cluster::cluster(arguments)).transpose()?,
+    })
+}
+
+fn farewell(arguments: &Run) -> &'static str {
+    if arguments.executor == Executor::Local { HOW_TO_GO_ON } else { JOBS_GO_ON }
+}
+
+/// No stage reads the last tables, so nothing has checked them yet. Any that is damaged is made again.
+fn run_and_mend(plan: &Plan, selection: &Selection, store: &Store, settings: &mut Settings) -> Result<Report> {
+    let first = engine::run(plan, selection, store, settings, &mut Progress::new(plan.manifest))?;
+    let printed = headlines(plan, store, selection, &first).filter(|(_, it)| it.instances() <= MOST_PRINTED_INSTANCES);
+    if printed.map(|(_, sweep)| sweep.is_intact()).collect::<Result<Vec<_>>>()?.iter().all(|&intact| intact) {
+        return Ok(first);
+    }
+    say("a table is damaged, and will be rebuilt");
+    settings.force = false;
+    let mut report = engine::run(plan, selection, store, settings, &mut Progress::new(plan.manifest))?;
+    for (outcome, first) in
+        report.outcomes.iter_mut().zip(first.outcomes).filter(|(it, _)| matches!(it, Outcome::Cached))
+    {
+        *outcome = first;
+    }
+    Ok(report)
+}
+
 pub fn run(plan: &Plan, store: &Store, arguments: &Run, out: &mut String) -> Result<u8> {
     let (manifest, targets, started) = (plan.manifest, &arguments.targets, Instant::now());
     let selection = Selection::new(manifest, &targets.stages, &targets.filters)?;
-    let mut settings = Settings {
-        study: Study::new(store, &targets.study.manifest, &targets.study.sets)?,
-        jobs: machine::jobs(targets.jobs),
-        memory: arguments.memory.map_or(machine::memory() / 5 * 4, |gigabytes| (gigabytes * 1e9) as u64),
-        engine: arguments.engine.clone(),
-        host: machine::host_name(),
-        force: arguments.force,
-        fail_fast: arguments.fail_fast,
-        checkpoint_interval: Duration::from_secs_f64(arguments.checkpoint_every),
-        interrupt: watch_for_interrupt()?,
-    };
-    rayon::ThreadPoolBuilder::new().num_threads(settings.jobs.min(machine::jobs(None))).build_global()?;
-    let mut report = engine::run(plan, &selection, store, &settings, &mut Progress::new(manifest))?;
-    // No stage reads the last tables, so nothing has checked them yet.
-    let mut intact = true;
-    for (_, sweep) in
-        headlines(plan, store, &selection, &report).filter(|(_, it)| it.instances() <= MOST_PRINTED_INSTANCES)
-    {
-        intact &= sweep.is_intact()?;
+    let mut settings = settings(store, arguments)?;
+    if arguments.detach && !cluster::is_detached_driver()? {
+        return cluster::detach(store, &settings.study, out);
     }
-    if !intact {
-        say("a table is damaged, and will be rebuilt");
-        settings.force = false;
-        let first = std::mem::replace(
-            &mut report,
-            engine::run(plan, &selection, store, &settings, &mut Progress::new(manifest))?,
-        );
-        for (outcome, first) in
-            report.outcomes.iter_mut().zip(first.outcomes).filter(|(it, _)| matches!(it, Outcome::Cached))
-        {
-            *outcome = first;
-        }
-    }
+    rayon::ThreadPoolBuilder::new().num_threads(settings.machine.jobs.min(machine::jobs(None))).build_global()?;
+    let report = run_and_mend(plan, &selection, store, &mut settings)?;
 
     let mut differences = Vec::new();
     for id in plan.ids() {
@@ -105,7 +135,7 @@ pub fn run(plan: &Plan, store: &Store, arguments: &Run, out: &mut String) -> Res
         }
     }
     let total = Tally { seconds: started.elapsed().as_secs_f64(), ..Tally::of(plan.ids(), &selection, &report) };
-    let interrupted = settings.interrupt.load(Relaxed);
+    let interrupted = settings.machine.interrupt.load(Relaxed);
     if arguments.json {
         let stages = manifest
             .stages
@@ -113,7 +143,7 @@ pub fn run(plan: &Plan, store: &Store, arguments: &Run, out: &mut String) -> Res
             .map(|stage| (stage.name.clone(), json!(Tally::of(stage.instances(), &selection, &report))));
         let failures = plan.ids().filter_map(|id| {
             let Outcome::Failed(failure) = &report.outcomes[id.0] else { return None };
-            let (error, log) = (format!("{:#}", failure.error), failure.log.as_ref().map(|log| log.to_string_lossy()));
+            let (error, log) = (&failure.error, failure.log.as_ref().map(|log| log.to_string_lossy()));
             Some(json!({"stage": manifest.stage_of(id).name, "labels": manifest.labels_of(id), "error": error, "log": log}))
         });
         let mut object = json!(total);
@@ -155,10 +185,10 @@ pub fn run(plan: &Plan, store: &Store, arguments: &Run, out: &mut String) -> Res
         }
     }
     if interrupted {
-        say(HOW_TO_GO_ON);
+        say(farewell(arguments));
         return Ok(INTERRUPTED);
     }
-    Ok(if total.failed > 0 { FAILED } else { SUCCESS })
+    Ok(if total.failed + total.skipped > 0 { FAILED } else { SUCCESS })
 }
 
 /// The HTML pages in the view, by stage. Where a stage has several instances, its folder stands for them.
@@ -185,18 +215,4 @@ fn headlines<'a>(
             (stage.name.as_str(), Sweep::new(plan.manifest, stage, table, store, &report.artifacts, is_target))
         })
     })
-}
-
-fn watch_for_interrupt() -> Result<Arc<AtomicBool>> {
-    let (interrupt, mut signals) = (Arc::new(AtomicBool::new(false)), Signals::new([SIGINT, SIGTERM])?);
-    let flag = interrupt.clone();
-    std::thread::spawn(move || {
-        if signals.forever().next().is_some() {
-            flag.store(true, Relaxed);
-            std::thread::sleep(GRACE);
-            say(HOW_TO_GO_ON);
-            signal_hook::low_level::exit(INTERRUPTED.into());
-        }
-    });
-    Ok(interrupt)
 }

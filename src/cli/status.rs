@@ -8,7 +8,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::arguments::Targets;
+use super::progress::say;
 use super::{SUCCESS, machine, text};
+use crate::engine::slurm::{self, Queued};
 use crate::engine::{Forecast, Plan, Prospect, Selection, forecast};
 use crate::store::{Store, Study};
 
@@ -40,8 +42,11 @@ impl Summary {
 
 pub fn status(plan: &Plan, store: &Store, targets: &Targets, json: bool, out: &mut String) -> Result<u8> {
     let selection = Selection::new(plan.manifest, &targets.stages, &targets.filters)?;
-    let forecasts =
-        forecast(plan, &selection, store, &Study::new(store, &targets.study.manifest, &targets.study.sets)?)?;
+    let study = Study::new(store, &targets.study.manifest, &targets.study.sets)?;
+    let (forecasts, is_being_run) = (forecast(plan, &selection, store, &study)?, store.is_being_run(&study)?);
+    let queued = slurm::queued(store, &study)
+        .inspect_err(|error| say(&format!("warning: cannot tell what is on the cluster: {error:#}")));
+    let Queued { pending, running, arrays } = queued.unwrap_or_default();
     let (total, mut stages, mut rows) = (Summary::of(&forecasts), serde_json::Map::new(), Vec::new());
     for of_stage in
         forecasts.chunk_by(|a, b| plan.manifest.instances[a.id.0].stage == plan.manifest.instances[b.id.0].stage)
@@ -69,6 +74,8 @@ pub fn status(plan: &Plan, store: &Store, targets: &Targets, json: bool, out: &m
     if json {
         let mut object = json!(total);
         object["stages"] = stages.into();
+        object["is_being_run"] = is_being_run.into();
+        object["slurm"] = json!({"pending": pending, "running": running, "arrays": arrays});
         writeln!(out, "{object:#}")?;
         return Ok(SUCCESS);
     }
@@ -90,6 +97,21 @@ pub fn status(plan: &Plan, store: &Store, targets: &Targets, json: bool, out: &m
         text::count(total.will_run, "instance"),
         text::count(jobs, "job")
     )?;
+    if !arrays.is_empty() {
+        writeln!(
+            out,
+            "On Slurm, {running} are in running tasks and {pending} are pending (arrays {}).",
+            arrays.join(", ")
+        )?;
+    }
+    if is_being_run {
+        writeln!(out, "A run of this study is under way.")?;
+    } else if !arrays.is_empty() {
+        writeln!(
+            out,
+            "No driver is running: `run --executor slurm` takes these jobs over, and sends what follows them."
+        )?;
+    }
     if forecasts.iter().any(|forecast| !forecast.is_measured) {
         writeln!(out, "A time with ? is a guess, since no past run has measured such work.")?;
     }

@@ -11,7 +11,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use crate::digest::Digest;
 use crate::kind::{Artifact, Cost, Input, Inputs, Refusal};
 use crate::manifest::{InstanceId, Manifest, instance_name};
-use crate::store::{Description, Key, Member, Outputs, Store};
+use crate::store::{Description, Key, Member, Outputs, RootedKey, Store};
 
 /// Each instance's artifact, if it has one yet.
 pub type Artifacts = Vec<Option<Arc<Artifact>>>;
@@ -97,6 +97,15 @@ impl<'a> Plan<'a> {
 
     pub fn cost(&self, id: InstanceId) -> Cost {
         self.costs[id.0]
+    }
+
+    pub(super) fn runs_together(&self, id: InstanceId, engine: &str) -> bool {
+        let work = &self.manifest.instances[id.0].setup.params.work;
+        self.inputs(id, &self.recipes).is_some_and(|inputs| work.together(&inputs, engine).is_some())
+    }
+
+    pub(super) fn rooted(&self, id: InstanceId, key: Key) -> RootedKey {
+        RootedKey { key, stage: self.manifest.stage_of(id).name.clone(), labels: self.manifest.labels_of(id) }
     }
 
     pub(super) fn file_digest(&self, path: &Path) -> Digest {

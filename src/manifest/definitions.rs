@@ -211,7 +211,7 @@ pub(super) fn check_name(name: &str, span: Span) -> Checked<()> {
     )
 }
 
-fn read_text(path: &Path) -> std::io::Result<(PathBuf, String)> {
+pub(super) fn read_text(path: &Path) -> std::io::Result<(PathBuf, String)> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)?.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes)?;
     if bytes.len() > LARGEST_FILE {

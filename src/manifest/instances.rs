@@ -41,7 +41,7 @@ impl Builder<'_> {
                 None => setups.entry(named).or_insert(Arc::new(self.setup(outline, stage.kind, &row.point)?)).clone(),
             };
             if setup.params.products.makes != stage.products.makes {
-                let (first, other) = (stage.products.makes, setup.params.products.makes);
+                let (first, other) = (&stage.products.makes, &setup.params.products.makes);
                 let message = format!("some instances of `{}` make {first}, and others {other}", stage.name);
                 return outline.span.refuse(message, "write a stage for each");
             }
@@ -91,7 +91,7 @@ impl Builder<'_> {
         let params = (kind.parse)(values).map_err(|refusal| {
             find_path(&entries, &refusal.field).unwrap_or(outline.span).problem(refusal.message, refusal.help)
         })?;
-        Ok(Setup { params, files })
+        Ok(Setup { params: Arc::new(params), files })
     }
 }
 

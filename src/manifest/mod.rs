@@ -13,6 +13,7 @@ mod outline;
 mod parameters;
 mod points;
 mod references;
+pub mod resources;
 mod schema;
 mod shape;
 mod yaml;
@@ -27,6 +28,7 @@ pub use error::Error;
 pub use filter::Filter;
 pub use parameters::describe;
 pub use points::Point;
+pub use resources::Resources;
 pub use schema::json_schema;
 
 use crate::kind::{Labels, Params, Products, Refusal, Registration, Role};
@@ -61,6 +63,7 @@ pub struct Stage<'k> {
     pub kind: &'k Registration,
     /// What all its instances write.
     pub products: Arc<Products>,
+    pub resources: Arc<Resources>,
     /// A `concat` has no instances of its own: its rows point to those of its members.
     pub is_concat: bool,
     /// Indices into the manifest's axes, in order.
@@ -93,7 +96,7 @@ pub struct Instance {
 
 /// What instances with the same parameters share.
 pub struct Setup {
-    pub params: Params,
+    pub params: Arc<Params>,
     /// The files that the source parameters name, as `parameter` or `parameter/relative/path`.
     pub files: Vec<(String, PathBuf)>,
 }

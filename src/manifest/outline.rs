@@ -9,10 +9,12 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use super::definitions::{Definition, Definitions, check_name};
 use super::error::{Checked, Span, suggest};
 use super::references::Resolver;
+use super::resources::{Resources, section};
 use super::yaml::{Data, Entry, Node, refuse_unknown_keys};
 use crate::kind::{Place, Registration, Role};
 
 pub(super) const CONCAT: &str = "concat";
+pub(super) const RESOURCES: &str = "resources";
 
 /// A stage as it is written.
 pub(super) struct Outline<'a, 'k> {
@@ -22,6 +24,7 @@ pub(super) struct Outline<'a, 'k> {
     pub entries: &'a [Entry],
     /// The entries without the inputs.
     pub parameters: Vec<Entry>,
+    pub resources: Arc<Resources>,
     pub form: Form<'a, 'k>,
     pub inputs: Vec<InputOutline<'a>>,
 }
@@ -109,7 +112,12 @@ fn place<'a, 'k>(
 impl<'a, 'k> Outline<'a, 'k> {
     fn parse(definition: &'a Definition, definitions: &Definitions, kinds: &'k [Registration]) -> Checked<Self> {
         let (name, example) = (&definition.name, "`collect: {policy: policy, noise: 0.1}`");
-        let kind = match definition.value.entries(&format!("the stage `{name}`"), example)? {
+        let keys = definition.value.entries(&format!("the stage `{name}`"), example)?;
+        let resources = match definition.value.get(RESOURCES) {
+            Some(node) => Arc::new(section(&Resolver::new(&definitions.vars, &[], None).resolve(node)?, RESOURCES)?),
+            None => Arc::default(),
+        };
+        let kind = match keys.iter().filter(|entry| entry.key != RESOURCES).collect::<Vec<_>>()[..] {
             [] => {
                 return definition
                     .span
@@ -167,7 +175,7 @@ impl<'a, 'k> Outline<'a, 'k> {
             }
             Form::Kind(registration)
         };
-        Ok(Self { definition, span: kind.span, entries, parameters, form, inputs })
+        Ok(Self { definition, span: kind.span, entries, parameters, resources, form, inputs })
     }
 
     pub fn entry(&self, key: &str) -> Option<&'a Entry> {

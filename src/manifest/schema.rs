@@ -2,7 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
-use super::outline::CONCAT;
+use super::outline::{CONCAT, RESOURCES};
+use super::resources::{Resources, schema_of};
 use crate::kind::{Gathers, Place, Registration};
 
 pub fn json_schema(kinds: &[Registration]) -> Value {
@@ -13,6 +14,10 @@ pub fn json_schema(kinds: &[Registration]) -> Value {
         CONCAT.into(),
         json!({"description": about, "type": "object", "maxProperties": 1, "additionalProperties": members}),
     );
+    let mut resources = schema_of::<Resources>();
+    allow_references(&mut resources);
+    resources["additionalProperties"] = false.into();
+    stage.insert(RESOURCES.into(), resources);
     json!({
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "trustbell manifest",
@@ -28,7 +33,7 @@ pub fn json_schema(kinds: &[Registration]) -> Value {
             "stages": {
                 "description": "The stages, by name. Each has one kind.",
                 "type": "object",
-                "additionalProperties": {"type": "object", "minProperties": 1, "maxProperties": 1, "additionalProperties": false, "properties": stage},
+                "additionalProperties": {"type": "object", "minProperties": 1, "maxProperties": 2, "additionalProperties": false, "properties": stage},
             },
         },
         "definitions": {

@@ -2,6 +2,7 @@
 
 mod declared;
 pub mod expression;
+mod library;
 mod model;
 mod rollout;
 mod rules;

@@ -1,15 +1,16 @@
 //! A task that is ready to simulate.
 
 use std::path::Path;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 use anyhow::Result;
 use mujoco_rs::wrappers::mj_data::MjData;
-use mujoco_rs::wrappers::mj_logging::{MjLogMessage, MjtLogLevel};
+
 use mujoco_rs::wrappers::mj_model::MjModel;
 
-use super::Task;
 use super::declared::Declared;
+use super::library;
+use super::task::{Robot, Task};
 use crate::nn::Bounds;
 
 pub const MUJOCO_VERSION: &str = "3.17.0";
@@ -59,35 +60,28 @@ impl Model {
         [("qpos", positions), ("qvel", velocities), ("warmstart", velocities), ("carried", carried)]
     }
 
+    /// How many of the observations a step from `qpos` and `qvel` alone repeats. The humanoids' solver stops before
+    /// it converges, so without its warm start only their positions do.
+    pub fn repeatable_observations(&self) -> usize {
+        let is_humanoid = matches!(self.rules, Rules::Gymnasium(task) if matches!(task.robot, Robot::Humanoid | Robot::HumanoidStandup));
+        if is_humanoid { self.mujoco.nq() as usize - 2 } else { self.widths.0 }
+    }
+
     /// How far a reward can be off when the step starts from `qpos` and `qvel` alone.
     pub fn reward_slack(&self) -> f64 {
         if matches!(self.rules, Rules::Gymnasium(task) if task.carries_a_lagging_value()) { 0.1 } else { 0.0 }
     }
 }
 
-/// Every use of MuJoCo starts from a model, so every thread passes here before its first.
-fn quietly<T>(load: impl FnOnce() -> T) -> T {
-    static QUIET: Once = Once::new();
-    // SAFETY: all other threads wait in `call_once` until the handler is set.
-    QUIET.call_once(|| unsafe { mujoco_rs::logging::set_log_handler(report_fatal_errors) });
-    load()
-}
-
-/// MuJoCo would print its warnings and write MUJOCO_LOG.TXT. The simulator reads the ones that matter from
-/// their counters. After an error MuJoCo ends the process, so this is the only chance to say why.
-fn report_fatal_errors(message: &MjLogMessage) {
-    if message.level() == MjtLogLevel::mjLOG_ERROR {
-        eprintln!("error: MuJoCo: {}", message.subject());
-    }
-}
-
 pub(super) fn from_text(xml: &str) -> Result<MjModel> {
-    Ok(quietly(|| MjModel::from_xml_string(xml))?)
+    library::load()?;
+    Ok(MjModel::from_xml_string(xml)?)
 }
 
 /// An MJCF file with all that it includes, in MuJoCo's binary form.
 pub fn compile_file(path: &Path) -> Result<Vec<u8>> {
-    let model = quietly(|| MjModel::from_xml(path))?;
+    library::load()?;
+    let model = MjModel::from_xml(path)?;
     let mut bytes = vec![0; model.size()];
     model.save_to_buffer(&mut bytes)?;
     Ok(bytes)
@@ -95,5 +89,6 @@ pub fn compile_file(path: &Path) -> Result<Vec<u8>> {
 
 /// Only for what `compile_file` gave: MuJoCo trusts the binary form.
 pub fn from_compiled(bytes: &[u8]) -> Result<MjModel> {
-    Ok(quietly(|| MjModel::from_buffer(bytes))?)
+    library::load()?;
+    Ok(MjModel::from_buffer(bytes)?)
 }

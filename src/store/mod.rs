@@ -13,12 +13,14 @@
 //! v1/sweeps/<owner>/              where a `gc` moves garbage; a run cancels it by moving the folder
 //! v1/view-owners/<name>           which manifest a view's name belongs to
 //! v1/hashes/<file id>             digests of large input files
+//! v1/cluster/<submission>/        a job array's orders, program, logs and verdicts
 //! ```
 //!
 //! There are no locks and no database. Every change is one `rename`, `link` or `symlink`, so a crash at any
 //! point leaves a valid store.
 
 mod checkpoints;
+mod cluster;
 mod disk;
 mod gc;
 mod key;
@@ -35,6 +37,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
+pub use cluster::SubmissionFolder;
 pub use disk::Interceptor;
 pub use gc::{Collection, Drops};
 pub use key::{Description, Key, Member, spell};
@@ -68,6 +71,7 @@ enum Area {
     Sweeps,
     ViewOwners,
     Hashes,
+    Cluster,
 }
 
 impl Store {
@@ -144,6 +148,7 @@ fn area_path(area: Area) -> &'static str {
         Area::Sweeps => "v1/sweeps",
         Area::ViewOwners => "v1/view-owners",
         Area::Hashes => "v1/hashes",
+        Area::Cluster => "v1/cluster",
     }
 }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::owner::{FILE_PATIENCE, Owner};
+use super::owner::{CLAIM_PATIENCE, FILE_PATIENCE, Owner};
 use super::{Area, Key, Store, Writer};
 use crate::digest::Digest;
 use crate::kind::Labels;
@@ -129,6 +129,12 @@ impl Store {
         Ok(bytes.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect())
     }
 
+    /// Whether a run of the study is under way, on any machine.
+    pub fn is_being_run(&self, study: &Study) -> io::Result<bool> {
+        let runs = self.roots_files(&study.name())?.into_iter().filter(|file| file.number > 0);
+        runs.map(|file| self.is_alive(&file.owner, CLAIM_PATIENCE)).try_fold(false, |any, alive| Ok(any || alive?))
+    }
+
     /// The history of every study.
     pub fn whole_history(&self) -> io::Result<Vec<RootedKey>> {
         let studies = self.studies()?.into_iter().filter_map(|summary| summary.study);
@@ -150,12 +156,14 @@ impl Store {
 }
 
 impl Writer<'_> {
-    pub(super) fn start_roots(&self, study: &Study, plan: Digest) -> anyhow::Result<PathBuf> {
+    pub(super) fn start_roots(&self, study: &Study, plan: Option<Digest>) -> anyhow::Result<PathBuf> {
         let (store, name) = (self.store, study.name());
         if store.study_named(&name)?.is_none() {
             self.replace(&store.study_folder(&name).join(ABOUT), &serde_json::to_vec(study)?)?;
         }
-        let number = store.roots_files(&name)?.last().map_or(0, |file| file.number + 1);
+        // A helper's list comes first, so that it never passes for the study's latest run.
+        let Some(plan) = plan else { return Ok(store.study_folder(&name).join(format!("0.{}", self.owner))) };
+        let number = store.roots_files(&name)?.last().map_or(1, |file| file.number + 1);
         let path = store.study_folder(&name).join(format!("{number}.{}", self.owner));
         store.disk.append(&path, &serde_json::to_vec(&Line::Plan(plan))?)?;
         Ok(path)

@@ -2,12 +2,12 @@
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Area, Staging, Store};
+use super::{Area, Staging, Store, Writer};
 use crate::digest::Digest;
 
 /// Smaller files are hashed in about the time that it takes to look them up.
@@ -43,16 +43,53 @@ impl Store {
     }
 }
 
-impl Staging<'_> {
-    /// A copy that the job can read while the user edits the original.
+impl Store {
+    /// Makes a copy that a job can read while the user edits the original.
     pub fn freeze(&self, source: &Path, expected: Digest, copy: &Path) -> Result<()> {
-        self.store.disk.create_parent(copy)?;
-        io::copy(&mut fs_err::File::open(source)?, &mut self.store.disk.create(copy)?)?;
         ensure!(
-            self.store.disk.hash(copy)? == Some(expected),
+            self.copy(source, copy)? == Some(expected),
             "{} changed after this run started: run again",
             source.display()
         );
         Ok(())
+    }
+
+    fn copy(&self, source: &Path, copy: &Path) -> Result<Option<Digest>> {
+        self.disk.create_parent(copy)?;
+        io::copy(
+            &mut io::BufReader::with_capacity(1 << 20, fs_err::File::open(source)?),
+            &mut self.disk.create(copy)?,
+        )?;
+        Ok(self.disk.hash(copy)?)
+    }
+}
+
+impl Writer<'_> {
+    /// Freezes a file for the rest of this run, once.
+    pub fn keep_source(&self, source: &Path, expected: Digest) -> Result<PathBuf> {
+        let kept = self.folder().join(expected.to_string());
+        if self.kept_source(expected).is_none() {
+            let copy = self.scratch();
+            self.store.freeze(source, expected, &copy)?;
+            self.store.disk.sync(&copy)?;
+            self.store.disk.rename(&copy, &kept)?;
+        }
+        Ok(kept)
+    }
+
+    pub fn kept_source(&self, digest: Digest) -> Option<PathBuf> {
+        Some(self.folder().join(digest.to_string())).filter(|kept| kept.exists())
+    }
+}
+
+impl Staging<'_> {
+    /// Takes in an object of another store.
+    pub fn adopt(&self, name: &str, object: &Path, expected: Digest) -> Result<()> {
+        ensure!(Path::new(name).file_name() == Some(name.as_ref()), "its record is damaged");
+        ensure!(
+            self.store.copy(object, &self.folder.join(name))? == Some(expected),
+            "it is damaged: run `verify` on its store"
+        );
+        self.seal([name].into_iter()).map(drop)
     }
 }

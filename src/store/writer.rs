@@ -18,14 +18,30 @@ pub struct Writer<'a> {
     pub(super) owner: Owner,
     /// The file of the keys that this run uses.
     pub(super) roots: PathBuf,
+    /// It works for another run, whose roots hold what it publishes.
+    is_helper: bool,
     scratch_names: AtomicU64,
 }
 
 impl Store {
     /// `plan` identifies what the study's manifest says now.
     pub fn writer(&self, study: &Study, plan: Digest) -> Result<Writer<'_>> {
-        let mut writer =
-            Writer { store: self, owner: Owner::new(), roots: PathBuf::new(), scratch_names: AtomicU64::new(0) };
+        self.start_writing(study, Some(plan))
+    }
+
+    /// For a worker that carries out some jobs of a study's run.
+    pub fn helper(&self, study: &Study) -> Result<Writer<'_>> {
+        self.start_writing(study, None)
+    }
+
+    fn start_writing(&self, study: &Study, plan: Option<Digest>) -> Result<Writer<'_>> {
+        let mut writer = Writer {
+            store: self,
+            owner: Owner::new(),
+            roots: PathBuf::new(),
+            is_helper: plan.is_none(),
+            scratch_names: AtomicU64::new(0),
+        };
         self.disk.create_folder(&writer.folder())?;
         if !self.exists() {
             writer.replace(&self.root.join(MARKER), format!("format {FORMAT}\n").as_bytes())?;
@@ -72,8 +88,13 @@ impl<'a> Writer<'a> {
         self.store
     }
 
-    fn folder(&self) -> PathBuf {
+    pub(super) fn folder(&self) -> PathBuf {
         self.store.area(Area::Staging).join(self.owner.to_string())
+    }
+
+    /// No other writer of any store gives the same.
+    pub fn unique_name(&self) -> String {
+        Digest::of(format!("{}-{}", self.owner, self.scratch_names.fetch_add(1, Relaxed)).as_bytes()).short()
     }
 
     /// An unused name on the store's file system.
@@ -167,6 +188,10 @@ impl<'a> Writer<'a> {
 
 impl Drop for Writer<'_> {
     fn drop(&mut self) {
+        if self.is_helper {
+            // A sweep that has not seen the new records yet would take their objects for garbage.
+            self.root_keys(std::iter::empty()).and_then(|()| self.store.disk.remove(&self.roots)).ok();
+        }
         self.store.disk.remove_tree(&self.folder()).ok();
     }
 }
@@ -174,7 +199,7 @@ impl Drop for Writer<'_> {
 /// The folder in which one job writes.
 pub struct Staging<'a> {
     pub(super) store: &'a Store,
-    folder: PathBuf,
+    pub(super) folder: PathBuf,
     scratch_names: AtomicU64,
 }
 

@@ -18,8 +18,14 @@ fn steps_match_gymnasium() {
         let recording = recording(task);
         let column = |name| recording.values::<f64>(name).unwrap();
         let (rewards, terminals) = (column("reward"), column("terminal"));
-        assert!(column("contacts").iter().any(|&count| count > 0.0), "{task} has no contacts");
-        assert!(terminals.contains(&1.0) || task.to_string().starts_with("HalfCheetah"), "{task} has no falls");
+        let is_among = |robots: &[&str]| robots.iter().any(|robot| task.to_string().starts_with(robot));
+        assert!(
+            column("contacts").iter().any(|&count| count > 0.0) || is_among(&["Swimmer", "Inverted", "Reacher"]),
+            "{task} has no contacts"
+        );
+        let never_falls = is_among(&["HalfCheetah", "Swimmer", "HumanoidStandup", "Reacher", "Pusher"]);
+        assert!(terminals.contains(&1.0) || never_falls, "{task} has no falls");
+        assert_eq!(column("time_limit"), [task.time_limit() as f64]);
         let rows = |name| {
             let values = column(name);
             values.chunks(values.len() / rewards.len()).map(<[f64]>::to_vec).collect::<Vec<_>>()

@@ -11,7 +11,7 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use trustbell::digest::Digest;
-use trustbell::engine::{self, Observer, Outcome, Plan, Selection, Settings};
+use trustbell::engine::{self, Machine, Observer, Outcome, Plan, Selection, Settings};
 use trustbell::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Registration, Role, Signature};
 use trustbell::manifest::Manifest;
 use trustbell::store::{Drops, Store, Study};
@@ -118,14 +118,18 @@ fn run_with(project: &Project, store: &Store, jobs: usize) -> Result<String> {
     let manifest = Manifest::load(&path, &[], &kinds)?;
     let settings = Settings {
         study: Study::new(store, &path, &[])?,
-        jobs,
-        memory: 100,
-        engine: String::new(),
-        host: String::new(),
+        machine: Machine {
+            jobs,
+            memory: 100,
+            device_memory: 0,
+            engine: String::new(),
+            host: String::new(),
+            checkpoint_interval: Duration::MAX,
+            interrupt: Arc::default(),
+        },
         force: false,
         fail_fast: false,
-        checkpoint_interval: Duration::MAX,
-        interrupt: Arc::default(),
+        cluster: None,
     };
     let report = engine::run(
         &Plan::new(&manifest, store)?,

@@ -110,16 +110,25 @@ impl<'a, 'k> Shaper<'a, 'k> {
             outline.inputs.iter().map(|input| (input.name.to_string(), self.upstream(input))).collect();
         let (kind, products) = match outline.form {
             Form::Kind(kind) if kind.signature.makes == ANY => {
-                (kind, builder.setup(outline, kind, &Point::nowhere(self.axes.len()))?.params.products)
+                (kind, builder.setup(outline, kind, &Point::nowhere(self.axes.len()))?.params.products.clone())
             }
             Form::Kind(kind) => (kind, Arc::new(Products::of(&kind.signature))),
             Form::Concat { .. } => (self.stages[inputs[0].1.0].kind, self.stages[inputs[0].1.0].products.clone()),
         };
         for (input, (name, upstream)) in outline.inputs.iter().zip(&inputs) {
-            self.check_kind(input, name, input.role.map_or(products.makes, |role| role.takes), *upstream)?;
+            self.check_kind(input, name, input.role.map_or(&products.makes, |role| role.takes), *upstream)?;
         }
         let name = outline.definition.name.clone();
-        let mut stage = Stage { name, kind, products, is_concat: false, axes: Vec::new(), inputs, rows: Vec::new() };
+        let mut stage = Stage {
+            name,
+            kind,
+            products,
+            resources: outline.resources.clone(),
+            is_concat: false,
+            axes: Vec::new(),
+            inputs,
+            rows: Vec::new(),
+        };
         let wiring = match outline.form {
             Form::Kind(kind) => self.instantiate(outline, kind, &mut stage)?,
             Form::Concat { axis } => self.concatenate(outline, axis, &mut stage)?,
@@ -154,7 +163,7 @@ impl<'a, 'k> Shaper<'a, 'k> {
     }
 
     fn check_kind(&self, input: &InputOutline, name: &str, takes: &str, upstream: StageId) -> Checked<()> {
-        let makes = self.stages[upstream.0].products.makes;
+        let makes = &self.stages[upstream.0].products.makes;
         if makes == takes || takes == ANY {
             return Ok(());
         }

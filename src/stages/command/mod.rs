@@ -11,7 +11,10 @@ use anyhow::{Context, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::inputs::{TRANSITIONS_FILE, facts, inference_code, metadata, read_policy, same_target, same_world, source};
+use super::inputs::{
+    ESTIMATOR_FILE, POLICY_FILE, TRANSITIONS_FILE, facts, inference_code, metadata, read_policy, same_target,
+    same_world, source,
+};
 use super::parameters::{BelowOne, OneOrMany, Plain, Word, paper};
 use super::provenance::{PROVENANCE_FILE, Provenance};
 use crate::formats::transitions;
@@ -95,7 +98,7 @@ impl Command {
         fs_err::create_dir_all(folder)?;
         for (file, _) in input.products.files().filter(|(_, passed_on)| *passed_on) {
             let (from, to) = (job.path(&input.artifact, file)?, folder.join(file));
-            match (input.products.makes, &making(job.inputs, "policy")[..]) {
+            match (input.products.makes.as_str(), &making(job.inputs, "policy")[..]) {
                 ("dataset", [policy]) if file == TRANSITIONS_FILE => {
                     let (policy, mut buffers) = (read_policy(job, &policy.artifact)?, PolicyBuffers::default());
                     let layout = transitions::Layout { has_next_action: true, ..transitions::Layout::of_file(&from)? };
@@ -125,7 +128,13 @@ impl Kind for Command {
         }],
         sources: &["files"],
         makes: ANY,
-        outputs: &[outputs::PREDICTIONS],
+        outputs: &[
+            Output::file(ESTIMATOR_FILE),
+            outputs::PREDICTIONS,
+            Output::file(POLICY_FILE),
+            Output::file(PROVENANCE_FILE),
+            Output { passed_on: false, ..Output::file(LOG_FILE) },
+        ],
     };
 
     fn settle(&mut self) -> Result<(), Refusal> {
@@ -153,18 +162,11 @@ impl Kind for Command {
     }
 
     fn products(&self) -> Products {
-        let result = self.result();
-        let own = [Output::file(PROVENANCE_FILE), Output { passed_on: false, ..Output::file(LOG_FILE) }];
-        Products {
-            makes: result.map_or("files", Sort::makes),
-            outputs: result.and_then(Sort::file).into_iter().chain(own).collect(),
-            named: self
-                .outputs
-                .iter()
-                .filter(|(_, sort)| sort.file().is_none())
-                .map(|(name, _)| name.clone())
-                .collect(),
-        }
+        let (result, mut products) = (self.result(), Products::of(&Self::SIGNATURE));
+        let written = [result.and_then(Sort::file), Some(PROVENANCE_FILE), Some(LOG_FILE)];
+        products.outputs.retain(|output| written.contains(&Some(output.name)));
+        let named = self.outputs.iter().filter(|(_, sort)| sort.file().is_none()).map(|(name, _)| name.clone());
+        Products { makes: result.map_or("files", Sort::makes).into(), named: named.collect(), ..products }
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
@@ -198,7 +200,7 @@ impl Kind for Command {
             }
             known.extend(facts([("gamma", &gamma), ("algorithm", &"command"), ("has_target", &false)]));
         }
-        let origin = |input: &Input| match input.products.makes {
+        let origin = |input: &Input| match input.products.makes.as_str() {
             "dataset" => Some(source(&input.artifact)),
             _ => input.artifact.facts.get("source").cloned(),
         };

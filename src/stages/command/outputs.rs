@@ -42,11 +42,11 @@ pub const PREDICTIONS: Output = Output::table(PREDICTIONS_FILE, Prediction::COLU
 
 impl Sort {
     /// The name under which it is stored, unless it keeps its own.
-    pub fn file(self) -> Option<Output> {
+    pub fn file(self) -> Option<&'static str> {
         match self {
-            Self::Estimator => Some(Output::file(ESTIMATOR_FILE)),
-            Self::Predictions => Some(PREDICTIONS),
-            Self::Policy => Some(Output::file(POLICY_FILE)),
+            Self::Estimator => Some(ESTIMATOR_FILE),
+            Self::Predictions => Some(PREDICTIONS_FILE),
+            Self::Policy => Some(POLICY_FILE),
             Self::Table | Self::File => None,
         }
     }

@@ -14,7 +14,7 @@ pub const PARAMS: &str = "params.json";
 
 /// The file that stands for an input. A command with several plain files has none, and its folder does.
 fn main_file(input: &Input) -> &str {
-    match (input.products.makes, &input.products.named[..]) {
+    match (input.products.makes.as_str(), &input.products.named[..]) {
         ("files", [only]) => only,
         ("files", _) => "",
         _ => input.products.files().next().map_or("", |(file, _)| file),
