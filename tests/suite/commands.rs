@@ -189,3 +189,56 @@ fn gc_keeps_trials_and_studies_until_they_are_dropped() {
     assert_contains(&project.expect(0, &format!("gc --drop {name}")), &["25 results"]);
     assert_eq!(project.files("cache").into_keys().collect::<Vec<_>>(), ["trustbell-store"]);
 }
+
+#[test]
+fn init_writes_a_valid_study_and_overwrites_nothing() {
+    let project = Project::new("mine");
+    assert_contains(&project.expect(2, "init"), &["study.yaml exists already"]);
+    assert_eq!(project.read("study.yaml"), "mine");
+    assert_contains(&project.expect(0, "init new/place"), &["trustbell run new/place/study.yaml"]);
+    project.expect(0, "init new/place/second.yaml");
+    assert_contains(&project.expect(0, "check new/place/second.yaml"), &["valid"]);
+    assert!(project.read("new/place/study.yaml").starts_with("# yaml-language-server: $schema=trustbell.schema.json"));
+    assert_eq!(project.read("new/place/trustbell.schema.json"), project.call("schema").stdout);
+    assert_contains(&project.call("completions bash").stdout, &["--executor", "complete -F"]);
+}
+
+#[test]
+fn copy_brings_one_manifests_results_and_no_others_into_another_store() {
+    let (cluster, laptop) = (Project::new(STUDY), Project::new(STUDY));
+    cluster.run("");
+    cluster.run("--set seed=7");
+    assert_contains(&cluster.expect(0, "copy study.yaml --to parcel"), &["copied 25 results"]);
+    assert_eq!(cluster.files("parcel/v1/records").len(), 25);
+    let fetch = || laptop.command("copy study.yaml --from").arg(cluster.path("parcel")).output().unwrap();
+    let object = cluster.path("parcel/views/study/table/noise=0/correlations.parquet").canonicalize().unwrap();
+    let intact = std::fs::read(&object).unwrap();
+    let replace = |bytes: &[u8]| std::fs::remove_file(&object).and_then(|()| std::fs::write(&object, bytes)).unwrap();
+    replace(&vec![0; intact.len()]);
+    assert_contains(&String::from_utf8_lossy(&fetch().stderr), &["correlations.parquet of table [noise=0]", "damaged"]);
+    replace(&intact);
+    assert!(fetch().status.success());
+    laptop.expect(0, "gc");
+    assert_eq!((laptop.view(), laptop.run("")), (cluster.view(), String::new()));
+}
+
+#[test]
+fn resources_are_checked_and_enter_no_key() {
+    let project = Project::new(STUDY);
+    project.run("");
+    project
+        .edit("  q:\n", "  q:\n    resources: {memory: 500M, time: 1-12:00, partition: long, sbatch: {qos: high}}\n");
+    assert_eq!(project.run(""), "");
+    for (from, to, message) in [
+        ("500M", "lots", "not an amount of memory"),
+        ("1-12:00", "1:2:3:4", "not a length of time"),
+        ("qos", "wrap", "not for you to set"),
+        ("partition", "partiton", "did you mean"),
+    ] {
+        project.edit(from, to);
+        assert_contains(&project.expect(2, "check study.yaml"), &[message]);
+        project.edit(to, from);
+    }
+    project.write("trustbell-slurm.yaml", "max_queud: 3");
+    assert_contains(&project.expect(2, "run study.yaml --executor slurm"), &["trustbell-slurm.yaml:1", "`max_queued`"]);
+}

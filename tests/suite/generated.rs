@@ -4,8 +4,11 @@ use std::fmt::Write;
 use std::fs;
 
 use serde_json::{Value, json};
+use trustbell::engine::slurm::Profile;
 use trustbell::kind::{Gathers, Place, Registration};
+use trustbell::manifest::resources::schema_of;
 use trustbell::manifest::{describe, json_schema};
+use trustbell::report::spec::{Figure, Table};
 use trustbell::stages::kinds;
 use trustbell::store::spell;
 
@@ -49,8 +52,10 @@ fn schemas_match_the_types() {
     assert_generated("schemas/tables.json", &format!("{:#}\n", tables.collect::<Value>()));
 }
 
+const HEADER: &str = "| key | default | meaning |\n|---|---|---|\n";
+
 fn parameter_table(kind: &Registration) -> String {
-    let mut table = "| key | default | meaning |\n|---|---|---|\n".to_owned();
+    let mut table = HEADER.to_owned();
     for role in kind.signature.roles.iter().filter(|role| !matches!(role.place, Place::Within(_))) {
         writeln!(
             table,
@@ -65,10 +70,15 @@ fn parameter_table(kind: &Registration) -> String {
         let default = if role.gathers == Gathers::Over { "required" } else { "none" };
         writeln!(table, "| `over` | {default} | The axes to pool. |").unwrap();
     }
-    for (name, schema) in kind.schema["properties"].as_object().into_iter().flatten() {
+    table + &parameter_rows(&kind.schema, |_| true)
+}
+
+fn parameter_rows(schema: &Value, is_listed: impl Fn(&str) -> bool) -> String {
+    let mut table = String::new();
+    for (name, schema) in schema["properties"].as_object().into_iter().flatten().filter(|(name, _)| is_listed(name)) {
         let default = match schema.get("default") {
             None => "required".into(),
-            Some(Value::Null) => "none".into(),
+            Some(value) if [json!(null), json!([]), json!({})].contains(value) => "none".into(),
             Some(value) => format!("`{}`", spell(value)),
         };
         let choices = if schema["enum"].as_array().is_some_and(|it| it.len() <= 3) {
@@ -106,4 +116,11 @@ fn the_manual_lists_every_parameter_and_column() {
     }
     assert_generated("docs/stages.md", &stages);
     assert_generated("docs/files.md", &files);
+    let (figure, table) = (schema_of::<Figure>(), schema_of::<Table>());
+    let reports =
+        with_block(&read("docs/reports.md"), "figure", &(HEADER.to_owned() + &parameter_rows(&figure, |_| true)));
+    let own_rows = parameter_rows(&table, |name| figure["properties"].get(name).is_none());
+    assert_generated("docs/reports.md", &with_block(&reports, "table", &(HEADER.to_owned() + &own_rows)));
+    let profile = HEADER.to_owned() + &parameter_rows(&schema_of::<Profile>(), |_| true);
+    assert_generated("docs/cluster.md", &with_block(&read("docs/cluster.md"), "profile", &profile));
 }

@@ -114,14 +114,18 @@ fn every_change_to_a_description_changes_the_key_and_is_explained() {
 /// Other valid values of a parameter, found from its schema, so that a parameter added later is covered too.
 fn other_values(schema: &Value, current: &Value) -> Vec<Value> {
     let options = schema["anyOf"].as_array().map_or(vec![schema], |options| options.iter().collect());
-    let values = options.into_iter().flat_map(|option| match (option["enum"].as_array(), option["type"].as_str()) {
-        (Some(choices), _) => choices.clone(),
-        (_, Some("integer")) => vec![json!(current.as_u64().map_or(7, |count| count + 1))],
-        (_, Some("number")) => vec![json!(0.25), json!(0.250_000_000_000_000_1)],
-        (_, Some("array")) if option["items"]["type"] == "integer" => vec![json!([1, 2]), json!([12])],
-        (_, Some("array")) if option["items"]["type"] == "number" => vec![json!([0.1, 0.2])],
-        (_, Some("array")) => vec![json!(["seen", "mean_q"]), json!(["mean_q", "seen"])],
-        _ => vec![json!({"highest": "seen", "fraction": 0.5})],
+    let values = options.into_iter().flat_map(|option| {
+        match (option["enum"].as_array(), option["type"].as_str().or(option["type"][0].as_str())) {
+            (Some(choices), _) => choices.iter().filter(|choice| !choice.is_null()).cloned().collect(),
+            (_, Some("null")) => Vec::new(),
+            (_, Some("string")) => vec![json!("seed")],
+            (_, Some("integer")) => vec![json!(current.as_u64().map_or(7, |count| count + 1))],
+            (_, Some("number")) => vec![json!(0.25), json!(0.250_000_000_000_000_1)],
+            (_, Some("array")) if option["items"]["type"] == "integer" => vec![json!([1, 2]), json!([12])],
+            (_, Some("array")) if option["items"]["type"] == "number" => vec![json!([0.1, 0.2])],
+            (_, Some("array")) => vec![json!(["seen", "mean_q"]), json!(["mean_q", "seen"])],
+            _ => vec![json!({"highest": "seen", "fraction": 0.5})],
+        }
     });
     values.filter(|value| value != current).collect()
 }
@@ -134,7 +138,11 @@ fn every_parameter_of_every_kind_changes_the_key() {
         "train": {"algorithm": "fqe"},
         "correlate": {"x": "mean_q", "y": "mean_q"},
     });
-    for kind in kinds().iter().filter(|kind| kind.signature.sources.is_empty()) {
+    // Reports and MDPs have no simple values to vary. Their own tests edit them.
+    for kind in kinds()
+        .iter()
+        .filter(|kind| kind.signature.sources.is_empty() && !["report", "tabular"].contains(&kind.signature.name))
+    {
         let settle = |values: Value| (kind.parse)(values).ok().unwrap().values;
         let key = |values: &Value| {
             let params: BTreeMap<_, _> = serde_json::from_value(values.clone()).unwrap();
@@ -147,6 +155,11 @@ fn every_parameter_of_every_kind_changes_the_key() {
             assert!(!values.is_empty(), "{name}");
             for value in values {
                 let mut changed = base.clone();
+                match name.as_str() {
+                    "members" => changed["algorithm"] = json!("ensemble"),
+                    "model_steps" | "rollout_steps" => changed["algorithm"] = json!("model_based"),
+                    _ => {}
+                }
                 changed[name] = value;
                 assert!(keys.insert(key(&settle(changed.clone()))), "{}: {changed}", kind.signature.name);
             }

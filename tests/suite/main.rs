@@ -1,5 +1,6 @@
 //! One test binary, with a module per topic.
 
+mod advice;
 mod cache;
 mod commands;
 mod crashes;
@@ -9,8 +10,13 @@ mod generated;
 mod golden;
 mod manifests;
 mod networks;
+mod programs;
 mod refusals;
+mod reports;
 mod simulator;
+mod stacks;
 mod stages;
 mod store;
 mod support;
+mod tasks;
+mod theory;

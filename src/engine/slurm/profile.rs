@@ -1,14 +1,14 @@
 //! What a site needs and allows.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::kind::Refusal;
 use crate::manifest::resources::{Resources, Section, check_amounts, number_or_text};
 
 /// A site's settings for Slurm. A stage's own `resources` win over these.
-#[derive(Clone, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Profile {
     #[serde(flatten)]
