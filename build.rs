@@ -1,7 +1,7 @@
 //! Fetches MuJoCo's shared library and Gymnasium's task models from their makers' wheels.
 
 use std::error::Error;
-use std::io::{self, Cursor};
+use std::io::{Cursor, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fs};
@@ -12,6 +12,7 @@ use sha2::{Digest, Sha256};
 use ureq::tls::{RootCerts, TlsConfig};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
+type Archive = zip::ZipArchive<Cursor<Vec<u8>>>;
 
 struct Wheel {
     folder: &'static str,
@@ -69,19 +70,47 @@ fn fetch() -> Result<()> {
         "aarch64-unknown-linux-gnu" => MUJOCO_AARCH64,
         _ => return Err(format!("trustbell needs Linux with glibc on x86-64 or AArch64, not {target}").into()),
     };
-    unpack(&mujoco, &[format!("mujoco/{LIBRARY}")], &out)?;
-    unpack(&GYMNASIUM, &MODELS.map(|model| format!("gymnasium/envs/mujoco/assets/{model}.xml")), &out)?;
+    let (mut mujoco, mut gymnasium) = (open(&mujoco)?, open(&GYMNASIUM)?);
+    let library = read(&mut mujoco, &format!("mujoco/{LIBRARY}"))?;
+    fs::write(out.join(LIBRARY), &library)?;
+    for model in MODELS {
+        let text = read(&mut gymnasium, &format!("gymnasium/envs/mujoco/assets/{model}.xml"))?;
+        fs::write(out.join(format!("{model}.xml")), text)?;
+    }
+    let licenses = [
+        b"# Gymnasium's task models\n".to_vec(),
+        read(&mut gymnasium, "gymnasium-1.4.0.dist-info/licenses/LICENSE")?,
+        b"# MuJoCo\n".to_vec(),
+        read(&mut mujoco, "mujoco-3.17.0.dist-info/licenses/LICENSE")?,
+        read(&mut mujoco, "mujoco-3.17.0.dist-info/licenses/LICENSES_THIRD_PARTY.md")?,
+    ];
+    fs::write(out.join("licenses.txt"), licenses.join(&b'\n'))?;
 
-    write_stubs(&out, target.starts_with("aarch64"))
+    let is_arm = target.starts_with("aarch64");
+    if env::var_os("CARGO_FEATURE_CUDA").is_some() {
+        write_stubs(&cuda_driver()?, "cu", &out, is_arm)?;
+    }
+    write_stubs(&library, "mj", &out, is_arm)
 }
 
-/// The program carries the library and loads it itself, so the linker gets a stub for each function.
-fn write_stubs(out: &Path, is_arm: bool) -> Result<()> {
-    let library = fs::read(out.join(LIBRARY))?;
-    let file = ElfFile64::<Endianness>::parse(&library[..])?;
+/// The toolkit's placeholder for the driver's library. The program is also told where the toolkit's libraries lie.
+fn cuda_driver() -> Result<Vec<u8>> {
+    println!("cargo::rerun-if-env-changed=CUDA_HOME");
+    let home = env::var_os("CUDA_HOME").map_or("/usr/local/cuda".into(), PathBuf::from);
+    let mut folders = ["lib64", "lib", "lib/x86_64-linux-gnu"].iter().map(|folder| home.join(folder));
+    let folder = folders.find(|folder| folder.join("stubs/libcuda.so").is_file()).ok_or_else(|| {
+        format!("the `cuda` feature needs NVIDIA's toolkit, and {} is not one: set CUDA_HOME", home.display())
+    })?;
+    println!("cargo::rustc-link-arg=-Wl,-rpath,{}", folder.display());
+    Ok(fs::read(folder.join("stubs/libcuda.so"))?)
+}
+
+/// The program loads the library itself, so the linker gets a stub for each function. src/late.rs includes them.
+fn write_stubs(library: &[u8], prefix: &str, out: &Path, is_arm: bool) -> Result<()> {
+    let file = ElfFile64::<Endianness>::parse(library)?;
     let functions = file.dynamic_symbols().filter(|symbol| symbol.is_definition() && symbol.kind() == SymbolKind::Text);
     let names: Vec<_> =
-        functions.filter_map(|symbol| symbol.name().ok()).filter(|name| name.starts_with("mj")).collect();
+        functions.filter_map(|symbol| symbol.name().ok()).filter(|name| name.starts_with(prefix)).collect();
     let stubs = names.iter().enumerate().map(|(index, name)| {
         let slot = format!("{{addresses}}+{}", 8 * index);
         let jump = match is_arm {
@@ -90,14 +119,12 @@ fn write_stubs(out: &Path, is_arm: bool) -> Result<()> {
         };
         format!(".globl {name}\n.hidden {name}\n.type {name}, %function\n{name}:\n{jump}\n")
     });
-    fs::write(out.join("stubs.s"), format!(".text\n.balign 4\n{}", stubs.collect::<String>()))?;
-    Ok(fs::write(
-        out.join("functions.rs"),
-        format!("[{}]", names.iter().map(|name| format!("c{name:?},")).collect::<String>()),
-    )?)
+    fs::write(out.join(format!("{prefix}.s")), format!(".text\n.balign 4\n{}", stubs.collect::<String>()))?;
+    let list: String = names.iter().map(|name| format!("c{name:?},")).collect();
+    Ok(fs::write(out.join(format!("{prefix}.rs")), format!("[{list}]"))?)
 }
 
-fn unpack(wheel: &Wheel, members: &[String], out: &Path) -> Result<()> {
+fn open(wheel: &Wheel) -> Result<Archive> {
     let bytes = match env::var_os(WHEEL_FOLDER) {
         Some(folder) => fs::read(Path::new(&folder).join(wheel.name))
             .map_err(|error| format!("cannot read {} in ${WHEEL_FOLDER}: {error}", wheel.name))?,
@@ -112,12 +139,13 @@ fn unpack(wheel: &Wheel, members: &[String], out: &Path) -> Result<()> {
     if sha256 != wheel.sha256 {
         return Err(format!("{} has SHA-256 {sha256}, not {}", wheel.name, wheel.sha256).into());
     }
-    let mut archive = zip::ZipArchive::new(Cursor::new(bytes))?;
-    for member in members {
-        let name = Path::new(member).file_name().ok_or("a member needs a file name")?;
-        io::copy(&mut archive.by_name(member)?, &mut fs::File::create(out.join(name))?)?;
-    }
-    Ok(())
+    Ok(Archive::new(Cursor::new(bytes))?)
+}
+
+fn read(archive: &mut Archive, member: &str) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    archive.by_name(member)?.read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 #[expect(deprecated, reason = "ring builds in a fraction of the time, and the wheels are public and pinned")]

@@ -6,6 +6,7 @@ pub mod digest;
 pub mod engine;
 pub mod formats;
 pub mod kind;
+mod late;
 pub mod manifest;
 pub mod metrics;
 pub mod nn;

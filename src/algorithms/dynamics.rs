@@ -17,9 +17,12 @@ use crate::nn::{Activation, Frozen, Matrix, Network, Policy, PolicyBuffers, Weig
 
 pub const VERSION: u32 = 1;
 
-pub fn knob(name: &str, default: f64) -> f64 {
-    std::env::var(name).map_or(default, |it| it.parse().unwrap())
-}
+const LEARNING_RATE: f64 = 2e-3;
+/// Where Huber's loss turns from squared to absolute, in standard deviations.
+const HUBER: f32 = 0.1;
+/// One logged row in `GOES_ON` is followed for `LEGS` more transitions, which reach the target's own states.
+const GOES_ON: usize = 4;
+const LEGS: usize = 4;
 
 pub struct Dynamics<'a> {
     data: &'a Dataset,
@@ -30,8 +33,6 @@ pub struct Dynamics<'a> {
     ranges: Vec<[f32; 2]>,
     batch: Matrix,
     gradient: Matrix,
-    huber: f32,
-    rate: f64,
 }
 
 impl<'a> Dynamics<'a> {
@@ -46,17 +47,7 @@ impl<'a> Dynamics<'a> {
         }
         let outputs = Scaling::of(data.rows(), obs_width + 1, |row, column| change(data, obs_width, row, column));
         let (batch, gradient) = Default::default();
-        Self {
-            data,
-            obs_width,
-            inputs: Scaling::of_matrix(&data.pairs),
-            outputs,
-            ranges,
-            batch,
-            gradient,
-            huber: knob("HUBER", 0.1) as f32,
-            rate: knob("MLR", 2e-3),
-        }
+        Self { data, obs_width, inputs: Scaling::of_matrix(&data.pairs), outputs, ranges, batch, gradient }
     }
 
     pub fn output_width(&self) -> usize {
@@ -77,14 +68,13 @@ impl<'a> Dynamics<'a> {
                     (change(data, width, row, column) - self.outputs.mean[column]) * self.outputs.factor[column];
                 // Imported data may not say where a terminal step led.
                 let counts = column == width || !data.terminal[row];
-                gradient[column] =
-                    f32::from(counts) * share * ((predicted[column] - wanted) / self.huber).clamp(-1.0, 1.0);
+                gradient[column] = f32::from(counts) * share * ((predicted[column] - wanted) / HUBER).clamp(-1.0, 1.0);
             }
             let chance = 1.0 / (1.0 + libm::expf(-predicted[width + 1].clamp(-30.0, 30.0)));
             gradient[width + 1] = 10.0 * share * (chance - f32::from(data.terminal[row]));
         }
         model.backward(&self.batch, &self.gradient)?;
-        model.step(cosine_rate(self.rate, model.steps(), steps), None)
+        model.step(cosine_rate(LEARNING_RATE, model.steps(), steps), None)
     }
 
     /// Transitions of `span` steps. One starts from each logged row, and some go on from where they end.
@@ -97,10 +87,10 @@ impl<'a> Dynamics<'a> {
         pause: &dyn Fn() -> Result<()>,
     ) -> Result<Dataset> {
         const CHUNK: usize = 240;
-        let (every, legs) = (knob("EVERY", 4.0) as usize, knob("LEGS", 4.0) as usize);
+
         let (data, chunks) = (self.data, self.data.rows().div_ceil(CHUNK));
         let mut imagined = Dataset { span, ..Dataset::default() };
-        let most = data.rows() + chunks.div_ceil(every) * legs * CHUNK;
+        let most = data.rows() + chunks.div_ceil(GOES_ON) * LEGS * CHUNK;
         let mut rollout = Rollout {
             dynamics: self,
             network: Frozen::new(model, Activation::Relu),
@@ -120,7 +110,7 @@ impl<'a> Dynamics<'a> {
             let (mut sums, mut ended): (Vec<_>, Vec<_>) =
                 rows.iter().map(|&row| (data.reward[row], data.terminal[row])).unzip();
             let mut was_over = vec![false; rows.len()];
-            for leg in 0..=if chunk.is_multiple_of(every) { legs } else { 0 } {
+            for leg in 0..=if chunk.is_multiple_of(GOES_ON) { LEGS } else { 0 } {
                 // The first step of the first leg is the logged one.
                 for step in usize::from(leg == 0)..span {
                     rollout.step(&mut ends, libm::pow(gamma, step as f64), &mut sums, &mut ended);

@@ -89,6 +89,8 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     /// Print the JSON Schema of manifests, for an editor
     Schema,
+    /// Print the licences of MuJoCo and Gymnasium, parts of which are inside this program
+    Licenses,
     /// Carry out one task of a job array
     #[command(hide = true)]
     Work { submission: PathBuf, task: usize },

@@ -25,7 +25,7 @@ pub fn init(path: &Path, kinds: &[Registration], out: &mut String) -> Result<u8>
     if manifest.symlink_metadata().is_ok() {
         return Err(taken(manifest));
     }
-    fs_err::create_dir_all(manifest.with_file_name("."))?;
+    manifest.parent().map(fs_err::create_dir_all).transpose()?;
     for (path, bytes) in [(policy.as_path(), POLICY), (manifest, include_bytes!("starter.yaml"))] {
         match fs_err::File::create_new(path) {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),

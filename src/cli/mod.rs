@@ -87,6 +87,10 @@ impl Context<'_> {
                 self.output = format!("{:#}\n", manifest::json_schema(self.kinds));
                 Ok(SUCCESS)
             }
+            Command::Licenses => {
+                self.output = include_str!(concat!(env!("OUT_DIR"), "/licenses.txt")).into();
+                Ok(SUCCESS)
+            }
             Command::Work { submission, task } => cluster::work(&submission, task, self.kinds),
             Command::Check { study, json } => {
                 self.with_plan(&study, |plan, _, out| inspect::check(plan.manifest, json, out))

@@ -70,7 +70,9 @@ impl Host for LocalHost<'_> {
     fn source(&self, parameter: &str) -> Result<PathBuf> {
         let copies = self.staging.scratch()?;
         for (name, path) in self.order.sources.iter().filter(|(name, _)| name.split('/').next() == Some(parameter)) {
-            self.runner.writer.store().freeze(path, self.order.source_digest(name), &copies.join(name))?;
+            let digest = self.order.source_digest(name);
+            let kept = self.runner.writer.kept_source(digest);
+            self.runner.writer.store().freeze(kept.as_ref().unwrap_or(path), digest, &copies.join(name))?;
         }
         Ok(copies.join(parameter))
     }

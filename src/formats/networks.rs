@@ -154,9 +154,12 @@ impl TensorFile {
             );
             return Ok(None);
         }
-        let (mean, std) = (self.values::<f32>("obs_mean")?, self.values::<f32>("obs_std")?);
+        let (mean, std) = (self.values::<f64>("obs_mean")?, self.values::<f64>("obs_std")?);
         ensure!(mean.len() == width && std.len() == width, "`obs_mean` and `obs_std` must have {width} values each");
-        ensure!(std.iter().chain(&clip).all(|&value| value > 0.0), "`obs_std` and `obs_clip` must be positive");
+        ensure!(
+            std.iter().all(|&it| it > 0.0) && clip.is_none_or(|it| it > 0.0),
+            "`obs_std` and `obs_clip` must be positive"
+        );
         Ok(Some(Normalization { mean, std, clip }))
     }
 }

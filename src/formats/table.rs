@@ -6,7 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray};
+pub use arrow::array::ArrayRef;
+use arrow::array::{AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Float64Type, Schema, SchemaRef};
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 use parquet::arrow::{ArrowWriter, ProjectionMask};
@@ -23,6 +24,7 @@ pub const BATCH_ROWS: usize = 1024;
 const GROUP_ROWS: usize = 16 * BATCH_ROWS;
 
 /// Declares a table: a struct for one row, and from it the columns, their documentation and a writer.
+#[macro_export]
 macro_rules! table {
     ($(#[$doc:meta])* pub struct $name:ident { $(#[doc = $help:literal] $field:ident: $type:ty,)* }) => {
         $(#[$doc])*
@@ -38,7 +40,7 @@ macro_rules! table {
         }
 
         impl $crate::formats::table::Rows for $name {
-            fn columns(rows: &[Self]) -> Vec<(&'static str, arrow::array::ArrayRef)> {
+            fn columns(rows: &[Self]) -> Vec<(&'static str, $crate::formats::table::ArrayRef)> {
                 vec![$((
                     $crate::formats::table::column_name(stringify!($field)),
                     <$type as $crate::formats::table::Cell>::array(rows.iter().map(|row| row.$field.clone())),
@@ -47,7 +49,7 @@ macro_rules! table {
         }
     };
 }
-pub(crate) use table;
+pub use table;
 
 /// A struct that [`table!`] declared.
 pub trait Rows: Sized {

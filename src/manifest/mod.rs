@@ -152,6 +152,12 @@ impl<'k> Manifest<'k> {
         instances::drop_unneeded(&mut stages, &mut instances, |stage| {
             definitions.is_target(outlines[stage].definition)
         });
+        // Which files a stage writes can depend on its parameters.
+        for stage in &mut stages {
+            if let Some(row) = stage.rows.first() {
+                stage.products = instances[row.instance.0].setup.params.products.clone();
+            }
+        }
         let written = outlines.iter().map(|outline| (outline.span, outline.entries.to_vec())).collect();
         Ok(Self { axes, stages, instances, sources: Vec::new(), written })
     }

@@ -8,12 +8,19 @@ pub fn open() -> Result<(Device, u64)> {
     bail!("this trustbell was built without the `cuda` feature: build it with `--features cuda`")
 }
 
+// So that the program also starts where there is no driver, as on a cluster's login node.
+#[cfg(feature = "cuda")]
+crate::late::stubs!("cu");
+
 /// The first visible device, and its free bytes.
 #[cfg(feature = "cuda")]
 pub fn open() -> Result<(Device, u64)> {
     use candle_core::cuda::cudarc::driver::result::{init, mem_get_info};
     use candle_core::cuda::cudarc::driver::sys::CUresult;
 
+    if let Err(error) = bind(c"libcuda.so.1") {
+        bail!("there is no NVIDIA driver on this machine ({error})");
+    }
     // Printing these errors asks the driver for their text, so only their codes are shown.
     match init().map_err(|error| error.0) {
         Ok(()) => {}

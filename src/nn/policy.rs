@@ -12,8 +12,9 @@ pub enum Output {
 /// Observations become clip((obs − mean) / std).
 #[derive(Clone, Debug, PartialEq)]
 pub struct Normalization {
-    pub mean: Vec<f32>,
-    pub std: Vec<f32>,
+    /// In f64, since an input that hardly varies has a deviation near the rounding error of its mean.
+    pub mean: Vec<f64>,
+    pub std: Vec<f64>,
     pub clip: Option<f32>,
 }
 
@@ -98,7 +99,7 @@ impl Policy {
             if let Some(Normalization { mean, std, clip }) = &self.normalization {
                 let clip = clip.unwrap_or(f32::INFINITY);
                 for ((value, mean), std) in input.iter_mut().zip(mean).zip(std) {
-                    *value = ((*value - mean) / std).clamp(-clip, clip);
+                    *value = (((f64::from(*value) - mean) / std) as f32).clamp(-clip, clip);
                 }
             }
         }

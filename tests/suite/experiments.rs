@@ -127,13 +127,13 @@ fn a_group_of_one_and_a_constant_column_have_no_correlation() {
     let project = Project::new(&edited(STUDY, "x: bellman_mse", "x: [mean_q_true, bellman_mse]"));
     project.run("");
     project.expect(0, "export study.yaml table -o table.csv");
-    assert_contains(&project.read("table.csv"), &["0.3,mean_q_true,value_mae_norm,4,0,0,,,,,0\n"]);
+    assert_contains(&project.read("table.csv"), &["0.3,mean_q_true,value_mae_norm,4,0,0,,,,,0,1,,\n"]);
     assert!(project.column("table/noise=0.3/correlations.parquet", "pearson")[1].is_finite());
 
     let alone = "study.yaml table --set seed=0 --set algorithm=fqe";
     project.expect(0, &format!("run {alone}"));
     project.expect(0, &format!("export {alone} -o table.csv"));
-    assert_contains(&project.read("table.csv"), &["0.3,bellman_mse,value_mae_norm,1,0,0,,,,,0\n"]);
+    assert_contains(&project.read("table.csv"), &["0.3,bellman_mse,value_mae_norm,1,0,0,,,,,0,1,,\n"]);
 }
 
 #[test]

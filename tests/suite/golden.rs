@@ -16,6 +16,7 @@ const EVERY_KIND: &str = "\
 axes:
   algorithm: [fqe, brm, mc]
   precision: [f32, mixed]
+  method: [stable_fqe, ensemble, model_based]
 stages:
   policy: {load_policy: {path: policy.safetensors}}
   agent: {td3: {env: Hopper-v5, steps: 120, random_steps: 100, hidden: [64, 64], batch_size: 64, eval_episodes: 1, precision: $precision}}
@@ -27,6 +28,16 @@ stages:
   q: {train: {algorithm: $algorithm, policy: policy, dataset: data, steps: 10, hidden: [64, 64], batch_size: 64, snapshots: 2, precision: $precision}}
   scores: {score: {estimator: q, policy: policy, dataset: test, oracle: truth, normalizer: truth}}
   table: {correlate: {scores: scores, over: [algorithm, precision], x: bellman_mse, y: value_mae_norm}}
+  better: {train: {algorithm: $method, policy: policy, dataset: data, steps: 10, hidden: [8], model_hidden: [8], batch_size: 8, snapshots: 1}}
+  blind: {score: {estimator: better, policy: policy, dataset: test}}
+  ranking: {select: {scores: blind, over: method}}
+  parts: {decompose: {estimator: {stage: better, where: {method: ensemble}}, policy: policy, dataset: test, training: data, horizon: 20}}
+  episodes: {returns: {policy: policy, episodes: 3}}
+  logged: {collect: {policy: policy, noise: 0.2, transitions: 200}}
+  value: {estimate: {estimator: better, policy: policy, dataset: logged, returns: episodes, over: method}}
+  imported: {load_dataset: {path: logs.csv}}
+  mdp: {tabular: {mdp: {home: {stay: {reward: 1, next: home}}}}}
+  page: {report: {figures: {a: {from: scores, draw: bars, x: algorithm, y: mean_q, over: precision}}, tables: {b: {from: table, value: pearson}}}}
 ";
 
 /// If a digest changes while its key does not, stores hold stale results: raise the version of the code that
@@ -35,6 +46,7 @@ stages:
 #[cfg_attr(not(target_arch = "x86_64"), ignore = "MuJoCo rounds differently on other architectures")]
 fn keys_and_bytes_are_as_recorded() {
     let project = Project::new(EVERY_KIND);
+    project.write("logs.csv", "obs,action,reward,terminal,truncated\n0,1,2,0,0\n3,4,5,1,0\n");
     project.run("");
     let (kinds, store) = (kinds(), Store::open(&project.path("cache")).unwrap());
     let manifest = Manifest::load(&project.path("study.yaml"), &[], &kinds).unwrap();
@@ -143,7 +155,8 @@ fn every_parameter_of_every_kind_changes_the_key() {
         .iter()
         .filter(|kind| kind.signature.sources.is_empty() && !["report", "tabular"].contains(&kind.signature.name))
     {
-        let settle = |values: Value| (kind.parse)(values).ok().unwrap().values;
+        let settle =
+            |values: Value| (kind.parse)(values.clone()).unwrap_or_else(|it| panic!("{values}: {}", it.message)).values;
         let key = |values: &Value| {
             let params: BTreeMap<_, _> = serde_json::from_value(values.clone()).unwrap();
             Description { params, ..Description::default() }.key()
@@ -157,7 +170,7 @@ fn every_parameter_of_every_kind_changes_the_key() {
                 let mut changed = base.clone();
                 match name.as_str() {
                     "members" => changed["algorithm"] = json!("ensemble"),
-                    "model_steps" | "rollout_steps" => changed["algorithm"] = json!("model_based"),
+                    "model_steps" | "model_hidden" | "rollout_steps" => changed["algorithm"] = json!("model_based"),
                     _ => {}
                 }
                 changed[name] = value;

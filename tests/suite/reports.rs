@@ -143,5 +143,5 @@ fn the_whole_paper_runs_in_miniature() {
     assert!(names.iter().all(|name| csv(&project, &format!("report/{name}.csv")).len() > 1));
     assert_eq!(csv(&project, "report/table1.csv").len(), 1 + 6);
     project.edit("include: paper.yaml", "include: paper-figure4.yaml");
-    assert_eq!(project.run(""), "early_policy:1 early_q:6 early_scores:6 behavior_truth:2 behavior_scores:4 report:1");
+    assert_eq!(project.run(""), "early_policy:1 early_q:6 early_scores:6 behavior_truth:2 behavior_scores:6 report:1");
 }

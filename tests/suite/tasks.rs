@@ -60,6 +60,7 @@ fn a_declared_hopper_repeats_gymnasiums_steps() {
 #[test]
 fn a_declared_task_has_exact_true_values_with_all_its_hidden_state() {
     let project = project();
+    project.edit("abs(qpos[0]) > 1", "abs(qpos[0]) > 100");
     project.run("");
     let (values, mut rows) = (project.column("truth/values.parquet", "q_true"), Vec::new());
     transitions::read(&project.viewed("data/transitions.parquet"), |row| {

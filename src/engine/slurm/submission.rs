@@ -12,7 +12,7 @@ use std::ffi::OsString;
 use std::io;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::Cluster;
@@ -101,19 +101,23 @@ impl<'a> Submission<'a> {
         Ok(Self { folder, contents })
     }
 
-    pub fn sbatch_arguments(&self, request: &Request) -> io::Result<Vec<OsString>> {
-        let (path, mut chdir) = (std::path::absolute(self.folder.path())?, OsString::from("--chdir="));
-        chdir.push(&path);
+    pub fn sbatch_arguments(&self, request: &Request) -> Result<Vec<OsString>> {
+        let path = std::path::absolute(self.folder.path())?;
+        // Slurm reads the whole path of a log as a pattern, which a backslash turns off.
+        let Some(folder) = path.to_str().filter(|text| !text.contains('\\')) else {
+            bail!("Slurm cannot write logs under {}: use a store whose path has no backslash", path.display());
+        };
         let own = [
             "--parsable".into(),
             "--requeue".into(),
             "--open-mode=append".into(),
-            "--output=%a.log".into(),
+            format!("--output={}/%a.log", folder.replace('%', "%%")),
+            format!("--chdir={folder}"),
             format!("--job-name={}", self.folder.name),
             format!("--array=0-{}", self.contents.tasks.len() - 1),
         ];
         let options = own.into_iter().chain(request.options()).map(OsString::from);
-        Ok(options.chain([chdir, path.join(SCRIPT).into(), path.into()]).collect())
+        Ok(options.chain([path.join(SCRIPT).into(), path.into()]).collect())
     }
 
     pub fn verdict(&self, index: usize) -> io::Result<Option<Verdict>> {

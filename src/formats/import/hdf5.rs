@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use hdf5_reader::group::Group;
 use hdf5_reader::{ByteOrder, Dataset, Datatype, Hdf5File, OpenOptions};
 
@@ -12,7 +12,9 @@ use super::array::{Array, Budget, Element};
 pub fn open(path: &Path, budget: &Budget) -> Result<Hdf5File> {
     let options = OpenOptions::default().with_chunk_cache_bytes(0).with_max_chunk_bytes(budget.left());
     let file = Hdf5File::open_with_options(path, options.with_max_read_bytes(budget.left()));
-    file.context("it is not a whole HDF5 file")
+    let file = file.context("it is not a whole HDF5 file")?;
+    ensure!(fs_err::metadata(path)?.len() >= file.superblock().eof_address, "it is cut short");
+    Ok(file)
 }
 
 /// A group's datasets, and those of the groups in it as `group/dataset`.

@@ -100,10 +100,8 @@ pub fn read_old_form(mut bytes: &[u8], budget: &Budget) -> Result<Tensors> {
     let (pickle, keys) = (Pickle::parse(&mut bytes)?, Pickle::parse(&mut bytes)?);
     let views = actor(pickle.root())?;
     // Storages that the actor does not use must be stepped over, which takes their types too.
-    let mut sizes = HashMap::new();
-    for object in pickle.objects() {
-        sizes.extend(View::of(object)?.map(|view| (view.storage, view.element.size)));
-    }
+    let all = pickle.objects().filter_map(|object| View::of(object).ok().flatten());
+    let sizes: HashMap<_, _> = all.map(|view| (view.storage, view.element.size)).collect();
     let mut storages = HashMap::new();
     for key in keys.root().items().filter_map(Object::text) {
         let size = *sizes.get(key).context("it lists a storage that no tensor uses")?;

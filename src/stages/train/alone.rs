@@ -52,10 +52,9 @@ fn imagine(train: &Train, job: &Job, logged: &Dataset) -> Result<Dataset> {
     let state = match job.host.load_checkpoint(&part)? {
         Some(bytes) => TensorFile::parse(&bytes)?.state("")?,
         None => {
-            let k = crate::algorithms::dynamics::knob;
-            let hidden = vec![k("MW", 256.0) as usize; k("MD", 2.0) as usize];
-            let weights =
-                Weights::random(logged.pairs.cols(), &hidden, dynamics.output_width(), &mut streams.stream(0));
+            let hidden = train.model_hidden.as_ref().map_or(&[][..], |widths| &widths.0);
+
+            let weights = Weights::random(logged.pairs.cols(), hidden, dynamics.output_width(), &mut streams.stream(0));
             NetworkState::untrained(weights, false)
         }
     };

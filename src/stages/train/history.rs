@@ -142,6 +142,10 @@ impl<'a> History<'a> {
         }
         file.metadata = job.facts.clone();
         file.set_field("step", self.steps);
+        // Networks that blew up are all NaN alike. Without this they would pass for repeats, and count as one.
+        if states.iter().flat_map(|it| &it.weights.layers).any(|layer| layer.bias.iter().any(|it| !it.is_finite())) {
+            file.set_field("parameters", serde_json::to_string(self.train)?);
+        }
         let provenance = Provenance::of_rows(source(job.inputs.get("dataset")), &self.data.episode, &self.data.reward);
         file.set_field("provenance", serde_json::to_string(&provenance)?);
         job.write(ESTIMATOR_FILE, &file.to_bytes())?;

@@ -63,6 +63,9 @@ pub struct Train {
     /// For `model_based`, the updates of the model, which come first. By default, as many as `steps`.
     #[serde(default)]
     model_steps: Option<Count>,
+    /// For `model_based`, the widths of the model's hidden layers. By default, four of 128.
+    #[serde(default)]
+    model_hidden: Option<Widths>,
     /// For `model_based`, the steps of a transition in the model. By default, 20.
     #[serde(default)]
     rollout_steps: Option<Horizon>,
@@ -215,6 +218,7 @@ impl Kind for Train {
         let is_model_based = self.algorithm == Algorithm::ModelBased;
         self.members = (self.algorithm == Algorithm::Ensemble).then(|| self.members.take().unwrap_or(Members(5)));
         self.model_steps = is_model_based.then(|| self.model_steps.take().unwrap_or(self.steps.clone()));
+        self.model_hidden = is_model_based.then(|| self.model_hidden.take().unwrap_or(Widths(vec![128; 4])));
         self.rollout_steps = is_model_based.then(|| self.rollout_steps.take().unwrap_or(Horizon(20)));
         Ok(())
     }

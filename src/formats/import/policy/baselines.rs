@@ -113,9 +113,8 @@ pub fn normalization(root: Object, budget: &Budget) -> Result<Option<Normalizati
     }
     let (statistics, epsilon) =
         (root.get("obs_rms").context("it has no `obs_rms`")?, floats(root, "epsilon", budget)?[0]);
-    let mean: Vec<_> = floats(statistics, "mean", budget)?.iter().map(|&mean| mean as f32).collect();
-    let std: Vec<_> =
-        floats(statistics, "var", budget)?.iter().map(|variance| (variance + epsilon).sqrt() as f32).collect();
+    let mean = floats(statistics, "mean", budget)?;
+    let std: Vec<_> = floats(statistics, "var", budget)?.iter().map(|variance| (variance + epsilon).sqrt()).collect();
     let clip = floats(root, "clip_obs", budget)?[0] as f32;
     let is_sound =
         mean.len() == std.len() && mean.iter().chain(&std).all(|it| it.is_finite()) && std.iter().all(|&it| it > 0.0);

@@ -1,0 +1,166 @@
+import makers
+import numpy as np
+import pandas
+import polars
+import pytest
+from conftest import HOPPER
+from reference import load_policy
+
+COLUMNS = ["episode", "step", "obs", "action", "reward", "next_obs", "terminal", "truncated"]
+PLAIN = COLUMNS[2:]
+
+
+@pytest.fixture(scope="module")
+def steps():
+    steps = makers.random_steps(env="Hopper-v4")
+    assert steps.terminal.sum() > 2 and steps.truncated.sum() > 2
+    return steps
+
+
+def loading(study, path, **options):
+    return study.write({"data": {"load_dataset": {"path": str(path), **options}}})
+
+
+def assert_loads_as(expected, study, path, **options):
+    said, loaded = loading(study, path, **options).run(), study.table("data")
+    counts = (expected.episode.nunique(), len(expected), expected.terminal.sum())
+    assert "{} episodes, {} transitions, {} terminals".format(*counts) in said
+    for name in COLUMNS:
+        # Some formats do not say where a terminal step led.
+        rows = ~expected.terminal.to_numpy() if name == "next_obs" else slice(None)
+        found, wanted = (np.stack(table[name]).astype(float)[rows] for table in (loaded, expected))
+        np.testing.assert_allclose(found, wanted, rtol=1e-6, atol=1e-7, err_msg=name)
+    return said
+
+
+def without_the_cut_rows(steps):
+    """What is left if no row holds the observation after a cut."""
+    return steps.assign(truncated=steps.truncated.shift(-1, fill_value=False))[~steps.truncated]
+
+
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow", "parquet"])
+def test_minari(study, steps, data_format):
+    assert_loads_as(steps, study, makers.minari_dataset(study.folder, steps, data_format))
+
+
+def test_d4rl_new_and_old(study, steps):
+    assert_loads_as(steps, study, makers.d4rl_dataset(study.folder / "new.hdf5", steps))
+    path = makers.d4rl_dataset(study.folder / "old.hdf5", steps, without=("timeouts", "next_observations"))
+    assert "give `time_limit: STEPS`" in loading(study, path).refusal()
+    said = assert_loads_as(without_the_cut_rows(steps), study, path, time_limit=20)
+    assert f"{steps.truncated.sum()} rows have no next observation" in said
+
+
+def test_d4rl_may_end_within_an_episode(study, steps):
+    start = steps[steps.index <= steps.index[steps.step == 5][3]].copy()
+    path = makers.d4rl_dataset(study.folder / "cut.hdf5", start)
+    start.loc[start.index[-1], "truncated"] = True
+    assert_loads_as(start, study, path)
+
+
+def test_d3rlpy(study, steps):
+    dataset, expected = makers.d3rlpy_dataset(study.folder / "logs.h5", steps), without_the_cut_rows(steps)
+    assert dataset.transition_count == len(expected)
+    assert_loads_as(expected, study, "logs.h5")
+
+
+def as_lists(steps):
+    return steps.map(lambda value: value.tolist() if isinstance(value, np.ndarray) else value)
+
+
+def as_arrays(steps):
+    return {name: np.stack(steps[name]) for name in PLAIN}
+
+
+WRITERS = {
+    "pandas lists": lambda steps, file: steps.to_parquet(file),
+    "pandas wide, zstd": lambda steps, file: makers.widened(steps).to_parquet(file, compression="zstd", index=True),
+    "pandas gzip, in parts": lambda steps, file: steps.to_parquet(file, compression="gzip", row_group_size=7),
+    "flags as numbers": lambda steps, file: steps.astype({"terminal": float, "truncated": "i1"}).to_parquet(file),
+    "episodes by name": lambda steps, file: steps.assign(episode="run " + steps.episode.astype(str)).to_parquet(file),
+    "interleaved": lambda steps, file: steps.sort_values(["step", "episode"]).to_parquet(file),
+    "polars lists": lambda steps, file: polars.from_pandas(steps).write_parquet(file),
+    "polars arrays": lambda steps, file: polars.DataFrame(as_arrays(steps)).write_parquet(file),
+    "polars arrow": lambda steps, file: polars.from_pandas(steps).write_ipc(file),
+    "polars csv": lambda steps, file: polars.from_pandas(makers.widened(steps)).write_csv(file),
+    "npz": lambda steps, file: np.savez(file, **as_arrays(steps)),
+    "npz, compressed and by column": lambda steps, file: np.savez_compressed(
+        file, **{name: np.asfortranarray(array) for name, array in as_arrays(steps).items()}
+    ),
+    "pandas csv": lambda steps, file: makers.widened(steps).to_csv(file),
+    "pandas csv of lists": lambda steps, file: as_lists(steps).to_csv(file),
+    "a German spreadsheet": lambda steps, file: makers.widened(steps).to_csv(
+        file, sep=";", decimal=",", encoding="utf-8-sig", lineterminator="\r\n", index=False
+    ),
+    "tabs and capitals": lambda steps, file: makers.widened(steps).rename(columns=str.upper).to_csv(file, sep="\t"),
+}
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_tables(study, steps, writer):
+    with open(study.folder / "logs", "wb") as file:
+        WRITERS[writer](steps, file)
+    assert_loads_as(steps, study, "logs")
+
+
+def test_a_lone_done_is_asked_about(study, steps):
+    steps[PLAIN[:4]].assign(done=steps.terminal | steps.truncated).to_parquet(study.folder / "logs")
+    assert "`done` may mean" in loading(study, "logs").refusal()
+    ends, at_limit = steps.terminal | steps.truncated, steps.step == 19
+    assert_loads_as(steps.assign(terminal=ends & ~at_limit, truncated=at_limit), study, "logs", time_limit=20)
+    assert_loads_as(steps.assign(terminal=ends, truncated=False), study, "logs", columns={"terminal": "done"})
+
+
+def test_one_step_episodes_are_ordinary(study, steps):
+    firsts = steps[steps.step == 0].assign(terminal=True)
+    firsts[["obs", "action", "reward", "terminal"]].to_parquet(study.folder / "logs")
+    assert_loads_as(firsts, study, "logs", columns={"truncated": "none"})
+
+
+def test_a_bad_value_is_refused_with_its_row(study, steps):
+    wide = makers.widened(steps)
+    wide.loc[17, "obs_4"] = np.nan
+    wide.to_csv(study.folder / "logs.csv")
+    assert "`obs_4` in row 17 (line 19) is NaN" in loading(study, "logs.csv").refusal()
+    short = steps.copy()
+    short.at[30, "action"] = short.action[30][:2]
+    short.to_parquet(study.folder / "logs.parquet")
+    assert "row 30 (counting from 0) has 2 values" in loading(study, "logs.parquet").refusal()
+
+
+def test_data_without_a_simulator_is_scored_alike_by_policy_and_by_column(study, steps):
+    policy, tables = load_policy(HOPPER), []
+    steps[COLUMNS].assign(next_action=list(policy(np.stack(steps.next_obs)))).to_parquet(study.folder / "logs")
+    for target in ({}, {"policy": "policy"}):
+        stages = {
+            "policy": {"load_policy": {"path": HOPPER}},
+            "logs": {"load_dataset": {"path": "logs"}},
+            "training": {"subset": {"dataset": "logs", "episodes": [0, 0.75]}},
+            "held_out": {"subset": {"dataset": "logs", "episodes": [0.75, 1]}},
+            "q": {"train": {"algorithm": "fqe", "dataset": "training", "steps": 50, "hidden": [8], **target}},
+            "scores": {"score": {"estimator": "q", "dataset": "held_out", **target}},
+        }
+        study.write(stages).run()
+        tables.append(study.table("scores"))
+    assert (tables[0].seen == 0).all() and tables[0].value_mae.isna().all()
+    np.testing.assert_allclose(tables[0].bellman_mse, tables[1].bellman_mse, rtol=1e-4)
+    assert len(study.table("training")) + len(study.table("held_out")) == len(steps)
+    stages["truth"] = {"oracle": {"policy": "policy", "dataset": "held_out"}}
+    assert "`qpos`" in study.write(stages).refusal()
+
+
+def test_true_values_need_states_that_repeat_the_logged_steps(study):
+    stages = {
+        "policy": {"load_policy": {"path": HOPPER}},
+        "own": {"collect": {"policy": "policy", "noise": 0.3, "transitions": 60}},
+        "exact": {"oracle": {"policy": "policy", "dataset": "own", "horizon": 30}},
+    }
+    study.write(stages).run()
+    logged = study.table("own")[[*COLUMNS, "qpos", "qvel"]]
+    stages["logs"] = {"load_dataset": {"path": "logs.hdf5", "env": "Hopper-v4"}}
+    stages["truth"] = {"oracle": {"policy": "policy", "dataset": "logs", "horizon": 30}}
+    makers.d4rl_dataset(study.folder / "logs.hdf5", logged)
+    study.write(stages).run()
+    pandas.testing.assert_series_equal(study.table("truth").q_true, study.table("exact").q_true, rtol=1e-4)
+    makers.d4rl_dataset(study.folder / "logs.hdf5", logged.assign(qvel=np.roll(logged.qvel, 1)))
+    assert "row 0" in study.refusal()
