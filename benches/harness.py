@@ -9,9 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from safetensors.numpy import save_file
-
 ROOT = Path(__file__).parents[1]
 # The widths of an observation and an action.
 TASKS = {
@@ -50,17 +47,7 @@ class Harness:
         os.sched_setaffinity(0, self.cores[-count:])
 
     def policy(self, task: str) -> dict[str, Any]:
-        """A stage that loads the task's shipped policy or, if it has none, a random one of the same size."""
-        path = ROOT / f"pipelines/policies/{task}.safetensors"
-        if not path.exists():
-            path, random = self.folder / path.name, np.random.default_rng(0)
-            widths = [TASKS[task][0], 256, 256, TASKS[task][1]]
-            tensors = {}
-            for index, (inputs, outputs) in enumerate(zip(widths, widths[1:], strict=False)):
-                for part, shape in [("weight", (outputs, inputs)), ("bias", (outputs,))]:
-                    tensors[f"layers.{index}.{part}"] = (random.uniform(-1, 1, shape) / inputs**0.5).astype(np.float32)
-            save_file(tensors, path, {"env": task, "activation": "relu", "output": "tanh"})
-        return {"load_policy": {"path": str(path)}}
+        return {"load_policy": {"path": str(ROOT / f"pipelines/policies/{task}.safetensors")}}
 
     def study(self, name: str, stages: dict[str, Any], axes: dict[str, Any] | None = None) -> Path:
         path = self.folder / f"{name}.yaml"

@@ -29,11 +29,13 @@ def random_dataset(rows: int, width: int) -> list[Any]:
     return [random.standard_normal((rows, columns), np.float32) for columns in (width, width, 1)]
 
 
-def jax_update(algorithm: str, rows: int, width: int, updates: int = 1000) -> Timer:
-    """Returns a function that measures the seconds per update of one compiled scan."""
+def jax_update(algorithm: str, rows: int, width: int, updates: int = 1000, networks: int = 1) -> Timer:
+    """Returns a function that measures the seconds per update of one compiled scan, over several networks by vmap."""
     import jax
     import optax
 
+    # On a GPU, the default would be TF32.
+    jax.config.update("jax_default_matmul_precision", "highest")
     optimiser, random = optax.adam(RATE), np.random.default_rng(1)
     shapes = [(width, HIDDEN), (HIDDEN, HIDDEN), (HIDDEN, 1)]
     initial = [
@@ -50,7 +52,6 @@ def jax_update(algorithm: str, rows: int, width: int, updates: int = 1000) -> Ti
         y = rewards + GAMMA * q(target if algorithm == "fqe" else network, next_pairs)
         return ((q(network, pairs) - y) ** 2).mean()
 
-    @jax.jit
     def train(start: Any, dataset: Any, batches: Any) -> Any:
         def step(state: Any, batch: Any) -> Any:
             network, target, moments = state
@@ -62,27 +63,34 @@ def jax_update(algorithm: str, rows: int, width: int, updates: int = 1000) -> Ti
 
         return jax.lax.scan(step, (start, start, optimiser.init(start)), batches)[0]
 
-    arguments = jax.device_put((initial, random_dataset(rows, width), random.integers(rows, size=(updates, BATCH))))
-    compiled = train.lower(*arguments).compile()
-    return lambda: seconds(lambda: jax.block_until_ready(compiled(*arguments))) / updates
+    batches = random.integers(rows, size=(networks, updates, BATCH))
+    starts = jax.tree.map(lambda leaf: np.stack([leaf] * networks), initial)
+    if networks == 1:
+        function, inputs = train, (initial, random_dataset(rows, width), batches[0])
+    else:
+        function, inputs = jax.vmap(train, (0, None, 0)), (starts, random_dataset(rows, width), batches)
+    arguments = jax.device_put(inputs)
+    compiled = jax.jit(function).lower(*arguments).compile()
+    return lambda: seconds(lambda: jax.block_until_ready(compiled(*arguments))) / (updates * networks)
 
 
-def torch_update(algorithm: str, rows: int, width: int, updates: int = 300) -> Timer:
+def torch_update(algorithm: str, rows: int, width: int, updates: int = 300, device: str = "cpu") -> Timer:
     """Returns a function that measures the seconds per update of an eager loop with fused Adam."""
     import torch
     from torch.nn import Linear, ReLU, Sequential
 
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    dataset = [torch.from_numpy(column) for column in random_dataset(rows, width)]
+    dataset = [torch.from_numpy(column).to(device) for column in random_dataset(rows, width)]
     network, target = (
-        Sequential(Linear(width, HIDDEN), ReLU(), Linear(HIDDEN, HIDDEN), ReLU(), Linear(HIDDEN, 1)) for _ in range(2)
+        Sequential(Linear(width, HIDDEN), ReLU(), Linear(HIDDEN, HIDDEN), ReLU(), Linear(HIDDEN, 1)).to(device)
+        for _ in range(2)
     )
     target.requires_grad_(False)
     optimiser = torch.optim.Adam(network.parameters(), RATE, fused=True)
 
     def train(count: int) -> None:
-        for batch in torch.randint(rows, (count, BATCH)):
+        for batch in torch.randint(rows, (count, BATCH), device=device):
             pairs, next_pairs, rewards = (column[batch] for column in dataset)
             y = rewards + GAMMA * (target if algorithm == "fqe" else network)(next_pairs)
             optimiser.zero_grad()
@@ -91,6 +99,8 @@ def torch_update(algorithm: str, rows: int, width: int, updates: int = 300) -> T
             if algorithm == "fqe":
                 for old, new in zip(target.parameters(), network.parameters(), strict=True):
                     old.lerp_(new.detach(), TAU)
+        # Reading a value waits for the device.
+        next(network.parameters()).sum().item()
 
     train(20)
     return lambda: seconds(lambda: train(updates)) / updates

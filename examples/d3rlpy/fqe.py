@@ -35,7 +35,7 @@ def episode(row: int) -> d3rlpy.dataset.Episode:
 
 d3rlpy.seed(0)
 encoder = d3rlpy.models.VectorEncoderFactory([64, 64])
-config = d3rlpy.ope.FQEConfig(learning_rate=3e-3, target_update_interval=10, encoder_factory=encoder)
+config = d3rlpy.ope.FQEConfig(learning_rate=3e-3, batch_size=256, target_update_interval=10, encoder_factory=encoder)
 fqe = d3rlpy.ope.FQE(Target(), config)
 
 if command == "fit":

@@ -1,4 +1,4 @@
-"""FQE with Huber's loss: fit.py TRANSITIONS OUT SEED."""
+"""FQE with a target network that is copied now and then: fit.py TRANSITIONS OUT SEED."""
 
 import copy
 import sys
@@ -33,7 +33,7 @@ for step in range(STEPS):
     with torch.no_grad():
         wanted = reward[rows] + discount[rows] * target(next_pairs[rows])
     optimizer.zero_grad()
-    nn.functional.huber_loss(q(pairs[rows]), wanted, delta=10).backward()
+    nn.functional.mse_loss(q(pairs[rows]), wanted).backward()
     optimizer.step()
     if step % 10 == 0:
         target.load_state_dict(q.state_dict())

@@ -118,6 +118,7 @@ impl TensorFile {
                 tensor.bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect()
             }
             Dtype::F64 => self.values(name)?.into_iter().map(T::from_f64).collect(),
+            Dtype::F32 => self.values::<f32>(name)?.into_iter().map(|value| T::from_f64(value.into())).collect(),
             dtype => bail!("its tensor `{name}` holds {dtype}, not {}", T::DTYPE),
         })
     }

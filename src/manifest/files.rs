@@ -26,7 +26,7 @@ pub(super) fn source_files(
         let parts = Path::new(item.text().unwrap_or_default()).components().filter(|part| *part != Component::CurDir);
         let name: PathBuf = parts.collect();
         // Its place among the copies must lie inside their folder.
-        let is_inside = name.components().all(|part| matches!(part, Component::Normal(_)));
+        let is_inside = !name.starts_with("~") && name.components().all(|part| matches!(part, Component::Normal(_)));
         let name = name.file_name().map(|last| if is_inside { name.as_os_str() } else { last });
         let Some(name) = name.and_then(|name| name.to_str()) else {
             return item.span.refuse(format!("`{parameter}` cannot take {item}"), "name a file or a folder");
@@ -46,7 +46,8 @@ pub(super) fn source_files(
 
 fn existing(node: &Node, sources: &[Source]) -> Checked<PathBuf> {
     let text = node.text().unwrap_or_default();
-    let path = sources[node.span.source].folder.join(text);
+    let at_home = text.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    let path = at_home.unwrap_or_else(|| sources[node.span.source].folder.join(text));
     if path.is_file() || path.is_dir() && !text.is_empty() {
         return Ok(path);
     }

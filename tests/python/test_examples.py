@@ -13,7 +13,7 @@ def test_a_script_learns_about_as_well_as_our_fqe(example, name, method):
     errors = scores.groupby("method").value_mae.mean()
     assert sorted(errors.index) == sorted(["ours", method]) and (scores.seen == 0).all()
     assert errors[method] < 2 * errors["ours"] < scores.mean_q_true.mean()
-    assert "nothing ran" in study.run()
+    assert "\n0 ran" in study.run()
 
 
 def test_a_kind_from_another_crate(example):

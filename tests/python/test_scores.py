@@ -118,7 +118,6 @@ def rollout(env, policy, action, gamma):
     return total
 
 
-@pytest.mark.filterwarnings("ignore:.*out of date")
 def test_true_values_agree_with_rollouts_in_gymnasium(folder, view):
     env, policy = gymnasium.make("Hopper-v4").unwrapped, load_policy(folder / "policy.safetensors")
     values = []
@@ -129,10 +128,14 @@ def test_true_values_agree_with_rollouts_in_gymnasium(folder, view):
     np.testing.assert_allclose(pandas.read_parquet(view / "truth/noise=0.3/values.parquet").q_true, values, atol=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:.*out of date")
-def test_the_shipped_policy_is_an_expert_in_gymnasium():
-    env = gymnasium.make("Hopper-v4").unwrapped
-    policy = load_policy(ROOT / "pipelines/policies/Hopper-v4.safetensors")
-    returns = [rollout(env, policy, policy(env.reset(seed=seed)[0]), 1.0) for seed in range(20)]
-    print(f"return: {np.mean(returns):.0f} ± {np.std(returns):.0f}")
-    assert np.mean(returns) >= 3000
+# TD3's mean returns after a million steps, over eight seeds of the v3 tasks, from the repository bmcnns/TD3.
+PUBLISHED = {"HalfCheetah": 10222, "Hopper": 3352, "Walker2d": 3765, "Ant": 4523, "Humanoid": 5041}
+
+
+@pytest.mark.parametrize("robot", PUBLISHED)
+def test_the_shipped_policy_is_an_expert_in_gymnasium(robot):
+    env = gymnasium.make(f"{robot}-v4").unwrapped
+    policy = load_policy(ROOT / f"pipelines/policies/{robot}-v4.safetensors", env.action_space.high)
+    returns = [rollout(env, policy, policy(env.reset(seed=seed)[0]), 1.0) for seed in range(100)]
+    print(f"{robot}: {np.mean(returns):.0f} ± {np.std(returns):.0f}")
+    assert np.mean(returns) >= max(3000, 0.85 * PUBLISHED[robot])

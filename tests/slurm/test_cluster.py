@@ -123,7 +123,7 @@ def cluster(tmp_path, monkeypatch):
 
 def test_the_bytes_are_those_of_a_local_run_and_resources_reach_sbatch(cluster):
     stages = training(100)
-    stages["q"]["resources"] = {"time": "2h", "memory": "700M", "sbatch": {"comment": "it's $(mine)"}}
+    stages["q"]["resources"] = {"time": "2h", "memory": "700M", "sbatch": {"comment": "it's $$(mine)"}}
     stages["table"] = {"correlate": {"scores": "scores", "over": "seed", "x": "bellman_mse", "y": "mean_q"}}
     seeds = [{"name": name, "value": value} for value, name in enumerate(["a b", "$(touch x)", "%j;'"])]
     stages["q"]["train"]["seed"] = "$seed.value"
@@ -143,13 +143,14 @@ def test_a_job_that_is_cut_off_goes_on_from_its_checkpoint(cluster, accident):
     job = cluster.training_job()
     if accident == "requeue":
         slurm("scontrol", "requeue", job)
-        # Slurm would wait two minutes before it starts the job again.
+        # Slurm would wait two minutes to start it again. Within the same second, the node would refuse it.
         wait_for(lambda: " PD " in queue())
+        time.sleep(2)
         slurm("scontrol", "update", f"jobid={job}", "starttime=now")
     else:
         slurm("scancel", job)
     said = finish(driver)
-    assert said.count("of `q`") == (1 if accident == "requeue" else 2)
+    assert said.count("of `q`") == (1 if accident == "requeue" else 2), said
     assert "resumed_at_step" in cluster.record("q/seed=0/estimator.safetensors")
     cluster.assert_as_local()
 
@@ -177,10 +178,10 @@ def test_detach_look_and_cancel(cluster):
     cluster.profile(batch_seconds=0)
     cluster.write(script("sleep 600"), axes={"seed": [0, 1, 2]})
     assert "The driver goes on" in cluster.run(*ON_SLURM, "--detach")
-    wait_for(lambda: "2 running" in cluster.call("status", "study.yaml").stdout)
-    assert "1 pending" in cluster.call("status", "study.yaml").stdout
+    wait_for(lambda: "2 are in running tasks" in cluster.call("status", "study.yaml").stdout)
+    assert "1 are pending" in cluster.call("status", "study.yaml").stdout
     assert "cancelled 3 instances" in cluster.call("cancel", "study.yaml").stdout
-    wait_for(lambda: not queue() and "driver" not in cluster.call("status", "study.yaml").stdout)
+    wait_for(lambda: not queue() and "under way" not in cluster.call("status", "study.yaml").stdout)
     assert len(cluster.calls("sbatch")) == 1
 
 

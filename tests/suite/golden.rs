@@ -125,21 +125,21 @@ fn every_change_to_a_description_changes_the_key_and_is_explained() {
 
 /// Other valid values of a parameter, found from its schema, so that a parameter added later is covered too.
 fn other_values(schema: &Value, current: &Value) -> Vec<Value> {
-    let options = schema["anyOf"].as_array().map_or(vec![schema], |options| options.iter().collect());
-    let values = options.into_iter().flat_map(|option| {
-        match (option["enum"].as_array(), option["type"].as_str().or(option["type"][0].as_str())) {
-            (Some(choices), _) => choices.iter().filter(|choice| !choice.is_null()).cloned().collect(),
-            (_, Some("null")) => Vec::new(),
-            (_, Some("string")) => vec![json!("seed")],
-            (_, Some("integer")) => vec![json!(current.as_u64().map_or(7, |count| count + 1))],
-            (_, Some("number")) => vec![json!(0.25), json!(0.250_000_000_000_000_1)],
-            (_, Some("array")) if option["items"]["type"] == "integer" => vec![json!([1, 2]), json!([12])],
-            (_, Some("array")) if option["items"]["type"] == "number" => vec![json!([0.1, 0.2])],
-            (_, Some("array")) => vec![json!(["seen", "mean_q"]), json!(["mean_q", "seen"])],
-            _ => vec![json!({"highest": "seen", "fraction": 0.5})],
-        }
-    });
-    values.filter(|value| value != current).collect()
+    if let Some(options) = schema["anyOf"].as_array() {
+        return options.iter().flat_map(|option| other_values(option, current)).collect();
+    }
+    let values: Vec<Value> = match (schema["enum"].as_array(), schema["type"].as_str().or(schema["type"][0].as_str())) {
+        (Some(choices), _) => choices.iter().filter(|choice| !choice.is_null()).cloned().collect(),
+        (_, Some("null")) => Vec::new(),
+        (_, Some("string")) => vec![json!("seed")],
+        (_, Some("integer")) => vec![json!(current.as_u64().map_or(7, |count| count + 1))],
+        (_, Some("number")) => vec![json!(0.25), json!(0.250_000_000_000_000_1)],
+        (_, Some("array")) if schema["items"]["type"] == "integer" => vec![json!([1, 2]), json!([12])],
+        (_, Some("array")) if schema["items"]["type"] == "number" => vec![json!([0.1, 0.2])],
+        (_, Some("array")) => vec![json!(["seen", "mean_q"]), json!(["mean_q", "seen"])],
+        _ => vec![json!({"highest": "seen", "fraction": 0.5})],
+    };
+    values.into_iter().filter(|value| value != current).collect()
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use trustbell::formats::tensors::TensorFile;
+use trustbell::metrics::statistics::{mean, standard_deviation};
 
 use crate::support::{Project, assert_contains, edited};
 
@@ -51,6 +52,21 @@ fn each_member_follows_its_lone_run() {
                 differences.fold(0.0, f32::max)
             );
         }
+    }
+}
+
+#[test]
+fn final_errors_agree_in_distribution() {
+    let study = edited(SWEEP, "[0.001, 0.003], seed: [0, 1]", "[0.01], seed: {range: 8}");
+    let study =
+        edited(&study, "steps: 30", "steps: 500") + "  scores: {score: {estimator: q, policy: policy, dataset: data}}";
+    let (alone, stacked, part) = (Project::new(&study), Project::new(&study), "--where noise=0.3");
+    assert_eq!(alone.run(part), stacked.run(&format!("{part} --engine candle")));
+    for (algorithm, column) in [("fqe", "bellman_mse"), ("fqe", "mean_q"), ("brm", "bellman_mse"), ("brm", "mean_q")] {
+        let file = |seed| format!("scores/noise=0.3/algorithm={algorithm}/rate=0.01/seed={seed}/scores.parquet");
+        let [a, b] =
+            [&alone, &stacked].map(|it| (0..8).map(|seed| it.column(&file(seed), column)[1]).collect::<Vec<_>>());
+        assert!((mean(&a) - mean(&b)).abs() < 0.5 * standard_deviation(&a).unwrap(), "{algorithm}: {a:?}, {b:?}");
     }
 }
 

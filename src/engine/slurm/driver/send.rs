@@ -77,7 +77,7 @@ impl Driver<'_, '_> {
         {
             Submitted::Accepted(array) => {
                 submission.folder.write(self.runner.writer, ACCEPTED, &array)?;
-                news(&format!("sent {instances} of `{stage}` as array {array}, in {} tasks", tasks.len()));
+                news(&format!("sent {instances} of `{stage}` as the array {array}_[0-{}]", tasks.len() - 1));
                 self.packer.paces.entry(stage.clone()).or_default().first_sent.get_or_insert_with(Instant::now);
                 self.next_submission.1 = self.poll();
                 self.room = (self.room + 1).min(self.cluster.profile.max_queued);

@@ -1,0 +1,92 @@
+"""The page in Chromium, and the tables in pdfLaTeX."""
+
+import itertools
+import shutil
+import subprocess
+
+import pandas
+import pytest
+from conftest import HOPPER, Study
+from selenium import webdriver
+
+LABELS = ["<script>document.title='ran'</script>", '</svg><img src=x> & "b"', r"\input{x} 50% #1_a^b~ $", "=1+1"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    options = webdriver.ChromeOptions()
+    for argument in ("--headless", "--no-sandbox", "--window-size=1400,1000", "--disable-background-networking"):
+        options.add_argument(argument)
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def awkward(tmp_path_factory):
+    """The folder of a report whose labels look like markup."""
+    written = [label.replace("$", "$$") for label in LABELS]
+    train = {"algorithm": "fqe", "policy": "policy", "dataset": "data", "steps": 4, "hidden": [4], "seed": "$tag.seed"}
+    figure = {"from": "scores", "y": "mean_q", "title": written[0], "caption": written[1]}
+    figures = {
+        "lines": {**figure, "draw": "lines", "x": "step", "color": "tag"},
+        "bars": {**figure, "draw": "bars", "x": "tag"},
+        "points": {**figure, "draw": "points", "x": "bellman_mse", "columns": "tag"},
+    }
+    tables = {"table": {"from": "scores", "value": ["mean_q", "seen"], "rows": "tag", "shade": True}}
+    stages = {
+        "policy": {"load_policy": {"path": HOPPER}},
+        "data": {"collect": {"policy": "policy", "transitions": 20}},
+        "q": {"train": train},
+        "scores": {"score": {"estimator": "q", "policy": "policy", "dataset": "data"}},
+        "page": {"report": {"title": written[0], "labels": {"seen": written[2]}, "figures": figures, "tables": tables}},
+    }
+    study = Study(tmp_path_factory.mktemp("report"))
+    study.write(stages, axes={"tag": [{"name": name, "seed": seed} for seed, name in enumerate(written)]}).run()
+    return study.view / "page"
+
+
+def boxes(browser, selector):
+    script = "return [...document.querySelectorAll(arguments[0])].map(it => it.getBoundingClientRect().toJSON())"
+    return browser.execute_script(script, selector)
+
+
+def texts(browser, selector):
+    return [element.get_property("textContent") for element in browser.find_elements("css selector", selector)]
+
+
+def overlap(a, b):
+    sides = [("left", "right"), ("top", "bottom")]
+    return all(min(a[high], b[high]) - max(a[low], b[low]) > 1 for low, high in sides)
+
+
+def test_the_quickstarts_page_stands_alone_and_its_text_is_legible(browser, quickstart, tmp_path):
+    browser.get(shutil.copy(quickstart / "report/report.html", tmp_path / "alone.html").as_uri())
+    assert browser.get_log("browser") == []
+    assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
+    assert boxes(browser, "svg .panel polyline") and boxes(browser, "table")
+    assert not any(overlap(a, b) for a, b in itertools.combinations(boxes(browser, "svg text"), 2))
+    frames = boxes(browser, "svg")
+    for box in boxes(browser, "svg text"):
+        assert any(it["left"] <= box["left"] and box["right"] <= it["right"] and overlap(it, box) for it in frames)
+
+
+def test_labels_stay_text_in_the_page_and_its_figures(browser, awkward):
+    browser.get((awkward / "report.html").as_uri())
+    assert browser.title == LABELS[0] and browser.get_log("browser") == []
+    assert texts(browser, "script, img") == [] and texts(browser, "tbody th") == LABELS
+    for name in ("lines", "bars", "points"):
+        browser.get((awkward / f"{name}.svg").resolve().as_uri())
+        assert texts(browser, "parsererror, script, img") == []
+        assert all(any(label[:15] in text for text in texts(browser, "text")) for label in LABELS)
+    assert list(pandas.read_csv(awkward / "bars.csv").tag) == [*LABELS[:3], "'=1+1"]
+
+
+def test_labels_stay_text_in_latex(awkward, quickstart, tmp_path):
+    tables = [awkward / "table.tex", *(quickstart / "report").glob("*.tex")]
+    lines = [r"\documentclass{article}", r"\usepackage{booktabs}", r"\usepackage[table]{xcolor}", r"\begin{document}"]
+    lines += [table.read_text() for table in tables]
+    (tmp_path / "paper.tex").write_text("\n".join([*lines, r"\end{document}"]))
+    subprocess.run(["pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"], cwd=tmp_path, check=True)
+    printed = subprocess.check_output(["pdftotext", "paper.pdf", "-"], cwd=tmp_path, text=True)
+    assert all(part in printed for part in ("<script>", "<img src=x> &", r"\input{x} 50% #1"))
