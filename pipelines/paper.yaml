@@ -39,6 +39,8 @@ vars:
     value_mae_norm: Value error
     value_mse: Squared value error
     q_true: K
+    dataset_ci_low: the low
+    dataset_ci_high: the high end over datasets
 
 stages:
   # The target is an expert, and the data comes from noisy versions of it.
@@ -144,6 +146,7 @@ stages:
         figure5: &by_noise
           <<: *curves
           title: "Figure 5. BRM's learning curves"
+          caption: Own noise means fresh data with the noise that the function was trained on.
           from: {stage: by_test_set, where: {algorithm: brm}}
           color: noise
           rows: [tested_on, metric]
@@ -182,7 +185,7 @@ stages:
       tables:
         table1: &pearson
           title: "Table 1. Pearson's r of Bellman error and value error"
-          caption: The 95% intervals count datasets as independent, and not the functions that share one.
+          caption: The 95% intervals count datasets as independent, and not the functions that share one. So a single dataset has none.
           from: {stage: correlations, where: {errors: main}}
           value: pearson
           interval: [dataset_ci_low, dataset_ci_high]

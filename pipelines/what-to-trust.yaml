@@ -23,7 +23,7 @@ vars:
     test_noise=0: on-policy
     test_noise=0.3: noise 0.3
     paper: The paper's FQE
-    part: Share of the mean value error
+    part: Part of the mean value error
     cumulative: Value error so far
 
 stages:

@@ -1,7 +1,7 @@
 //! Theorem 1 along one path. With εₜ = Q(sₜ, aₜ) − rₜ − γ Q(sₜ₊₁, aₜ₊₁) under the target,
 //!
 //! ```text
-//! Q(s₀, a₀) − Σₜ γᵗ rₜ = Σₜ γᵗ εₜ + γᴴ Q(s_H, a_H)
+//! Q(s₀, a₀) − Q_true(s₀, a₀) = Σₜ γᵗ εₜ + γᴴ (Q(s_H, a_H) − Q_true(s_H, a_H))
 //! ```
 
 use anyhow::Result;
@@ -15,6 +15,8 @@ use crate::random::Streams;
 use crate::sim::{Behavior, Model, Simulator, Transition};
 
 pub const VERSION: u32 = 1;
+/// True values take at least as many steps as `oracle` does by default.
+pub const SHORTEST_ROLLOUT: usize = 1000;
 
 /// How far pairs are from a sample of the training data, with every column standardised.
 pub struct Distances {
@@ -70,6 +72,8 @@ pub struct Path {
     pub distances: Vec<f64>,
     pub remainder: f64,
     pub value_error: f64,
+    /// Q along the path.
+    pub q: Vec<f64>,
 }
 
 pub struct Decomposer<'a> {
@@ -85,29 +89,31 @@ impl Decomposer<'_> {
     pub fn follow(&self, start: &Transition) -> Result<Path> {
         let (mut simulator, mut target) =
             (Simulator::new(self.model), Behavior::new(self.policy, 0.0, Streams::new("", &[]).stream(0)));
-        let (mut pairs, mut rewards) =
-            (Matrix::zeros(self.horizon + 1, start.obs.len() + start.action.len()), Vec::new());
+        let (most, mut rewards) = (self.horizon.max(SHORTEST_ROLLOUT), Vec::new());
+        let mut pairs = Matrix::zeros(most + 1, start.obs.len() + start.action.len());
         let (mut action, mut has_ended) = (start.action.clone(), false);
         simulator.restore(&start.state);
         join(&start.obs, &action, pairs.row_mut(0));
-        while rewards.len() < self.horizon && !has_ended {
+        while rewards.len() < most && !has_ended {
             let (outcome, obs) = (simulator.step(&action)?, simulator.observation_f32());
             rewards.push(if rewards.is_empty() { start.reward } else { outcome.reward });
             (action, has_ended) = (target.act(&obs), outcome.terminal);
             join(&obs, &action, pairs.row_mut(rewards.len()));
         }
-        let length = rewards.len();
+        let length = rewards.len().min(self.horizon);
         pairs.reshape(length + 1, pairs.cols());
         let mut q = self.network.values(&pairs);
-        q[length] = if has_ended { 0.0 } else { q[length] };
+        q[length] = if has_ended && length == rewards.len() { 0.0 } else { q[length] };
         let discount = |time: usize| libm::pow(self.gamma, time as f64);
+        let true_value = |time: usize| rewards[time..].iter().rev().fold(0.0, |later, it| it + self.gamma * later);
         Ok(Path {
             parts: (0..length)
                 .map(|time| discount(time) * (q[time] - rewards[time] - self.gamma * q[time + 1]))
                 .collect(),
             distances: self.distances.of(&pairs),
-            remainder: discount(length) * q[length],
-            value_error: q[0] - rewards.iter().rev().fold(0.0, |later, reward| reward + self.gamma * later),
+            remainder: discount(length) * (q[length] - true_value(length)),
+            value_error: q[0] - true_value(0),
+            q,
         })
     }
 }

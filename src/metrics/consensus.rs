@@ -12,7 +12,7 @@ use super::selectors::{Candidate, Pool};
 use super::statistics::{mean, quantile};
 use crate::random::Streams;
 
-const SOLVES: u64 = 31;
+const SOLVES: u64 = 101;
 const MOST_FEATURES: usize = 32;
 
 pub fn consensus(pool: &Pool) -> Vec<f64> {
@@ -20,8 +20,11 @@ pub fn consensus(pool: &Pool) -> Vec<f64> {
     if count == 0 {
         return Vec::new();
     }
+    // By content, so that names and order play no part in which of them meet.
+    let mut sorted: Vec<_> = pool.candidates.iter().collect();
+    sorted.sort_by(|a, b| (&a.q, &a.v).partial_cmp(&(&b.q, &b.v)).expect("candidates are finite"));
     let solves = (0..SOLVES).filter_map(|number| {
-        let mut members: Vec<_> = pool.candidates.iter().collect();
+        let mut members = sorted.clone();
         Streams::new("consensus", &[]).stream(number).shuffle(&mut members);
         fixed_point(pool, &members[..(count * 3 / 4).clamp(1, MOST_FEATURES)])
     });

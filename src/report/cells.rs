@@ -87,10 +87,10 @@ pub struct Cell {
     pub clipped: usize,
     /// Values that are null, and so are left out of the mean.
     pub missing: usize,
-    pub runs: BTreeSet<Digest>,
-    pub diverged: BTreeSet<Digest>,
-    /// What rows that sum up many runs say of those.
-    pub tally: Tally,
+    /// The runs behind it, and whether each diverged here.
+    pub runs: BTreeSet<((Digest, usize), bool)>,
+    /// What the tables that sum up many runs say of those.
+    pub tallies: BTreeMap<Digest, Tally>,
 }
 
 impl Cell {
@@ -104,8 +104,12 @@ impl Cell {
         let raw =
             members.iter().filter_map(|it| it.value.or((it.diverged && limits.is_some()).then_some(f64::INFINITY)));
         let values: Vec<_> = raw.clone().map(|value| value.clamp(low, high)).collect();
-        let centre = (!values.is_empty()).then(|| mean(&values));
-        let around = |margin: Option<f64>| Some([centre? - margin?, centre? + margin?]);
+        let is_constant = values.iter().all(|value| *value == values[0]);
+        let centre = values.first().map(|&first| if is_constant { first } else { mean(&values) });
+        let around = |margin: Option<f64>| {
+            let margin = margin.map(|margin| if is_constant { 0.0 } else { margin })?;
+            Some([centre? - margin, centre? + margin])
+        };
         let band = match plan.layout.spread {
             _ if plan.layout.interval.is_some() && members.len() == 1 => members[0].interval,
             Spread::Std => around(standard_deviation(&values)),
@@ -115,7 +119,7 @@ impl Cell {
             }
             Spread::Range | Spread::None => None,
         };
-        let sum = |count: fn(Tally) -> usize| members.iter().filter_map(|member| member.tally).map(count).sum();
+
         Self {
             row,
             column,
@@ -127,25 +131,43 @@ impl Cell {
             band: band.filter(|band| band.iter().all(|end| end.is_finite())),
             clipped: raw.filter(|value| !(low..=high).contains(value)).count(),
             missing: members.len() - values.len(),
-            runs: members.iter().map(|member| member.origin.0).collect(),
-            diverged: members.iter().filter(|member| member.diverged).map(|member| member.origin.0).collect(),
-            tally: Tally { runs: sum(|it| it.runs), diverged: sum(|it| it.diverged), trimmed: sum(|it| it.trimmed) },
+            runs: members.iter().map(|member| (member.run, member.diverged)).collect(),
+            tallies: members.iter().filter_map(|member| Some((member.origin.0, member.tally?))).collect(),
             metric,
         }
     }
 }
 
+/// The runs behind some cells, each counted once.
+fn tally<'a>(cells: impl Iterator<Item = &'a Cell> + Clone) -> Tally {
+    let tallies: BTreeMap<_, _> = cells.clone().flat_map(|cell| &cell.tallies).collect();
+    if !tallies.is_empty() {
+        let sum = |count: fn(&Tally) -> usize| tallies.values().copied().map(count).sum();
+        return Tally { runs: sum(|it| it.runs), diverged: sum(|it| it.diverged), trimmed: sum(|it| it.trimmed) };
+    }
+    let runs = cells.flat_map(|cell| &cell.runs);
+    let count = |only_diverged: bool| {
+        runs.clone()
+            .filter(|(_, diverged)| *diverged || !only_diverged)
+            .map(|(run, _)| run)
+            .collect::<HashSet<_>>()
+            .len()
+    };
+    Tally { runs: count(false), diverged: count(true), trimmed: 0 }
+}
+
 /// What became of the runs behind some cells, such as "2 of 10 diverged". Usually nothing needs saying.
 pub fn remarks<'a>(cells: impl Iterator<Item = &'a Cell> + Clone) -> Vec<String> {
-    let distinct = |set: fn(&Cell) -> &BTreeSet<Digest>| cells.clone().flat_map(set).collect::<HashSet<_>>().len();
+    let Tally { runs, diverged, trimmed } = tally(cells.clone());
+    let states: HashSet<_> = cells.clone().flat_map(|cell| &cell.runs).collect();
+    let is_partly = states.iter().any(|&&(run, diverged)| diverged && states.contains(&(run, false)));
+    let counts = [(diverged, if is_partly { "diverged at some point" } else { "diverged" }), (trimmed, "trimmed")];
+    let counts = counts.into_iter().filter(|(count, _)| *count > 0);
     let sum = |count: fn(&Cell) -> usize| cells.clone().map(count).sum::<usize>();
-    let runs = if sum(|it| it.tally.runs) > 0 { sum(|it| it.tally.runs) } else { distinct(|it| &it.runs) };
-    let diverged = sum(|it| it.tally.diverged) + distinct(|it| &it.diverged);
-    let counts = [(diverged, "diverged"), (sum(|it| it.tally.trimmed), "trimmed")].into_iter();
-    let counts = counts.filter(|(count, _)| *count > 0).map(|(count, fate)| format!("{count} of {runs} {fate}"));
     // A column that is null throughout, as `fqe_loss` is for BRM, leaves nothing out.
     let missing =
-        if sum(|it| it.count) + diverged > 0 && sum(|it| it.tally.runs) == 0 { sum(|it| it.missing) } else { 0 };
+        if sum(|it| it.count) + diverged > 0 && sum(|it| it.tallies.len()) == 0 { sum(|it| it.missing) } else { 0 };
+    let counts = counts.map(|(count, fate)| format!("{count} of {runs} {fate}"));
     counts.chain((missing > 0).then(|| format!("{missing} null, left out"))).collect()
 }
 
@@ -169,11 +191,17 @@ impl Grid {
                 Levels::of(names, &places.collect::<Vec<_>>())
             });
         let (mut groups, mut seen) = (BTreeMap::<_, Vec<_>>::new(), HashSet::new());
+        // A measured x does not say what a point is, though a step or a name does.
+        let is_measured = |value: &Vec<Datum>| matches!(value[..], [Datum::Number(number)] if number.fract() != 0.0);
+        let x_tells = !plan.scatters || !xs.values.iter().any(is_measured);
         for (index, observation) in observations.iter().enumerate() {
             let place =
                 [row[index], column[index], color[index], x[index], if plan.scatters { pool[index] } else { 0 }];
             ensure!(
-                plan.scatters || seen.insert((place, pool[index], observation.member)),
+                seen.insert((
+                    [row[index], column[index], color[index], pool[index], observation.member],
+                    x_tells.then_some(x[index])
+                )),
                 "several rows of one table fall on the same place: name the column that tells them apart in `over` or \
                  another place, or pick rows with `only`"
             );
@@ -202,7 +230,11 @@ impl Grid {
             sentences.push(format!("Mean{spread} over {} ({count}).", over.join(" and ")));
         }
         if let Some([low, high]) = plan.layout.interval.as_ref().filter(|_| least == 1) {
-            sentences.push(format!("Intervals of single values run from {low} to {high}."));
+            sentences.push(format!(
+                "Intervals of single values run from {} to {}.",
+                worded(low, wording),
+                worded(high, wording)
+            ));
         }
         for (name, clip) in &plan.layout.clip {
             let limits: Vec<_> = clip.limits().iter().filter(|it| it.is_finite()).map(f64::to_string).collect();
@@ -229,10 +261,8 @@ impl Grid {
             });
             let numbers = [cell.mean, cell.band.map(|[low, _]| low), cell.band.map(|[_, high]| high)];
             let numbers = numbers.map(|number| number.map_or(String::new(), |number| format!("{number:?}")));
-            let runs = if cell.tally.runs > 0 { cell.tally.runs } else { cell.runs.len() };
-            let diverged = cell.tally.diverged + cell.diverged.len();
-            let counts =
-                [cell.count, cell.clipped, cell.missing, runs, diverged, cell.tally.trimmed].map(|it| it.to_string());
+            let Tally { runs, diverged, trimmed } = tally([cell].into_iter());
+            let counts = [cell.count, cell.clipped, cell.missing, runs, diverged, trimmed].map(|it| it.to_string());
             writer.write_record(places.chain([spreadsheet_text(&cell.metric)]).chain(numbers).chain(counts))?;
         }
         Ok(writer.into_inner()?)

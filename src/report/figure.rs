@@ -155,17 +155,23 @@ impl Drawing<'_> {
             let prefix = if series.is_empty() { String::new() } else { format!("{series}: ") };
             notes.extend((!parts.is_empty()).then(|| prefix + &parts.join(", ")));
         }
+        let Cell { row, metric, .. } = &panel.cells[0];
+        notes.extend((self.spec.log.has(metric) && self.only_metric(*row).is_none()).then(|| "log scale".into()));
         let limits: Vec<_> = panel.y_limits.iter().chain(&panel.x_limits).map(|&limit| tick(limit)).collect();
         notes.extend((!limits.is_empty()).then(|| format!("△ clipped at {}", limits.join(" and "))));
         notes.iter().flat_map(|note| wrapped(note, SMALL, panel.width)).collect()
     }
 
-    fn y_label(&self, row: usize) -> String {
+    /// The column that a row of panels shows, if it is just one.
+    fn only_metric(&self, row: usize) -> Option<&String> {
         let mut metrics = self.grid.cells.iter().filter(|cell| cell.row == row).map(|cell| &cell.metric);
-        let first = metrics.next().expect("a row comes from its cells");
-        let is_alone = metrics.all(|metric| metric == first) && !matches!(self.spec.y, Values::ByColor(_));
-        let label = self.spec.y_label.as_deref().unwrap_or(if is_alone { worded(first, self.wording) } else { "" });
-        self.with_scale(label, is_alone && self.spec.log.has(first))
+        metrics.next().filter(|first| metrics.all(|it| it == *first) && !matches!(self.spec.y, Values::ByColor(_)))
+    }
+
+    fn y_label(&self, row: usize) -> String {
+        let metric = self.only_metric(row);
+        let label = self.spec.y_label.as_deref().unwrap_or(metric.map_or("", |it| worded(it, self.wording)));
+        self.with_scale(label, metric.is_some_and(|it| self.spec.log.has(it)))
     }
 
     fn with_scale(&self, label: &str, is_log: bool) -> String {

@@ -21,6 +21,8 @@ pub struct Member {
     pub path: PathBuf,
     /// A boolean column that marks the rows to keep, such as `final`, unless the second column tells rows apart.
     pub main_rows: Option<(&'static str, &'static str)>,
+    /// Each row is about a run of its own, as in a ranking.
+    pub has_a_run_per_row: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -101,6 +103,8 @@ pub struct Observation {
     pub member: usize,
     /// The same for rows that merely repeat each other under other labels.
     pub origin: (Digest, usize),
+    /// The same for rows about one run.
+    pub run: (Digest, usize),
     pub metric: String,
     pub value: Option<f64>,
     pub interval: Option<[f64; 2]>,
@@ -125,7 +129,7 @@ pub fn read(plan: &Plan, members: &[Member]) -> Result<Vec<Observation>> {
             let batch = batch?;
             let named = plan.placed().map(|(_, name)| name).chain(plan.values.columns()).chain(plan.layout.only.keys());
             let named = named.chain(plan.layout.interval.iter().flatten()).map(String::as_str);
-            let counts = ["diverged", "dropped", "n"].into_iter().filter(|name| has(name));
+            let counts = ["diverged", "dropped", "n", "candidates"].into_iter().filter(|name| has(name));
             let mut columns = HashMap::new();
             for name in named.chain(counts).chain(main_rows).filter(|name| !is_metric(plan, name)) {
                 let values = match member.labels.get(name) {
@@ -138,7 +142,7 @@ pub fn read(plan: &Plan, members: &[Member]) -> Result<Vec<Observation>> {
                 let cell = |name: &str| columns.get(name).map_or(&Datum::Null, |values| &values[row]);
                 let is_wanted = plan.layout.only.iter().all(|(name, wanted)| cell(name).is_among(wanted));
                 if is_wanted && main_rows.is_none_or(|flag| *cell(flag) == Datum::Flag(true)) {
-                    observe(plan, &cell, index, (member.id, first_row + row), &mut observations)?;
+                    observe(plan, &cell, (index, member), first_row + row, &mut observations)?;
                 }
             }
             first_row += batch.num_rows();
@@ -155,8 +159,8 @@ fn is_metric(plan: &Plan, name: &str) -> bool {
 fn observe<'a>(
     plan: &Plan,
     cell: &dyn Fn(&str) -> &'a Datum,
-    member: usize,
-    origin: (Digest, usize),
+    (index, member): (usize, &Member),
+    row: usize,
     into: &mut Vec<Observation>,
 ) -> Result<()> {
     let metrics = match &plan.values {
@@ -169,7 +173,7 @@ fn observe<'a>(
     };
     let count = |name| cell(name).number().unwrap_or(0.0) as usize;
     let tally = matches!(cell("diverged"), Datum::Number(_)).then(|| Tally {
-        runs: count("n") + count("dropped"),
+        runs: count("n") + count("dropped") + count("candidates"),
         diverged: count("diverged"),
         trimmed: count("dropped"),
     });
@@ -179,8 +183,9 @@ fn observe<'a>(
             |name: &String| if is_metric(plan, name) { Datum::Text(metric.clone()) } else { cell(name).clone() };
         into.push(Observation {
             places: plan.placed().map(|(_, name)| place(name)).collect(),
-            member,
-            origin,
+            member: index,
+            origin: (member.id, row),
+            run: (member.id, if member.has_a_run_per_row { row } else { 0 }),
             metric: metric.clone(),
             value: cell(metric).number(),
             interval: plan

@@ -66,7 +66,7 @@ pub fn wrapped(text: &str, size: f64, room: f64) -> Vec<String> {
 pub fn number(value: f64, decimals: Option<usize>) -> String {
     let text = match (value.abs(), decimals) {
         (..1e7, Some(decimals)) => format!("{value:.decimals$}"),
-        (0.0, _) => "0".into(),
+        (..1e7, _) if value.fract() == 0.0 => value.to_string(),
         (size @ 1e-3..1e7, _) => format!("{value:.*}", (3.0 - libm::log10(size).floor()).max(0.0) as usize),
         _ => format!("{value:.2e}"),
     };

@@ -171,7 +171,7 @@ impl Panel<'_> {
             self.whisker(cell, x, INK, svg);
         } else {
             self.whisker(cell, x, &look.color, svg);
-            let shape = marker(look, x, y, 2.6, cell.diverged.is_empty());
+            let shape = marker(look, x, y, 2.6, cell.runs.iter().all(|(_, diverged)| !diverged));
             put!(svg, "<g opacity=\"0.85\">{}{shape}</g>", self.tooltip(cell));
         }
     }

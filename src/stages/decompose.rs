@@ -12,10 +12,11 @@ use super::inputs::{
 use super::oracle::{needs_states, read_starts, tolerance};
 use super::parameters::{Horizon, Positive};
 use crate::algorithms::Dataset;
-use crate::algorithms::decompose::{Decomposer, Distances, Path, VERSION};
+use crate::algorithms::decompose::{Decomposer, Distances, Path, SHORTEST_ROLLOUT, VERSION};
 use crate::formats::table::{Rows, table};
 use crate::formats::tensors::TensorFile;
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
+use crate::metrics::errors::diverged;
 use crate::metrics::finite;
 use crate::nn::{Activation, Frozen};
 
@@ -29,7 +30,7 @@ const BANDS: [(f64, &str); 5] =
 /// Splits an estimator's value error into the discounted Bellman errors along the target's path.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Decompose {
-    /// The most steps to follow from each row, its own included.
+    /// The steps from each row that get a part of their own. True values take this many, or 1,000 if that is more.
     #[serde(default = "horizon")]
     horizon: Horizon,
     /// For imported data, as in `oracle`.
@@ -45,7 +46,7 @@ table! {
     pub struct ByStep {
         /// The steps since the test row. The last row, at the horizon, is the remainder.
         step: u64,
-        /// Whether this is the remainder, γᴴ Q(s_H, a_H).
+        /// Whether this is the remainder, γᴴ times the value error at the horizon.
         remainder: bool,
         /// The mean over test rows of γᵗ εₜ. The column sums to the mean value error.
         part: Option<f64>,
@@ -53,6 +54,8 @@ table! {
         cumulative: Option<f64>,
         /// The mean of |γᵗ εₜ|.
         absolute_part: Option<f64>,
+        /// Whether the estimator diverged on these paths.
+        diverged: bool,
     }
 }
 
@@ -66,6 +69,8 @@ table! {
         absolute_part: Option<f64>,
         /// The share of the target's discounted steps that lie at this distance.
         occupancy: f64,
+        /// Whether the estimator diverged on these paths.
+        diverged: bool,
     }
 }
 
@@ -73,7 +78,7 @@ table! {
     pub struct ByRow {
         /// The row of the test set, from 0.
         row: u64,
-        /// Q(s, a) minus the discounted rewards up to the horizon.
+        /// Q(s, a) minus its true value.
         value_error: Option<f64>,
         /// The row's own Bellman error, which is all that `score` can see.
         first_part: Option<f64>,
@@ -89,6 +94,8 @@ struct Sums {
     by_step: Vec<[f64; 3]>,
     by_distance: [[f64; 3]; BANDS.len() + 1],
     by_row: Vec<ByRow>,
+    largest_reward: f64,
+    diverged: bool,
 }
 
 impl Sums {
@@ -104,6 +111,7 @@ impl Sums {
                 *sums = [sums[0] + part, sums[1] + part.abs(), sums[2] + discount];
             }
         }
+        self.diverged |= diverged(path.q.iter(), self.largest_reward, gamma);
         self.by_row.push(ByRow {
             row: self.by_row.len() as u64,
             value_error: finite(path.value_error),
@@ -124,6 +132,7 @@ impl Sums {
                 part: mean(part),
                 cumulative: mean(so_far),
                 absolute_part: mean(size),
+                diverged: self.diverged,
             }
         });
         ByStep::write(&by_step.collect::<Vec<_>>(), job.facts, job.host.create(BY_STEP_FILE)?)?;
@@ -136,6 +145,7 @@ impl Sums {
             part: mean(part),
             absolute_part: mean(size),
             occupancy: steps / all_steps,
+            diverged: self.diverged,
         });
         ByDistance::write(&by_distance.collect::<Vec<_>>(), job.facts, job.host.create(BY_DISTANCE_FILE)?)?;
         ByRow::write(&self.by_row, job.facts, job.host.create(BY_ROW_FILE)?)
@@ -181,7 +191,7 @@ impl Kind for Decompose {
 
     fn cost(&self, inputs: &Inputs) -> Cost {
         let (policy, rows) = (inputs.get("policy"), max_rows(inputs.get("dataset")));
-        let seconds = (rows * self.horizon.0) as f64 * (step_seconds(policy) + 1e-5);
+        let seconds = (rows * self.horizon.0.max(SHORTEST_ROLLOUT)) as f64 * (step_seconds(policy) + 1e-5);
         let memory = (256 << 20) + Dataset::memory(max_rows(inputs.get("training")) + 3 * rows, pair_width(policy));
         Cost { seconds, memory, ..Cost::default() }
     }
@@ -190,12 +200,18 @@ impl Kind for Decompose {
         let ((model, policy), gamma, horizon) = (load_policy(job)?, job.facts["gamma"].parse()?, self.horizon.0);
         let network =
             Frozen::new(&TensorFile::read(&job.input("estimator", ESTIMATOR_FILE)?)?.weights("")?, Activation::Relu);
-        let distances = Distances::new(&Dataset::read(&job.input("training", TRANSITIONS_FILE)?, Some(&policy))?.pairs);
+        let training = Dataset::read(&job.input("training", TRANSITIONS_FILE)?, Some(&policy))?;
+        let distances = Distances::new(&training.pairs);
         let decomposer =
             Decomposer { model: &model, policy: &policy, network: &network, distances: &distances, gamma, horizon };
         let starts = read_starts(job, &model, self.tolerance.0, |row| row)?;
-        let mut sums =
-            Sums { by_step: vec![[0.0; 3]; horizon + 1], by_distance: Default::default(), by_row: Vec::new() };
+        let mut sums = Sums {
+            by_step: vec![[0.0; 3]; horizon + 1],
+            by_distance: Default::default(),
+            by_row: Vec::new(),
+            largest_reward: training.reward.iter().fold(0.0, |most, it| it.abs().max(most)),
+            diverged: false,
+        };
         for chunk in starts.chunks(256) {
             let paths = chunk.par_iter().with_max_len(1).map(|start| {
                 job.host.progress(sums.by_row.len(), starts.len())?;

@@ -17,6 +17,7 @@ use crate::formats::tensors::TensorFile;
 use crate::formats::transitions;
 use crate::kind::{Cost, Facts, Gathers, Input, Inputs, Job, Kind, Output, Refusal, Role, Signature};
 use crate::metrics::correlation::spearman;
+use crate::metrics::errors::diverged;
 use crate::metrics::policy_value::{Episode, Step, VERSION, Values, bootstrap, percentile_interval, values};
 use crate::metrics::selectors::{ranks, regret};
 use crate::metrics::statistics::{margin_of_mean, mean};
@@ -58,13 +59,19 @@ table! {
         interval_reflects: String,
         /// The effective sample size, in episodes. For `direct` it is the number of start states.
         ess: f64,
-        /// Among the policies, by this method. 1 is the highest value.
-        rank: u64,
+        /// Among the policies, by this method. 1 is the highest value, and diverged ones come last. Null if some lack the method.
+        rank: Option<u64>,
+        /// Whether an estimator behind it diverged.
+        diverged: bool,
+        /// What else speaks against it.
+        warning: String,
         /// The mean discounted return in `returns`.
         true_value: Option<f64>,
+        /// Half the width of that mean's own 95% interval.
+        true_margin: Option<f64>,
         /// value − true_value.
         error: Option<f64>,
-        /// 1 if the interval holds `true_value`, else 0.
+        /// 1 if the interval holds `true_value`, once `true_margin` is added to it in quadrature, else 0.
         covered: Option<f64>,
     }
 }
@@ -139,8 +146,11 @@ impl Estimate {
         Ok((each.collect::<Result<_>>()?, is_own || !logp[0].is_nan()))
     }
 
-    fn rows(&self, job: &Job, target: &Input, gamma: f64, remarks: &mut Vec<String>) -> Result<Vec<PolicyValue>> {
+    fn rows(&self, job: &Job, target: &Input, gamma: f64) -> Result<Vec<PolicyValue>> {
         let (mut each, has_ratios) = self.episodes(job, target)?;
+        let steps = || each.iter().flatten().flat_map(|episode| &episode.steps);
+        let largest_reward = steps().fold(0.0, |most, step| step.reward.abs().max(most));
+        let has_diverged = diverged(steps().flat_map(|step| [&step.q, &step.v]), largest_reward, gamma);
         let once = vec![1.0; each[0].len()];
         let by_estimator: Vec<_> = each.iter().map(|episodes| values(episodes, &once, gamma)).collect();
         let (mut episodes, share) = (each.swap_remove(0), 1.0 / by_estimator.len() as f64);
@@ -157,21 +167,18 @@ impl Estimate {
         let returns = made_for(job.inputs, "returns", target).into_iter();
         let returns =
             returns.map(|it| Table::open(&job.path(&it.artifact, RETURNS_FILE)?)?.numbers("discounted_return"));
-        let true_value = finite(mean(&returns.collect::<Result<Vec<_>>>()?.concat()));
+        let returns = returns.collect::<Result<Vec<_>>>()?.concat();
+        let (true_value, true_margin) = (finite(mean(&returns)), margin_of_mean(&returns));
 
-        let longest = episodes.iter().filter(|it| !it.is_terminal).map(|it| it.steps.len()).max();
-        if let Some(length) = longest.filter(|&length| {
-            libm::pow(gamma, length as f64) > 0.01 && episodes.iter().all(|it| it.steps.len() <= length)
-        }) {
-            remarks.push(format!(
-                "episodes are cut after {length} steps: `direct` counts what would follow, and other methods do not"
-            ));
-        }
-        if !has_ratios {
-            remarks.push("the data has no `behavior_logp`, which importance sampling and doubly robust need".into());
-        } else if whole.effective_episodes < FEW_EPISODES {
-            remarks.push(format!("the weights rest on fewer than {FEW_EPISODES} episodes, too few for their estimates or intervals to be trusted"));
-        }
+        let longest = episodes.iter().max_by_key(|it| (it.steps.len(), !it.is_terminal));
+        let is_cut_early = longest.is_some_and(|it| !it.is_terminal && libm::pow(gamma, it.steps.len() as f64) > 0.01);
+        let warning = |method| match method {
+            "direct" if !has_ratios => "no `behavior_logp` for the other methods",
+            "direct" => "",
+            _ if whole.effective_episodes < FEW_EPISODES => "too few effective episodes",
+            _ if is_cut_early => "leaves out what follows the episodes' cut",
+            _ => "",
+        };
         let rows = METHODS.iter().take(if has_ratios { 3 } else { 1 }).map(|&(method, pick)| {
             let (value, between) = (pick(&whole), margin_of_mean(&by_estimator.iter().map(pick).collect::<Vec<_>>()));
             let between = between.filter(|_| method != "importance");
@@ -190,12 +197,16 @@ impl Estimate {
                 ci_high,
                 interval_reflects: format!("{sampled} {}", if between.is_some() { "and estimators" } else { "only" }),
                 ess: if method == "direct" { episodes.len() as f64 } else { whole.effective_episodes },
-                rank: 0,
+                rank: None,
+                diverged: has_diverged && method != "importance",
+                warning: warning(method).into(),
                 true_value,
+                true_margin,
                 error: true_value.and_then(|truth| finite(value - truth)),
-                covered: true_value
-                    .zip(ci_low.zip(ci_high))
-                    .map(|(truth, (low, high))| f64::from(low <= truth && truth <= high)),
+                covered: true_value.zip(ci_low.zip(ci_high)).map(|(truth, (low, high))| {
+                    let reach = if truth < value { value - low } else { high - value };
+                    f64::from((truth - value).abs() <= libm::hypot(reach.max(0.0), true_margin.unwrap_or(0.0)))
+                }),
             }
         });
         Ok(rows.collect())
@@ -204,9 +215,9 @@ impl Estimate {
 
 /// Ranks one method's rows, and grades them if their true values are known.
 fn rank_and_grade(rows: &mut [&mut PolicyValue]) -> Option<Grade> {
-    let losses: Vec<_> = rows.iter().map(|row| -row.value.unwrap_or(f64::NAN)).collect();
+    let losses: Vec<_> = rows.iter().map(|row| -row.value.filter(|_| !row.diverged).unwrap_or(f64::MIN)).collect();
     let ranks = ranks(&losses);
-    rows.iter_mut().zip(&ranks).for_each(|(row, rank)| row.rank = *rank as u64);
+    rows.iter_mut().zip(&ranks).for_each(|(row, rank)| row.rank = Some(*rank as u64));
     let true_losses = rows.iter().map(|row| Some(-row.true_value?)).collect::<Option<Vec<_>>>()?;
     let mean_of = |value: fn(&PolicyValue) -> Option<f64>| {
         finite(metrics::mean(rows.iter().map(|row| value(row).unwrap_or(f64::NAN))))
@@ -237,7 +248,17 @@ impl Kind for Estimate {
         makes: "estimates",
         outputs: &[
             Output {
-                headline: &["method", "value", "ci_low", "ci_high", "interval_reflects", "ess", "rank"],
+                headline: &[
+                    "method",
+                    "value",
+                    "ci_low",
+                    "ci_high",
+                    "interval_reflects",
+                    "ess",
+                    "rank",
+                    "diverged",
+                    "warning",
+                ],
                 headline_if_any: &["true_value"],
                 has_labels: true,
                 ..Output::table(ESTIMATES_FILE, PolicyValue::COLUMNS)
@@ -297,19 +318,17 @@ impl Kind for Estimate {
     fn run(&self, job: &Job) -> Result<()> {
         let is_broken = transitions::is_broken(&job.input("dataset", TRANSITIONS_FILE)?)?;
         ensure!(!is_broken, "`estimate` needs whole episodes, and this dataset's rows have gaps or are in no order");
-        let (mut rows, mut labels, mut remarks) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut rows, mut labels) = (Vec::new(), Vec::new());
         for policy in job.inputs.group("policy") {
-            rows.extend(self.rows(job, policy, job.facts["gamma"].parse()?, &mut remarks)?);
+            rows.extend(self.rows(job, policy, job.facts["gamma"].parse()?)?);
             labels.resize(rows.len(), policy.labels.clone());
         }
         let grades = METHODS.iter().filter_map(|(method, _)| {
-            rank_and_grade(&mut rows.iter_mut().filter(|it| it.method == *method).collect::<Vec<_>>())
+            let mut own: Vec<_> = rows.iter_mut().filter(|it| it.method == *method).collect();
+            (own.len() == job.inputs.group("policy").count()).then(|| rank_and_grade(&mut own))?
         });
         Grade::write(&grades.collect::<Vec<_>>(), job.facts, job.host.create(GRADES_FILE)?)?;
-        remarks.push("no interval allows for an estimator's bias, which is usually the larger error".into());
-        remarks.sort();
-        remarks.dedup();
-        job.host.remark(remarks.join("; "));
+        job.host.remark("no interval allows for an estimator's bias, which is usually the larger error".into());
         PolicyValue::write_labelled(&labels, &rows, job.facts, job.host.create(ESTIMATES_FILE)?)
     }
 }

@@ -147,7 +147,13 @@ fn members(job: &Job, role: &str, plan: &Plan) -> Result<Vec<Member>> {
     let members = job.inputs.group(role).map(|input| {
         let (file, output) = source(role, plan, input)?;
         let (labels, path) = (input.labels.clone(), job.path(&input.artifact, file)?);
-        Ok(Member { labels, id: input.artifact.id, path, main_rows: output.headline_rows })
+        Ok(Member {
+            labels,
+            id: input.artifact.id,
+            path,
+            main_rows: output.headline_rows,
+            has_a_run_per_row: output.has_labels,
+        })
     });
     members.collect()
 }

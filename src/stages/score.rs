@@ -147,6 +147,10 @@ impl Kind for Score {
             let message = "`oracle` holds the true values of other rows than this stage's `dataset`";
             return Err(Refusal::new("oracle", message, "give both stages the same `dataset`"));
         }
+        if let Some(noise) = inputs.optional("oracle").map(|oracle| oracle.fact("noise")).filter(|&noise| noise != "0")
+        {
+            known.insert("oracle_noise".into(), noise.into());
+        }
         if inputs.optional("normalizer").is_some() && inputs.optional("oracle").is_none() {
             return Err(Refusal::new(
                 "normalizer",

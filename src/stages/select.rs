@@ -45,6 +45,8 @@ table! {
         score: Option<f64>,
         /// From 1, the best. Equal scores get consecutive ranks.
         rank: u64,
+        /// Whether the candidate diverged, or with `average` any of its runs.
+        diverged: bool,
         /// Whether this is the default selector.
         recommended: bool,
     }
@@ -226,7 +228,7 @@ impl Kind for Select {
         makes: "ranking",
         outputs: &[
             Output {
-                headline: &["selector", "score", "rank"],
+                headline: &["selector", "score", "rank", "diverged"],
                 headline_rows: Some(("recommended", "selector")),
                 has_labels: true,
                 ..Output::table(RANKING_FILE, Rank::COLUMNS)
@@ -260,6 +262,17 @@ impl Kind for Select {
             match &**role {
                 "truth" if artifact.fact("oracle").is_empty() => {
                     return refuse("these scores have no value errors", "add `oracle` to their stage");
+                }
+                "truth" if artifact.facts.contains_key("oracle_noise") => {
+                    return refuse("these errors are from a noisy policy's values", "use an `oracle` without `noise`");
+                }
+                "truth"
+                    if ["oracle", "normalizer"].iter().any(|it| artifact.fact(it) != inputs.get("truth").fact(it)) =>
+                {
+                    return refuse(
+                        "these value errors cannot be compared",
+                        "give all one `oracle` and one `normalizer`",
+                    );
                 }
                 "truth" => {}
                 _ if artifact.fact("dataset") != first.fact("dataset") => {
@@ -330,6 +343,7 @@ impl Kind for Select {
                     selector: (*selector).into(),
                     score: finite(score),
                     rank: rank as u64,
+                    diverged: setting.members.iter().any(|(index, _)| places[*index].is_none()),
                     recommended: *selector == DEFAULT,
                 });
             }

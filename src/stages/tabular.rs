@@ -201,6 +201,9 @@ impl Tabular {
         }
         let (q, q_true) = (self.function(&mdp, &in_dataset)?, mdp.true_values());
         let bellman = mdp.bellman_errors(&q);
+        if !q_true.iter().chain(&bellman).all(|value| value.abs() < 1e300) {
+            return Err(Refusal::new("mdp", "its values are too large for a float", "scale the rewards and `q` down"));
+        }
         let rows =
             self.pairs().zip(mdp.occupancies()).enumerate().map(|(pair, ((state, action, _), occupancy))| Errors {
                 state: state.clone(),
@@ -213,7 +216,11 @@ impl Tabular {
                 summed_bellman_error: occupancy.iter().zip(&bellman).map(|(share, error)| share * error).sum::<f64>()
                     / (1.0 - mdp.gamma),
             });
-        Ok(rows.collect())
+        let mut rows: Vec<_> = rows.collect();
+        rows.sort_by_cached_key(|row| {
+            (row.state.parse::<i64>().ok(), row.state.clone(), row.action.parse::<i64>().ok())
+        });
+        Ok(rows)
     }
 }
 

@@ -161,6 +161,10 @@ fn the_default_selector_finds_the_truth_between_candidates_that_are_too_low_and_
         Pool { candidates: &candidates, reward: &reward, discount: &[0.9; 200] }.scores(None, &|| Ok(())).unwrap();
     let ranks_of = |name| ranks(&scores.iter().find(|(own, _)| *own == name).unwrap().1);
     assert_eq!(ranks_of("consensus"), [4, 3, 1, 2, 5]);
+    let reversed: Vec<_> = candidates.iter().rev().cloned().collect();
+    let again =
+        Pool { candidates: &reversed, reward: &reward, discount: &[0.9; 200] }.scores(None, &|| Ok(())).unwrap();
+    assert!(again[0].1.iter().rev().eq(&scores[0].1), "the order of candidates plays a part");
     assert!(ranks_of("bellman_error")[2] > 1 && ranks_of("highest_mean_q")[2] > 1);
     assert_eq!([1, 2].map(|k| regret(&[2, 1, 3], &[1.0, 2.0, 5.0], k, 5.0)), [Some(0.25), Some(0.0)]);
 }
@@ -177,6 +181,11 @@ fn truth_grades_the_selectors_and_never_reaches_a_ranking() {
     let blind = project.view()["best/ranking.parquet"];
     assert!(project.column("best/grades.parquet", "spearman").is_empty());
     project.edit("seed]}}", "seed], truth: scores}}");
+    assert_contains(&project.expect(2, "check study.yaml"), &["cannot be compared"]);
+    project.edit(
+        "dataset: test, oracle: truth,",
+        "dataset: {stage: test, where: {noise: 0}}, oracle: {stage: truth, where: {noise: 0}},",
+    );
     for horizon in ["horizon: 50", "horizon: 2"] {
         project.edit("horizon: 50", horizon);
         assert_contains(&project.run("best"), &["best:1"]);
@@ -235,7 +244,7 @@ fn select_refuses_other_rows_and_rows_that_were_trained_on() {
 fn the_parts_of_a_decomposition_sum_to_the_value_error() {
     let stages = "  parts: {decompose: {estimator: q, policy: policy, dataset: test, training: data, horizon: 5}}
   page: {report: {figures: {d: {from: parts, file: by_distance, draw: bars, x: distance, y: part, color: algorithm, columns: noise, over: seed}}}}";
-    let project = Project::new(&(edited(STUDY, "horizon: 50", "horizon: 5") + stages));
+    let project = Project::new(&(edited(STUDY, ", horizon: 50", "") + stages));
     project.run("");
     let column = |file: &str, name| project.column(&file.replace('*', "noise=0.3/algorithm=fqe/seed=1"), name);
     let near = |a: f64, b: f64| assert!((a - b).abs() < 1e-9, "{a} is not {b}");
@@ -282,6 +291,13 @@ fn estimate_ranks_policies_and_says_what_it_lacks() {
     // Without noise only the data's own policy has weights, and they are all 1.
     assert_eq!(column(0.0, "value").len(), 1 + 3);
     assert!((column(0.0, "value")[2] / column(0.0, "true_value")[2] - 1.0).abs() < 0.1);
+    assert!(column(0.0, "rank")[2].is_nan(), "one policy alone is no ranking");
+
+    project.edit("target: [policy, other]", "target: [{name: policy, rate: 1e-3}, {name: other, rate: 30}]");
+    project.edit("steps: 5,", "steps: 5, learning_rate: $target.rate,");
+    project.run("");
+    assert_eq!(column(0.3, "diverged"), [1.0, 0.0, 1.0, 0.0, 0.0, 0.0]);
+    assert_eq!([0, 2].map(|method| column(0.3, "rank")[method]), [2.0; 2]);
     project.edit("transitions: 300", "transitions: 300, keep: 100");
     assert_contains(&project.expect(2, "check study.yaml"), &["needs whole episodes"]);
 }

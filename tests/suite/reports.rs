@@ -55,6 +55,23 @@ fn diverged_trimmed_and_clipped_runs_are_counted_in_sight() {
 }
 
 #[test]
+fn a_pool_is_counted_once_and_a_log_scale_is_always_marked() {
+    let project = reporting(
+        "figures: {r: {from: table, draw: bars, x: x, y: pearson, columns: noise}, \
+                   log: {from: scores, draw: bars, x: noise, y: [bellman_mse, value_mae], log: value_mae, color: algorithm, columns: metric, over: seed}}, \
+         tables: {verdict: {from: best, file: verdict, value: candidates, rows: noise}, ranks: {from: best, value: rank, rows: noise, over: [algorithm, seed]}}",
+    );
+    project.edit("  page:", "  best: {select: {scores: scores, over: [algorithm, seed]}}\n  page:");
+    project.edit("algorithm: [brm, fqe]", "algorithm: [{name: brm, rate: 1e-3}, {name: fqe, rate: 1e30}]");
+    project.edit("learning_rate: 0.001", "learning_rate: $algorithm.rate");
+    project.edit("x: bellman_mse", "x: [bellman_mse, mean_q]");
+    project.run("");
+    let read = |file: &str| project.read(&format!("cache/views/study/page/{file}"));
+    ["r.svg", "verdict.tex", "ranks.tex"].iter().for_each(|file| assert_contains(&read(file), &["2 of 4 diverged"]));
+    assert_eq!(read("log.svg").matches(">log scale<").count(), 1);
+}
+
+#[test]
 fn only_a_change_to_what_is_shown_redraws_the_page() {
     let project = reporting(&format!("figures: {{a: {CURVES}, b: {CURVES}}}"));
     project.run("");
@@ -86,8 +103,14 @@ fn a_figure_that_would_mislead_is_refused_before_anything_runs() {
         let project = reporting(&format!("figures: {{curves: {}}}", edited(CURVES, from, to)));
         assert_contains(&project.expect(2, "check study.yaml"), &[message, "study.yaml:"]);
     }
-    let project = reporting("tables: {k: {from: truth, value: q_true, rows: noise}}");
-    assert_contains(&project.expect(1, "run study.yaml"), &["several rows of one table fall on the same place"]);
+    let scatter =
+        "figures: {k: {from: scores, file: rows, draw: points, x: q, y: td_error, over: [noise, algorithm, seed]}}";
+    for mixed in ["tables: {k: {from: truth, value: q_true, rows: noise}}", scatter] {
+        assert_contains(
+            &reporting(mixed).expect(1, "run study.yaml"),
+            &["several rows of one table fall on the same place"],
+        );
+    }
 }
 
 #[test]
