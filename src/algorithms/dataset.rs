@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use arrow::datatypes::Float32Type;
 
 use crate::formats::table::{Table, as_numbers, column};
@@ -53,7 +53,19 @@ impl Dataset {
             data.truncated.extend(numbers("truncated")?.iter().map(|&flag| flag != 0.0));
             data.episode.extend(numbers("episode")?.iter().map(|&number| number as u64));
         }
+        policy.map_or(Ok(()), |policy| data.check_units(policy.bounds()))?;
         Ok(data)
+    }
+
+    /// Actions that were logged before clipping may stray outside the bounds, but not most of them by far.
+    fn check_units(&self, bounds: &[Bounds]) -> Result<()> {
+        let actions = (0..self.rows()).flat_map(|row| self.pairs.row(row).iter().rev().zip(bounds.iter().rev()));
+        let far = actions.filter(|(value, it)| (*value - it.high).max(it.low - *value) > 4.0 * it.half_width()).count();
+        ensure!(
+            2 * far <= self.rows() * bounds.len(),
+            "most logged actions lie far outside the policy's range: are they in other units?"
+        );
+        Ok(())
     }
 
     pub fn rows(&self) -> usize {

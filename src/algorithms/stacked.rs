@@ -3,11 +3,11 @@
 //! All three have the loss mean (Q(s, a) − (G + d Q′(s′, a′)))². They differ in the return G, the discount d, the
 //! row that s′ is taken from, and whether Q′ is the target network or gets a gradient too.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use candle_core::{Device, Tensor};
 
 use super::{Dataset, Loss, draw_batch, mc};
-use crate::nn::{NetworkState, Stack};
+use crate::nn::{NetworkState, Stack, cuda};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Objective {
@@ -26,6 +26,8 @@ pub struct DeviceData {
 
 impl DeviceData {
     pub fn new(data: &Dataset, objective: Objective, gamma: f64, device: &Device) -> Result<Self> {
+        // candle's kernel for taking rows counts in 32 bits.
+        ensure!(data.rows() * data.pairs.cols() < 1 << 32, "a stack takes datasets of fewer than 2³² numbers");
         let tails: Vec<_> = match objective {
             Objective::Mc => {
                 mc::tails(data, gamma).iter().map(|it| (it.discounted_return, it.discount, it.last_row)).collect()
@@ -103,7 +105,7 @@ impl<'a> Stacked<'a> {
     pub fn advance(&mut self, updates: usize) -> Result<Vec<Vec<Loss>>> {
         let rates: Vec<_> = self.members.iter().map(|member| member.learning_rate).collect();
         let (rows, schedule, batch) = (self.draw(updates)?, self.stack.schedule(&rates, updates)?, self.batch_size);
-        let mut sums = Vec::new();
+        let (mut sums, _shapes) = (Vec::new(), cuda::keep_shapes(rows.device()));
         for update in 0..updates {
             let (own, next) = (rows.get(update)?.get(0)?, rows.get(update)?.get(1)?);
             let (pairs, next_pairs) = (self.gather(|it| &it.pairs, &own)?, self.gather(|it| &it.next_pairs, &next)?);

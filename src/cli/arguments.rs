@@ -144,7 +144,7 @@ pub struct Run {
     #[arg(long, value_name = "FILE")]
     pub profile: Option<PathBuf>,
     /// With Slurm, leave the driver running in the background
-    #[arg(long)]
+    #[arg(long, conflicts_with = "json")]
     pub detach: bool,
     /// Gigabytes for all running instances together [default: 80% of what is available]
     #[arg(long, value_name = "GB", value_parser = positive)]

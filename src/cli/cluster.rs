@@ -61,7 +61,10 @@ pub fn detach(store: &Store, study: &Study, out: &mut String) -> Result<u8> {
     let mut ticks_left = 20;
     while ticks_left > 0 {
         match driver.try_wait()? {
-            Some(status) if status.success() => break,
+            Some(status) if status.success() => {
+                writeln!(out, "The driver has finished already, and {path} has its results.")?;
+                return Ok(SUCCESS);
+            }
             Some(_) => bail!("the driver stopped: {path} says why"),
             None => std::thread::sleep(Duration::from_millis(50)),
         }

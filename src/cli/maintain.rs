@@ -26,6 +26,9 @@ pub fn gc(store: &Store, arguments: &Gc, out: &mut String) -> Result<u8> {
     let dropped = studies.iter().filter(|summary| is_dropped(summary)).map(|summary| summary.name.clone());
     let drops = Drops { studies: dropped.collect(), checkpoints: arguments.drop_checkpoints };
     let collection = store.collect_garbage(&drops, arguments.dry_run)?;
+    if !arguments.dry_run {
+        engine::slurm::tidy(store, true)?;
+    }
 
     let rows = studies.iter().map(|summary| {
         let about = summary.study.as_ref().map_or(String::new(), |study| {

@@ -119,6 +119,8 @@ pub fn run(plan: &Plan, store: &Store, arguments: &Run, out: &mut String) -> Res
     rayon::ThreadPoolBuilder::new().num_threads(settings.machine.jobs.min(machine::jobs(None))).build_global()?;
     let report = run_and_mend(plan, &selection, store, &mut settings)?;
 
+    engine::slurm::tidy(store, false)?;
+
     let mut differences = Vec::new();
     for id in plan.ids() {
         if let Outcome::Ran { differing, .. } = &report.outcomes[id.0]

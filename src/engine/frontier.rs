@@ -139,14 +139,16 @@ impl<'a> Frontier<'a> {
             (name.clone(), runner.writer.kept_source(plan.file_digest(path)).unwrap_or(path.clone()))
         });
         let (work, facts) = (&setup.params.work, setup.params.work.describe(&inputs));
+        let (cost, together) = (work.cost(&inputs), work.together(&inputs, &settings.machine.engine));
         let order = Order {
             key,
             description: plan.description(id, &inputs),
             facts: facts.clone().unwrap_or_default(),
             sources: sources.collect(),
             made,
-            cost: stage.resources.applied_to(work.cost(&inputs)),
-            together: work.together(&inputs, &settings.machine.engine),
+            // For a stack, a stage's `memory` is that of the whole task.
+            cost: if together.is_some() { cost } else { stage.resources.applied_to(cost) },
+            together,
             is_repeat,
         };
         if let Err(refusal) = facts {

@@ -120,7 +120,7 @@ pub fn run(
                 let mut pool = Pool::new(&runner, scope);
                 let worked = match &settings.cluster {
                     Some(cluster) => Driver::new(cluster, settings, &runner, pool)
-                        .and_then(|mut it| work(&mut frontier, ready, &mut it)),
+                        .and_then(|mut it| work(&mut frontier, ready, &mut it).and_then(|()| it.finish())),
                     None => work(&mut frontier, ready, &mut pool),
                 };
                 worked.inspect_err(|_| runner.stop())

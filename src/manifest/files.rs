@@ -44,6 +44,20 @@ pub(super) fn source_files(
     Ok(names)
 }
 
+/// A job works on copies. So where a list names one of `files` by its full path, the copy's path takes its place.
+pub(super) fn name_copies(parameters: &mut Value, files: &[(String, PathBuf)]) {
+    let lists = parameters.as_object_mut().into_iter().flatten().filter_map(|(_, value)| value.as_array_mut());
+    for item in lists.flatten() {
+        let full =
+            item.as_str().filter(|text| text.starts_with('/')).and_then(|text| Path::new(text).canonicalize().ok());
+        let listed =
+            full.and_then(|full| files.iter().find(|(_, path)| path.canonicalize().is_ok_and(|it| it == full)));
+        if let Some((_, copy)) = listed.and_then(|(name, _)| name.split_once('/')) {
+            *item = format!("./{copy}").into();
+        }
+    }
+}
+
 fn existing(node: &Node, sources: &[Source]) -> Checked<PathBuf> {
     let text = node.text().unwrap_or_default();
     let at_home = text.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::axes::{Axis, label_text};
 use super::definitions::Definition;
 use super::error::{Checked, Source};
-use super::files::source_files;
+use super::files::{name_copies, source_files};
 use super::outline::Outline;
 use super::parameters::check_map;
 use super::points::{AxisSet, Point};
@@ -87,6 +87,8 @@ impl Builder<'_> {
                 values[parameter] = source_files(parameter, value, self.sources, &mut files)?;
             }
         }
+
+        name_copies(&mut values, &files);
 
         let params = (kind.parse)(values).map_err(|refusal| {
             find_path(&entries, &refusal.field).unwrap_or(outline.span).problem(refusal.message, refusal.help)

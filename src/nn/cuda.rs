@@ -37,3 +37,11 @@ pub fn open() -> Result<(Device, u64)> {
     let device = Device::new_cuda(0)?;
     Ok((device, mem_get_info()?.0 as u64))
 }
+
+/// While this is held, candle keeps the shapes that its kernels read on the device, and does not send them each time.
+pub fn keep_shapes(device: &Device) -> impl Sized {
+    #[cfg(feature = "cuda")]
+    return device.as_cuda_device().map(|device| device.enable_cuda_graph_htod_cache());
+    #[cfg(not(feature = "cuda"))]
+    device.is_cuda()
+}

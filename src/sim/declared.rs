@@ -212,7 +212,9 @@ impl Declared {
     }
 
     pub fn outcome(&self, data: &Data, before: &[f64]) -> Outcome {
-        let terminal = self.terminal.as_ref().is_some_and(|formula| value(formula, data, before)[0] != 0.0);
-        Outcome { reward: value(&self.reward, data, before)[0], terminal }
+        let terminal = self.terminal.as_ref().map_or(0.0, |formula| value(formula, data, before)[0]);
+        // The simulator refuses a reward that is not finite.
+        let reward = if terminal.is_nan() { terminal } else { value(&self.reward, data, before)[0] };
+        Outcome { reward, terminal: terminal != 0.0 }
     }
 }

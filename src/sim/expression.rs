@@ -46,6 +46,9 @@ const OPERATORS: [&[(&str, Operator)]; 5] = [
     &[("*", |a, b| a * b), ("/", |a, b| a / b)],
 ];
 const COMPARISONS: usize = 2;
+/// Unlike `f64::min` and `f64::max`, these do not hide a NaN.
+const MIN: Operator = |a, b| if a < b || a.is_nan() { a } else { b };
+const MAX: Operator = |a, b| if a > b || a.is_nan() { a } else { b };
 
 impl<V> Expression<V> {
     pub fn parse(text: &str, scope: &mut impl Scope<Variable = V>) -> Result<Self> {
@@ -214,7 +217,12 @@ impl<'a, S: Scope> Parser<'a, S> {
             let call = self.nested(|it| it.call(name))?;
             return self.expect(")").map(|()| call);
         }
-        let (variable, width) = self.scope.variable(name)?;
+        let mut name = name.to_owned();
+        if let Some(quote) = self.rest.chars().next().filter(|it| name.ends_with('.') && "'\"".contains(*it)) {
+            let length = self.rest[1..].find(quote).context("a quote is not closed")?;
+            name += &self.advance(length + 2)[1..=length];
+        }
+        let (variable, width) = self.scope.variable(&name)?;
         ensure!(width > 0, "`{name}` has no values in this model");
         Ok(Expression { node: Node::Variable(variable), width })
     }
@@ -234,9 +242,9 @@ impl<'a, S: Scope> Parser<'a, S> {
             "norm" => first.reduce(|values| values.iter().map(|value| value * value).sum::<f64>().sqrt()),
             "any" => first.reduce(|values| f64::from(values.iter().any(|&value| value != 0.0))),
             "all" => first.reduce(|values| f64::from(values.iter().all(|&value| value != 0.0))),
-            "min" => first.with(f64::min, next()?)?,
-            "max" => first.with(f64::max, next()?)?,
-            "clip" => first.with(f64::max, next()?)?.with(f64::min, next()?)?,
+            "min" => first.with(MIN, next()?)?,
+            "max" => first.with(MAX, next()?)?,
+            "clip" => first.with(MAX, next()?)?.with(MIN, next()?)?,
             "previous" => Expression { width: first.width, node: Node::Variable(self.scope.previous(first)?) },
             _ => bail!(
                 "there is no function `{name}`; choose from abs, sqrt, exp, log, sin, cos, tanh, sum, norm, any, \

@@ -209,7 +209,7 @@ impl Kind for Decompose {
             by_step: vec![[0.0; 3]; horizon + 1],
             by_distance: Default::default(),
             by_row: Vec::new(),
-            largest_reward: training.reward.iter().fold(0.0, |most, it| it.abs().max(most)),
+            largest_reward: training.largest_reward(),
             diverged: false,
         };
         for chunk in starts.chunks(256) {

@@ -55,10 +55,11 @@ impl LoadDataset {
     }
 }
 
-fn summary(origin: &str, tally: &Tally) -> String {
+fn summary(origin: &str, (obs, action): (usize, usize), tally: &Tally) -> String {
     let Tally { episodes, transitions, terminals, without_next, jumps, cut_by_count, is_broken } = tally;
-    let mut parts =
-        vec![format!("read as {origin}: {episodes} episodes, {transitions} transitions, {terminals} terminals")];
+    let mut parts = vec![format!(
+        "read as {origin}: {episodes} episodes, {transitions} transitions, {terminals} terminals; widths {obs} and {action}"
+    )];
     let details = [
         (without_next, "rows have no next observation, and only complete the transition before them"),
         (jumps, "rows are not continued by the next one, so their episodes are cut there"),
@@ -134,7 +135,7 @@ impl Kind for LoadDataset {
             writer.push(row)
         });
         let tally = tally.with_context(|| self.cannot())?;
-        job.host.remark(summary(origin, &tally));
+        job.host.remark(summary(origin, widths(job.facts), &tally));
         writer.finish(tally.is_broken)
     }
 }

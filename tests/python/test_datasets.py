@@ -89,6 +89,11 @@ WRITERS = {
     ),
     "pandas csv": lambda steps, file: makers.widened(steps).to_csv(file),
     "pandas csv of lists": lambda steps, file: as_lists(steps).to_csv(file),
+    "pandas csv of NumPy's numbers": lambda steps, file: (
+        steps.assign(obs=steps.obs.map(list))[PLAIN]
+        .assign(next_obs=as_lists(steps).next_obs, action=as_lists(steps).action)
+        .to_csv(file)
+    ),
     "a German spreadsheet": lambda steps, file: makers.widened(steps).to_csv(
         file, sep=";", decimal=",", encoding="utf-8-sig", lineterminator="\r\n", index=False
     ),
@@ -164,3 +169,22 @@ def test_true_values_need_states_that_repeat_the_logged_steps(study):
     pandas.testing.assert_series_equal(study.table("truth").q_true, study.table("exact").q_true, rtol=1e-4)
     makers.d4rl_dataset(study.folder / "logs.hdf5", logged.assign(qvel=np.roll(logged.qvel, 1)))
     assert "row 0" in study.refusal()
+
+
+def test_what_a_table_leaves_open_is_asked(study, steps):
+    steps[PLAIN].rename(columns={"terminal": "fell", "truncated": "cut"}).to_parquet(study.folder / "logs")
+    assert "no column looks like `terminal`" in loading(study, "logs", columns={"truncated": "cut"}).refusal()
+    steps[PLAIN].rename(columns={"obs": "obs1", "next_obs": "obs2"}).to_parquet(study.folder / "logs")
+    assert "are whole vectors" in loading(study, "logs").refusal()
+    assert_loads_as(steps, study, "logs", columns={"obs": "obs1", "next_obs": "obs2"})
+    (study.folder / "logs").write_text("obs,action,reward,terminal,truncated\n1,2,(0.5),1,0\n")
+    assert "`(0.5)`, which is not a number" in loading(study, "logs").refusal()
+
+
+def test_step_numbers_show_gaps_and_disorder(study, steps):
+    steps[COLUMNS[1:]].sample(frac=1, random_state=0).to_parquet(study.folder / "logs")
+    assert "not whole" in loading(study, "logs").run()
+    rows = steps[COLUMNS[:6]].assign(done=steps.terminal | steps.truncated)
+    rows[rows.step != 3].to_parquet(study.folder / "logs")
+    assert f" {(steps.terminal & (steps.step < 19)).sum()} terminals" in loading(study, "logs", time_limit=20).run()
+    assert "`time_limit` is too low" in loading(study, "logs", time_limit=5).refusal()

@@ -96,6 +96,8 @@ def test_an_unused_layer_or_a_whole_module_is_refused(study):
     layers = makers.actor("l1", "l2", "l3")
     torch.save(layers, study.folder / "module")
     assert "state_dict" in refusal(study, path="module", activation="relu")
+    torch.save((layers.state_dict(), {"mean": torch.zeros(11), "std": torch.ones(11)}), study.folder / "pair")
+    assert "seem to be normalised" in refusal(study, path="pair", activation="relu")
     layers["norm"] = torch.nn.LayerNorm(24)
     torch.save(layers.state_dict(), study.folder / "actor")
     assert "`norm.weight`" in refusal(study, path="actor", activation="relu")

@@ -41,8 +41,12 @@ fn an_edited_script_reruns_and_an_unlisted_one_is_never_seen() {
     assert_eq!(project.read("cache/views/study/mine/a.txt"), "two");
     project.edit("[run.sh, lib]", "[run.sh]");
     assert_contains(&project.expect(1, "run study.yaml mine"), &["lib/part", "only what `files` lists"]);
-    project.edit("[sh, run.sh,", "[sh, /elsewhere/other.sh,");
+    project.write("other/run.sh", "echo other > \"$1\"");
+    project.edit("[sh, run.sh,", &format!("[env, {},", project.path("other/run.sh").display()));
     assert_contains(&project.expect(2, "check study.yaml"), &["would go unnoticed"]);
+    project.edit("[run.sh]", "[run.sh, other]");
+    project.run("mine");
+    assert_eq!(project.read("cache/views/study/mine/a.txt"), "other\n");
 }
 
 #[test]
@@ -121,6 +125,12 @@ fn predictions_are_scored_beside_our_networks() {
     project.edit("inputs: {data: data, policy", "inputs: {data: test, policy");
     project.run("together");
     assert_eq!(column("scores", "seen"), [1.0]);
+    project.edit("inputs: {data: test, policy: policy}", "inputs: {data: truth, policy: policy}");
+    project.run("together");
+    assert_eq!(column("scores", "seen"), [1.0], "true values give the rows away too");
+    project.edit("inputs: {data: truth, policy: policy}", "gamma: 0.9, inputs: {data: data, policy: policy}");
+    assert_contains(&project.expect(2, "check study.yaml"), &["but the estimator has 0.9"]);
+    project.edit("gamma: 0.9, ", "");
     project.write("run.sh", "printf 'row,q,next_q\\n0,1,1\\n' > \"$1\"");
     assert_contains(&project.expect(1, "run study.yaml mine"), &["lacks the row 1 of 10"]);
     project.edit("policy: policy, dataset: test, oracle: truth}}\n", "policy: policy, dataset: data}}\n");

@@ -15,7 +15,7 @@ const STUDY: &str = r#"stages:
   arm:
     task:
       path: arm.xml
-      observation: [sin(qpos.swing), sensor.speed, "site.tip[:]", act, previous(action), time]
+      observation: [sin(qpos.swing), sensor.speed, "site.'tip'[:]", act, previous(action), time]
       reward: "(site.tip[0] - previous(site.tip[0])) / dt - 0.1 * sum(action^2)"
       terminal: abs(qpos[0]) > 1
       frame_skip: 2

@@ -18,6 +18,8 @@ const MOST_IN_A_TASK: usize = 250;
 const LINGER: Duration = Duration::from_secs(300);
 /// A stage with more tasks than this first sends a few, to learn whether they are cheap.
 const MANY_TASKS: usize = 64;
+/// What the driver and cuBLAS may take of the host.
+const CUDA_MEMORY: u64 = 3 << 30;
 const PILOTS: usize = 4;
 const PILOT_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -108,11 +110,20 @@ impl Packer<'_> {
         let shared: HashMap<_, _> = costs().filter_map(|cost| cost.shared).collect();
         let sizes =
             |sizes: Vec<u64>| if is_on_device { sizes.iter().sum() } else { sizes.into_iter().max().unwrap_or(0) };
-        let estimate = sizes(costs().map(|cost| cost.memory).collect()) + sizes(shared.into_values().collect());
+        let estimate = sizes(costs().map(|cost| cost.memory).collect())
+            + sizes(shared.into_values().collect())
+            + u64::from(is_on_device) * CUDA_MEMORY;
         let given = own.memory.as_ref().or(site.memory.as_ref()).and_then(bytes);
         let megabytes = given.map_or(rounded(1.5 * (estimate >> 20) as f64 + 200.0), |given| given.div_ceil(1 << 20));
         let work = task.iter().map(|job| self.seconds(job));
-        let work = if is_on_device { work.fold(0.0, f64::max) * (1.0 + task.len() as f64 / 8.0) } else { work.sum() };
+        // A stack's measured time is shared out among its members, while the estimate is for one alone on a core.
+        let is_measured =
+            self.paces.get(&task[0].assignment.order.made.stage).is_some_and(|it| it.expected_seconds > 0.0);
+        let work = if is_on_device && !is_measured {
+            work.fold(0.0, f64::max) * (1.0 + task.len() as f64 / 8.0)
+        } else {
+            work.sum()
+        };
         let given = own.time.as_ref().or(site.time.as_ref()).and_then(seconds);
         let minutes = given.map_or(rounded(5.0 + work / 20.0), |given| (given / 60.0).ceil() as u64);
 

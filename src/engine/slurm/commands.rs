@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::{Read, Seek};
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -30,6 +31,8 @@ fn call(program: &str, arguments: impl IntoIterator<Item = impl Into<OsString>>)
     MISLEADING_VARIABLES.iter().fold(&mut command, |command, name| command.env_remove(name));
     command
         .args(arguments.into_iter().map(Into::into))
+        // Ctrl-C must not reach it, or nobody would know whether Slurm took the jobs.
+        .process_group(0)
         .stdin(Stdio::null())
         .stdout(output.try_clone()?)
         .stderr(errors.try_clone()?);
@@ -47,6 +50,7 @@ fn call(program: &str, arguments: impl IntoIterator<Item = impl Into<OsString>>)
             }
         }
     };
+    ensure!(status.code().is_some(), "`{program}` was cut off by a signal");
     let (file, mut bytes) = (if status.success() { &mut output } else { &mut errors }, Vec::new());
     file.rewind().and_then(|()| file.read_to_end(&mut bytes))?;
     let text = String::from_utf8_lossy(&bytes);
@@ -58,7 +62,7 @@ pub enum Submitted {
     /// With the array's id.
     Accepted(String),
     /// The queue is at one of its limits.
-    Full,
+    Full(String),
     /// No answer came, so the jobs may or may not be there.
     Unknown(String),
 }
@@ -75,13 +79,11 @@ pub fn sbatch(arguments: Vec<OsString>) -> Result<Submitted> {
     };
     let text = format!("{error:#}").to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
-    // The general words of a policy's refusal also follow those about time and size, which waiting does not help.
-    let is_too_large = says(&[
-        "maxwall", "maxcpu", "maxmem", "maxnode", "maxtres", "maxgres", "mincpu", "minmem", "mingres", "mintres",
-    ]);
-    if !is_too_large && says(&["submitjob", "job submit limit", "temporarily un", "queue full"]) {
-        Ok(Submitted::Full)
-    } else if says(&["timed out", "unable to contact", "connection", "zero bytes", "standby mode"]) {
+    // The general words of a policy's refusal also follow the name of any other limit, which waiting does not lift.
+    let names_a_limit = says(&["error: assoc", "error: qos"]);
+    if says(&["submitjob", "temporarily un", "queue full"]) || !names_a_limit && says(&["job submit limit"]) {
+        Ok(Submitted::Full(format!("{error:#}")))
+    } else if says(&["timed out", "cut off", "unable to contact", "connection", "zero bytes", "standby mode"]) {
         Ok(Submitted::Unknown(format!("{error:#}")))
     } else {
         Err(error)

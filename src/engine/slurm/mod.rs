@@ -19,6 +19,7 @@ pub use profile::Profile;
 pub use worker::Worker;
 
 use crate::store::{Store, Study};
+use commands::State;
 use submission::Submission;
 
 pub struct Cluster {
@@ -68,4 +69,22 @@ pub fn cancel(store: &Store, study: &Study) -> Result<Queued> {
     let queued = queued(store, study)?;
     commands::scancel(&queued.arrays)?;
     Ok(queued)
+}
+
+/// Removes the submissions that no driver follows and whose results are all stored. With `may_ask`, also those that
+/// Slurm is done with.
+pub fn tidy(store: &Store, may_ask: bool) -> Result<()> {
+    for Submission { folder, contents } in Submission::all(store)? {
+        if store.is_being_run(&contents.study)? {
+            continue;
+        }
+        let mut keys = contents.tasks.iter().flatten();
+        let is_stored = keys.try_fold(true, |all, &key| anyhow::Ok(all && store.look_up(key)?.is_some()))?;
+        let is_over = || commands::squeue([&*folder.name].into_iter()).is_ok_and(|it| !it.values().any(State::is_live));
+        if is_stored || may_ask && is_over() {
+            // A node may still hold a file open. Then a later run removes it.
+            folder.remove().ok();
+        }
+    }
+    Ok(())
 }

@@ -64,11 +64,24 @@ fn actor<'a>(root: Object<'a>) -> Result<Vec<(&'a str, View<'a>)>> {
         bail!("it holds a pickled `{class:.60}`, whose code is not in the file: save `actor.state_dict()` instead");
     }
     let inner = ["actor", "actor_state_dict", "state_dict"].iter().find_map(|key| root.get(key));
-    let entries = root.items().next().or(inner).unwrap_or(root).entries();
+    let own = root.items().next().or(inner);
+    let mut beside = root.items().skip(1).chain(own.map(|_| root)).flat_map(Object::entries).map(|(name, _)| name);
+    if let Some(name) = beside.find(|name| is_statistic(name)) {
+        bail!(
+            "beside the actor it holds `{name:.60}`, so its observations seem to be normalised: convert it to our format"
+        );
+    }
+    let entries = own.unwrap_or(root).entries();
     let views = entries.map(|(name, value)| {
         Ok((name, View::of(value)?.with_context(|| format!("its `{name:.60}` is not a tensor"))?))
     });
     views.collect()
+}
+
+fn is_statistic(name: &str) -> bool {
+    let words = ["mean", "std", "var", "rms", "normalizer", "scaler"];
+    name.rsplit(['_', '.']).next().is_some_and(|last| words.contains(&last))
+        && !["reward", "return", "log", "grad"].iter().any(|it| name.contains(it))
 }
 
 pub fn read_zip(bytes: &[u8], budget: &Budget) -> Result<Tensors> {

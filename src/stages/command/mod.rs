@@ -42,9 +42,9 @@ pub struct Command {
     environment: BTreeMap<String, Word>,
     /// The files that it writes in `{out}`, each with its type: `estimator`, `predictions`, `policy`, `table` or `file`.
     outputs: BTreeMap<String, Sort>,
-    /// The discount of an estimator or of predictions.
-    #[serde(default = "paper::gamma")]
-    gamma: BelowOne,
+    /// The discount of what it learns. By default, that of its inputs, or else 0.99.
+    #[serde(default)]
+    gamma: Option<BelowOne>,
     /// Which input the predictions are for, where several are datasets. The others count as trained on.
     #[serde(default)]
     predicts: Option<String>,
@@ -143,20 +143,16 @@ impl Kind for Command {
             return Err(Refusal::new("environment", format!("`{bad}` cannot name a variable"), ""));
         }
         // The program runs among copies, so a script that is named by its full path would escape the key.
-        for Word(argument) in &mut self.run {
-            let path = Path::new(argument);
-            if path.is_absolute()
-                && path.extension().is_some_and(|it| ["py", "sh", "R", "jl"].iter().any(|known| it == *known))
-            {
-                let Some(copy) = self.files.iter().find(|file| path.ends_with(file)) else {
-                    return Err(Refusal::new(
-                        "run",
-                        format!("an edit of {argument} would go unnoticed"),
-                        "list it in `files`",
-                    ));
-                };
-                *argument = format!("./{}", copy.display());
-            }
+        let is_script =
+            |path: &Path| path.extension().is_some_and(|it| ["py", "sh", "R", "jl"].iter().any(|known| it == *known));
+        if let Some(script) =
+            self.run.iter().map(|word| Path::new(&word.0)).find(|it| it.is_absolute() && is_script(it))
+        {
+            return Err(Refusal::new(
+                "run",
+                format!("an edit of {} would go unnoticed", script.display()),
+                "list it in `files`",
+            ));
         }
         Ok(())
     }
@@ -171,7 +167,7 @@ impl Kind for Command {
 
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
         template::fill(&self.run, inputs, Path::new(""))?;
-        let (policies, gamma) = (making(inputs, "policy"), self.gamma.0.to_string());
+        let policies = making(inputs, "policy");
         let is_estimator = self.result().is_some_and(|sort| sort.makes() == "estimator");
         // A program that only makes files may compare whatever it likes.
         let mut known =
@@ -191,7 +187,16 @@ impl Kind for Command {
                 .or(inherited("has_next_action").filter(|has| has == "true").map(|_| "next_action".into())),
             _ => None,
         };
+        let gamma = self.gamma.as_ref().map(|gamma| gamma.0.to_string()).or(inherited("gamma"));
+        known.extend(gamma.clone().map(|gamma| ("gamma".into(), gamma)));
         if is_estimator {
+            let (gamma, datasets) = (gamma.unwrap_or(paper::gamma().0.to_string()), making(inputs, "dataset"));
+            let logged = datasets.iter().find(|input| input.artifact.fact("has_next_action") == "true");
+            if let Some(input) = logged.filter(|_| policies.is_empty() && target.as_deref() != Some("next_action")) {
+                let message =
+                    "this dataset's `next_action` is as it was logged, and not that of the other inputs' policy";
+                return Err(Refusal::new(&*input.role, message, "add that policy to `inputs`"));
+            }
             let help = "put one policy among `inputs`, or a dataset with `next_action`";
             let target =
                 target.as_ref().ok_or_else(|| Refusal::new("outputs", "nothing says whose values these are", help))?;

@@ -10,13 +10,15 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
 
 use crate::kind::{Host, Interrupted};
 use crate::stages::parameters::Word;
 
 /// Of a longer log, only the end is kept.
 const LONGEST_LOG: u64 = 16 << 20;
+/// Slurm signals each process of a job in turn, and a program that is cut off may still exit with 0.
+const SIGNALS_APART: Duration = Duration::from_millis(200);
 
 /// Whatever the program started must not outlive it, or go on writing its outputs.
 struct Group(Child);
@@ -38,10 +40,11 @@ pub fn run(
     let (log, name) = (fs_err::File::create(log)?.into_file(), Path::new(&arguments[0]));
     let own_copy =
         Some(folder.join(name)).filter(|copy| name.is_relative() && name.components().count() > 1 && copy.is_file());
-    if let Some(copy) = &own_copy {
-        fs_err::set_permissions(copy, PermissionsExt::from_mode(0o755))?;
-    }
-    let child = Command::new(own_copy.as_deref().unwrap_or(name))
+    make_executable(folder)?;
+    let mut command = Command::new(own_copy.as_deref().unwrap_or(name));
+    // SAFETY: this is one system call, which is allowed between fork and exec.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+    let child = command
         .args(&arguments[1..])
         .current_dir(folder)
         // Jobs run one to a core, and numeric libraries would each take all cores.
@@ -61,12 +64,22 @@ pub fn run(
     let (mut group, mut pause) = (Group(child), Duration::from_millis(1));
     loop {
         if let Some(status) = group.0.try_wait()? {
+            std::thread::sleep(SIGNALS_APART);
+            host.progress(0, 1)?;
             ensure!(status.success(), "`{}` ended with {status}", name.display());
             return Ok(());
         }
         host.progress(0, 1)?;
         std::thread::sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(50));
+    }
+}
+
+/// A file's mode is no part of the key, so every copy gets the same.
+fn make_executable(path: &Path) -> std::io::Result<()> {
+    match path.is_dir() {
+        true => fs_err::read_dir(path)?.try_for_each(|entry| make_executable(&entry?.path())),
+        false => fs_err::set_permissions(path, PermissionsExt::from_mode(0o755)),
     }
 }
 

@@ -1,5 +1,7 @@
 //! What a training has produced so far, its checkpoint, and its files.
 
+use std::cell::Cell;
+
 use anyhow::Result;
 
 use super::Train;
@@ -38,6 +40,8 @@ pub struct History<'a> {
     sums: Vec<[f64; 2]>,
     snapshot_steps: Vec<usize>,
     snapshots: TensorFile,
+    /// The snapshots up to this step are in the checkpoint, each as a part of its own.
+    saved_steps: Cell<usize>,
 }
 
 impl<'a> History<'a> {
@@ -60,22 +64,35 @@ impl<'a> History<'a> {
             sums: Vec::new(),
             snapshot_steps,
             snapshots: TensorFile::default(),
+            saved_steps: Cell::new(0),
         };
         job.host.note("arithmetic", engine.arithmetic(train.precision));
-        let Some(bytes) = job.host.load_checkpoint(&history.part)? else {
-            let weights =
-                members.map(|member| initial_weights(data.pairs.cols(), &train.hidden.0, train.seed_of(member)));
-            return Ok((
-                history,
-                weights.map(|weights| NetworkState::untrained(weights, train.algorithm.has_target())).collect(),
-            ));
-        };
-        let file = TensorFile::parse(&bytes)?;
-        let states = members.map(|member| file.state(&format!("{member}."))).collect::<Result<Vec<_>>>()?;
-        (history.steps, history.snapshots) = (states[0].adam_steps as usize, file.file("snapshots."));
-        history.sums = file.values::<f64>("sums")?.as_chunks().0.to_vec();
-        job.host.note("resumed_at_step", history.steps.to_string());
+        let states = history.resume()?.unwrap_or_else(|| {
+            let weights = members.map(|it| initial_weights(data.pairs.cols(), &train.hidden.0, train.seed_of(it)));
+            weights.map(|weights| NetworkState::untrained(weights, train.algorithm.has_target())).collect()
+        });
         Ok((history, states))
+    }
+
+    /// The snapshots after one step, up to another. The last network is none.
+    fn snapshots_within(&self, after: usize, last: usize) -> impl Iterator<Item = &usize> {
+        self.snapshot_steps.iter().filter(move |&&step| after < step && step <= last && step < self.train.steps.0)
+    }
+
+    fn resume(&mut self) -> Result<Option<Vec<NetworkState>>> {
+        let Some(bytes) = self.job.host.load_checkpoint(&self.part)? else { return Ok(None) };
+        let (file, mut snapshots) = (TensorFile::parse(&bytes)?, TensorFile::default());
+        let states =
+            (0..self.train.members()).map(|member| file.state(&format!("{member}."))).collect::<Result<Vec<_>>>()?;
+        let steps = states[0].adam_steps as usize;
+        for step in self.snapshots_within(0, steps) {
+            let Some(bytes) = self.job.host.load_checkpoint(&format!("{}-{step}", self.part))? else { return Ok(None) };
+            snapshots.put_file(&format!("{step}."), &TensorFile::parse(&bytes)?);
+        }
+        (self.steps, self.saved_steps, self.snapshots) = (steps, Cell::new(steps), snapshots);
+        self.sums = file.values::<f64>("sums")?.as_chunks().0.to_vec();
+        self.job.host.note("resumed_at_step", steps.to_string());
+        Ok(Some(states))
     }
 
     /// Saves a checkpoint if one is due, and fails if the job is to stop.
@@ -84,7 +101,10 @@ impl<'a> History<'a> {
             let mut file = TensorFile::default();
             states()?.iter().enumerate().for_each(|(member, state)| file.put_state(&format!("{member}."), state));
             file.put_list("sums", self.sums.as_flattened());
-            file.put_file("snapshots.", &self.snapshots);
+            for step in self.snapshots_within(self.saved_steps.replace(self.steps), self.steps) {
+                let snapshot = self.snapshots.file(&format!("{step}."));
+                self.job.host.save_checkpoint(&format!("{}-{step}", self.part), &snapshot.to_bytes())?;
+            }
             self.job.host.save_checkpoint(&self.part, &file.to_bytes())?;
         }
         let before = self.train.model_steps();

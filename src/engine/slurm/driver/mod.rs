@@ -4,6 +4,7 @@ mod send;
 mod settle;
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -86,6 +87,14 @@ impl<'scope, 'a> Driver<'scope, 'a> {
             next_submission: (now, poll),
             progress: Vec::new(),
         })
+    }
+
+    /// A run that stops by itself takes its jobs along. After Ctrl-C they go on.
+    pub fn finish(&self) -> Result<()> {
+        if self.runner.is_stopping() && !self.settings.machine.interrupt.load(Relaxed) {
+            commands::scancel(&super::queued(self.runner.writer.store(), &self.settings.study)?.arrays)?;
+        }
+        Ok(())
     }
 
     fn poll(&self) -> Duration {

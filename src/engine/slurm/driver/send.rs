@@ -86,13 +86,15 @@ impl Driver<'_, '_> {
                     commands::scancel(&[array])?;
                 }
             }
-            Submitted::Full => {
+            Submitted::Full(error) => {
                 self.room = (queued + tasks.len() / 2).max(1);
                 self.next_submission = self.backed_off(self.next_submission);
-                news(&format!("Slurm's queue is full, so at most {} tasks are kept in it", self.room));
+                news(&format!("{error}; keeping at most {} tasks in the queue", self.room));
                 return Ok(submission.folder.remove()?);
             }
             Submitted::Unknown(error) => {
+                // This also starts the time that the jobs have to appear.
+                submission.folder.write(self.runner.writer, "unanswered.json", &error)?;
                 self.next_submission = self.backed_off(self.next_submission);
                 news(&format!("{error}; looking for the jobs before sending them again"));
             }

@@ -72,21 +72,23 @@ impl Driver<'_, '_> {
             || ["oom-kill", "oom_kill", "exceeded memory limit", "memory allocation of"]
                 .iter()
                 .any(|it| log.contains(it));
+        let was_cut_off = lacked_memory || ["CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL"].contains(&state);
         let mut is_to_blame = true;
         for &key in keys {
             let Some(is_repeat) = self.open.get(&key).map(|job| job.assignment.order.is_repeat) else { continue };
             let ending = match (verdict.remove(&key), store.look_up(key)?.is_some()) {
                 (Some(ending), true) if ending.has_result() => Some(ending),
                 (_, true) if !is_repeat => Some(Ending::Found),
-                (Some(ending @ (Ending::Failed { .. } | Ending::InputLost)), _) if !lacked_memory => Some(ending),
-                // Jobs run in order, so the first without a result is the one that was cut off.
-                _ if std::mem::take(&mut is_to_blame) => self.set_back(
-                    key,
-                    if lacked_memory { "OUT_OF_MEMORY" } else { state },
-                    &followed.submission,
-                    &log,
-                    news,
-                )?,
+                (Some(ending @ (Ending::Failed { .. } | Ending::InputLost)), _) if !was_cut_off => Some(ending),
+                // Unless they are stacked, jobs run in order, so the first without a result was cut off.
+                _ if std::mem::take(&mut is_to_blame) || self.open[&key].assignment.order.together.is_some() => self
+                    .set_back(
+                        key,
+                        if lacked_memory { "OUT_OF_MEMORY" } else { state },
+                        &followed.submission,
+                        &log,
+                        news,
+                    )?,
                 _ => None,
             };
             ending.into_iter().for_each(|ending| self.close(key, ending));

@@ -30,7 +30,11 @@ impl Columnar {
         let (schema, rows) = (table.schema(), table.rows());
         Ok(Self {
             parquet: Some(path.into()),
-            batches: table.batches()?.take(1).collect::<Result<_, _>>()?,
+            batches: table
+                .batches()?
+                .take(1)
+                .collect::<Result<_, _>>()
+                .context("it is damaged, or compressed with Brotli")?,
             schema,
             rows,
             budget,
@@ -40,7 +44,9 @@ impl Columnar {
     pub fn arrow(path: &Path, budget: Budget) -> Result<Self> {
         let reader =
             FileReader::try_new_buffered(fs_err::File::open(path)?, None).context("it is not a whole Arrow file")?;
-        let (schema, batches) = (reader.schema(), reader.collect::<Result<Vec<_>, _>>()?);
+        let (schema, batches) = (reader.schema(), reader.collect::<Result<Vec<_>, _>>());
+        let batches =
+            batches.context("it is damaged or compressed: save it as Parquet, or as Arrow without compression")?;
         Ok(Self { parquet: None, rows: batches.iter().map(RecordBatch::num_rows).sum(), batches, schema, budget })
     }
 }

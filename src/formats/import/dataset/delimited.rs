@@ -79,10 +79,18 @@ impl Delimited {
 
 /// The parts of a cell such as `[0.1, 0.2]` or `[0.1 0.2]`, or else the whole cell.
 fn parts(cell: &str) -> Vec<&str> {
-    match cell.trim().strip_prefix(['[', '(']).and_then(|rest| rest.strip_suffix([']', ')'])) {
-        Some(list) => list.split(|it: char| it == ',' || it.is_whitespace()).filter(|part| !part.is_empty()).collect(),
-        None => vec![cell.trim()],
-    }
+    let cell = cell.trim();
+    // In a spreadsheet, `(0.1)` is a negative number.
+    let tuple = cell
+        .strip_prefix('(')
+        .and_then(|rest| rest.strip_suffix(')'))
+        .filter(|it| it.contains(", ") || it.ends_with(','));
+    let Some(list) = cell.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).or(tuple) else {
+        return vec![cell];
+    };
+    let parts = list.split(|it: char| it == ',' || it.is_whitespace()).filter(|part| !part.is_empty());
+    // NumPy 2 prints a number in a list as `np.float64(0.1)`.
+    parts.map(|part| part.strip_prefix("np.").and_then(|it| it.split(['(', ')']).nth(1)).unwrap_or(part)).collect()
 }
 
 /// Where commas do not part the cells, they may mark decimals. One file must keep to one mark, or the other

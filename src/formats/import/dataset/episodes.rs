@@ -58,7 +58,8 @@ impl Steps {
             let is_bad = |&value: &f64| {
                 if is_flag { value != 0.0 && value != 1.0 } else { !is_of_next && !(value as f32).is_finite() }
             };
-            if let Some(index) = column.values.iter().position(is_bad) {
+            let is_rounded = |value: &f64| field == Field::Episode && value.abs() >= (1u64 << 53) as f64;
+            if let Some(index) = column.values.iter().position(|value| is_bad(value) || is_rounded(value)) {
                 return Err(bad_value(names, column, index, place, is_flag));
             }
         }
@@ -139,20 +140,33 @@ impl<'a> Cutter<'a> {
         let advance = |from: usize, to: usize| Some(steps.number(Field::Step, to)? - steps.number(Field::Step, from)?);
         let advances = order.windows(2).filter_map(|pair| advance(pair[0], pair[1]));
         let usual_advance = advances.filter(|&it| it > 0.0).fold(f64::INFINITY, f64::min);
+        let numbers = || order.iter().filter_map(|&row| steps.number(Field::Step, row));
+        let first_step = numbers().fold(f64::INFINITY, f64::min);
+        let elapsed = |step: f64| ((step - first_step) / usual_advance).round() as usize + 1;
+        // Where steps count from each episode's start, they tell its length even if rows are missing.
+        let steps_tell_length = numbers().map(elapsed).max().is_some_and(|most| Some(most) == steps.time_limit);
         let (mut length, mut kept) = (0, 0);
         for (position, &row) in order.iter().enumerate() {
             length += 1;
-            let ending = steps.ending(row, length);
+            let ending =
+                steps.ending(row, steps.number(Field::Step, row).filter(|_| steps_tell_length).map_or(length, elapsed));
             let terminal = ending == Some(true);
             let is_same = |&next: &usize| steps.number(Field::Episode, row) == steps.number(Field::Episode, next);
             let next = order.get(position + 1).copied().filter(is_same);
             if let Some(next) = next.filter(|&next| has_ids && advance(row, next) == Some(0.0)) {
                 bail!("{} and {} are the same step of the same episode", place(row), place(next));
             }
-            let next = next.filter(|&next| ending.is_none() && advance(row, next).is_none_or(|it| it > 0.0));
+            let is_flagged = [Field::Terminal, Field::Truncated, Field::Done].iter().any(|&flag| steps.flag(flag, row));
+            if ending.is_some() && !is_flagged && has_ids && next.is_some() {
+                bail!("the episode goes on after {}, so `time_limit` is too low", place(row));
+            }
+            let starts_again = |next| {
+                advance(row, next).is_some_and(|it| it <= 0.0) && steps.number(Field::Step, next) == Some(first_step)
+            };
+            let next = next.filter(|&next| ending.is_none() && !starts_again(next));
             let goes_on = |&next: &usize| match steps.row(Field::NextObs, row) {
                 Some(next_obs) => agree(next_obs, steps.row(Field::Obs, next).unwrap_or_default()),
-                None => advance(row, next).is_none_or(|it| it < 1.5 * usual_advance),
+                None => advance(row, next).is_none_or(|it| it > 0.0 && it < 1.5 * usual_advance),
             };
             let successor = next.filter(goes_on);
             let jumps = next.is_some() && successor.is_none();
@@ -166,7 +180,6 @@ impl<'a> Cutter<'a> {
             }
             self.tally.jumps += usize::from(jumps);
             self.tally.is_broken |= jumps && has_ids;
-            let is_flagged = [Field::Terminal, Field::Truncated, Field::Done].iter().any(|&flag| steps.flag(flag, row));
             self.tally.cut_by_count += usize::from(ending.is_some() && !is_flagged);
             if successor.is_none() && !(jumps && has_ids) {
                 self.tally.episodes += u64::from(kept > 0);

@@ -65,9 +65,11 @@ impl Episodic {
             "it has {found} of its {} episodes",
             stated.unwrap_or(0)
         );
-        // Wrappers may change what the task's observations and rewards mean.
-        let spec =
-            Some(inner("env_spec")).filter(|spec| spec["additional_wrappers"].as_array().is_none_or(Vec::is_empty));
+        // Wrappers and options may change what the task's observations and rewards mean.
+        let spec = Some(inner("env_spec")).filter(|spec| {
+            spec["additional_wrappers"].as_array().is_none_or(Vec::is_empty)
+                && spec["kwargs"].as_object().into_iter().flatten().all(|(option, _)| option == "render_mode")
+        });
         let env = spec.and_then(|spec| spec["id"].as_str().map(String::from));
         Ok(Self { episodes, env, rows: metadata["total_steps"].as_u64().map(|rows| rows as usize) })
     }

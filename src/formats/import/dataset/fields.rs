@@ -116,6 +116,10 @@ impl Fields {
             let shapes = names.iter().map(|name| sheet.shape(name)).collect::<Result<Vec<_>>>()?;
             let width = shapes.iter().fold(0, |width: usize, shape| width.saturating_add(shape.1));
             ensure!(width == 1 || field.is_vector() && width > 0, "`{}` has {width} values in a row", names[0]);
+            if names.len() > 1 && width > names.len() && !options.columns.contains_key(&field) {
+                let (name, first, second) = (field.name(), &names[0], &names[1]);
+                bail!("`{first}` and `{second}` are whole vectors: say with `columns` which of them make up `{name}`");
+            }
             fields.rows = fields.rows.max(shapes[0].0);
             fields.columns.insert(field, (names, width));
         }
@@ -143,13 +147,16 @@ impl Fields {
             }
         }
         let says_terminal = has(Field::Terminal) || options.columns.contains_key(&Field::Terminal);
+        let done_means_cut = self.columns.get(&Field::Truncated).is_some_and(|(names, _)| {
+            Field::ALL[Field::Done as usize].1.iter().any(|done| names[0].eq_ignore_ascii_case(done))
+        });
         match self.columns.get(&Field::Done).map(|(names, _)| &names[0]) {
             Some(done) if !says_terminal && !has(Field::Truncated) && self.time_limit.is_none() => bail!(
                 "`{done}` may mean that nothing follows, or only that the episode was cut. Say which: \
                  `columns: {{terminal: {done}}}`, `columns: {{truncated: {done}}}`, or `time_limit: STEPS` if it \
                  marks both and cuts come at that length"
             ),
-            None if !says_terminal && !options.columns.contains_key(&Field::Truncated) => bail!(
+            None if !says_terminal && !done_means_cut => bail!(
                 "no column looks like `terminal`: name one with `columns: {{terminal: COLUMN}}`, or say that episodes \
                  are only ever cut with `columns: {{terminal: none}}`"
             ),

@@ -22,7 +22,8 @@ fn with_pickle<T>(setting: &Value, read: impl FnOnce(Object) -> Result<T>) -> Re
 
 /// `ReLU` of `<class 'torch.nn.modules.activation.ReLU'>`.
 fn class_name(setting: &Value) -> Option<&str> {
-    setting.as_str()?.trim_end_matches("'>").rsplit('.').next()
+    let text = setting.as_str()?;
+    text.split_once("'>").map_or(Some(text), |(class, _)| class.rsplit('.').next())
 }
 
 /// Older versions wrote every field as text.
