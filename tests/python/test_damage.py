@@ -118,6 +118,7 @@ def test_huge_claims_are_refused(study, originals):
         "model.zip": rezipped((originals / "model.zip").read_bytes(), pad_with_zeros),
         "d4rl.hdf5": empty.getvalue(),
         "actor": repeated.getvalue(),
+        "logs.arrow": (originals / "logs.arrow").read_bytes()[:-10] + b"\xff\xff\xff\x7fARROW1",
         "protocol5.pkl": b"\x80\x05\x8e" + struct.pack("<Q", 1 << 50),
         "own.safetensors": struct.pack("<Q", 1 << 50) + b"{}",
     }

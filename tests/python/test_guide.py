@@ -34,6 +34,6 @@ def test_the_guide_leads_to_a_report(shell, tmp_path):
     subprocess.run([sys.executable, "-c", blocks("python")], cwd=tmp_path, check=True)
     (tmp_path / "study.yaml").write_text(blocks("yaml"))
     shell(blocks("sh"))
-    assert "<svg" in (tmp_path / "report.html").read_text() and (tmp_path / "q.safetensors").exists()
+    assert "<svg" in (tmp_path / "report.html").read_text() and (tmp_path / "estimator.safetensors").exists()
     ranking = pandas.read_parquet(tmp_path / "cache/views/study/ranking/ranking.parquet").query("recommended")
     assert sorted(ranking["rank"]) == list(range(1, 9)) and ranking.score.notna().all()

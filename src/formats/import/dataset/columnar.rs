@@ -1,5 +1,6 @@
 //! Parquet and Arrow files.
 
+use std::io::Cursor;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -7,7 +8,8 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use arrow::error::ArrowError;
-use arrow_ipc::reader::FileReader;
+use arrow_ipc::reader::{FileReader, read_footer_length};
+use arrow_ipc::root_as_footer;
 
 use super::sheet::{Column, Numbering, Sheet};
 use crate::formats::import::array::Budget;
@@ -42,13 +44,23 @@ impl Columnar {
     }
 
     pub fn arrow(path: &Path, budget: Budget) -> Result<Self> {
-        let reader =
-            FileReader::try_new_buffered(fs_err::File::open(path)?, None).context("it is not a whole Arrow file")?;
+        let bytes = fs_err::read(path)?;
+        ensure!(blocks_fit(&bytes) == Some(true), "it is not a whole Arrow file");
+        let reader = FileReader::try_new(Cursor::new(bytes), None).context("it is not a whole Arrow file")?;
         let (schema, batches) = (reader.schema(), reader.collect::<Result<Vec<_>, _>>());
         let batches =
             batches.context("it is damaged or compressed: save it as Parquet, or as Arrow without compression")?;
         Ok(Self { parquet: None, rows: batches.iter().map(RecordBatch::num_rows).sum(), batches, schema, budget })
     }
+}
+
+/// Arrow's reader allocates whatever the footer claims for a block.
+fn blocks_fit(file: &[u8]) -> Option<bool> {
+    let (rest, end) = file.split_last_chunk()?;
+    let footer = root_as_footer(&rest[rest.len().checked_sub(read_footer_length(*end).ok()?)?..]).ok()?;
+    let blocks = footer.recordBatches().into_iter().chain(footer.dictionaries()).flatten();
+    let mut lengths = blocks.flat_map(|block| [block.bodyLength(), block.metaDataLength().into()]);
+    Some(lengths.try_fold(file.len() as u64, |left, length| left.checked_sub(length as u64)).is_some())
 }
 
 /// A column, or as `column/field` a field of one.
