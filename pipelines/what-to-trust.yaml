@@ -14,7 +14,7 @@ axes:
   test_noise: [0, 0.3]
   algorithm: [fqe, stable_fqe, ensemble, model_based]
   sample: {range: 10}
-  practice: [2000, 3000, 4000, 6000, 10_000, 20_000]
+  practice: [2000, 10_000, 20_000, 40_000, 80_000]
 
 vars:
   labels:
@@ -22,7 +22,10 @@ vars:
     test_noise: Test data
     test_noise=0: on-policy
     test_noise=0.3: noise 0.3
-    paper: The paper's FQE
+    paper: the paper's
+    algorithm=none: fqe
+    value_bias: Mean value error
+    judged_on: Noise of the held-out rows
     part: Part of the mean value error
     cumulative: Value error so far
 
@@ -107,7 +110,7 @@ stages:
   learner:
     td3: {env: Reacher-v5, steps: $practice, random_steps: 1000, hidden: [64, 64], learning_rate: 1e-3}
   reaches:
-    collect: {policy: {stage: learner, where: {practice: 6000}}, noise: 0.2, transitions: 20_000, seed: $sample}
+    collect: {policy: {stage: learner, where: {practice: 20_000}}, noise: 0.2, transitions: 20_000, seed: $sample}
   learner_q:
     train: {algorithm: stable_fqe, policy: learner, dataset: reaches, steps: 5000, hidden: [64, 64], learning_rate: 1e-3, tau: 0.1, gamma: 0.9}
   learner_returns:
@@ -157,6 +160,12 @@ stages:
           rows: selector
           columns: task
           over: [seed, judged_on]
+        by_noise:
+          <<: *grades
+          title: The same, by the noise of the rows that the selector saw
+          only: {selector: [consensus, reference_distance]}
+          rows: [selector, judged_on]
+          over: seed
         choices:
           <<: *grades
           title: The value error of each selector's first choice
@@ -177,8 +186,14 @@ stages:
           value: [true_value, value, ess, covered]
           rows: [task, method]
           over: sample
+        reacher:
+          title: The Reacher policies
+          from: learner_values
+          value: [true_value, value, ess]
+          rows: [method, practice]
+          over: sample
         policies:
-          title: Ranking six Reacher policies
+          title: Ranking five Reacher policies
           from: learner_values
           file: method_grades
           value: [spearman, regret_at_1, mean_absolute_error, coverage]

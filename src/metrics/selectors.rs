@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use super::consensus::consensus;
 use super::mean;
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 pub const DEFAULT: &str = "consensus";
 
 #[derive(Clone, PartialEq)]

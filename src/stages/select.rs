@@ -19,6 +19,8 @@ const GRADES_FILE: &str = "grades.parquet";
 const MOST_CANDIDATES: usize = 1000;
 /// An action within this of the target's, in action bounds, covers it.
 const NEAR: f64 = 0.25;
+/// The default selector was erratic below this coverage, and sound above it.
+const ENOUGH_COVERAGE: f64 = 0.6;
 /// A function whose residuals would add up to this share of the values' size looks bad.
 const BAD: f64 = 0.25;
 
@@ -64,6 +66,8 @@ table! {
         all_look_bad: bool,
         /// The share of rows whose action is within 0.25 action bounds of the target's.
         coverage: Option<f64>,
+        /// `coverage` is below 0.6. Then go by `reference_distance`, and not by the default selector.
+        poorly_covered: bool,
         /// The median of the rows' `action_gap`.
         median_action_gap: Option<f64>,
     }
@@ -115,17 +119,21 @@ fn verdict(job: &Job, pool: &Pool, candidates: usize, diverged: usize) -> Result
     let drifts =
         pool.candidates.iter().map(|it| (mean(&it.q) - mean(pool.reward) - mean(&it.v)).abs() / typical_reward);
     let least_drift = drifts.reduce(f64::min);
+    let coverage = finite(metrics::mean(gaps.iter().map(|&gap| f64::from(gap <= NEAR))));
     let verdict = Verdict {
         candidates: candidates as u64,
         diverged: diverged as u64,
         least_drift: least_drift.and_then(finite),
         all_look_bad: least_drift.is_none_or(|drift| drift > BAD),
-        coverage: finite(metrics::mean(gaps.iter().map(|&gap| f64::from(gap <= NEAR)))),
+        coverage,
+        poorly_covered: coverage.is_some_and(|share| share < ENOUGH_COVERAGE),
         median_action_gap: (!gaps.is_empty()).then(|| quantile(&gaps, 0.5)),
     };
     let coverage =
         verdict.coverage.map_or("how well the data covers the target's actions is not known".into(), |share| {
-            format!("the data covers the target's actions in {:.0}% of the rows", 100.0 * share)
+            let advice =
+                if verdict.poorly_covered { ", too few for the default selector: go by a `reference`" } else { "" };
+            format!("the data covers the target's actions in {:.0}% of the rows{advice}", 100.0 * share)
         });
     job.host.remark(if verdict.all_look_bad {
         format!("every candidate looks bad, so trust none of them; {coverage}")
@@ -234,7 +242,7 @@ impl Kind for Select {
                 ..Output::table(RANKING_FILE, Rank::COLUMNS)
             },
             Output {
-                headline: &["candidates", "diverged", "all_look_bad", "coverage"],
+                headline: &["candidates", "diverged", "all_look_bad", "coverage", "poorly_covered"],
                 ..Output::table(VERDICT_FILE, Verdict::COLUMNS)
             },
             Output {

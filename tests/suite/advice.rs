@@ -178,6 +178,8 @@ const SELECT: &str = "
 fn truth_grades_the_selectors_and_never_reaches_a_ranking() {
     let project = Project::new(&format!("{STUDY}{SELECT}"));
     assert_contains(&project.expect(0, "run study.yaml best"), &["covers the target's actions in", "consensus"]);
+    let verdict = |name| project.column("best/verdict.parquet", name)[0];
+    assert_eq!(verdict("poorly_covered") == 1.0, verdict("coverage") < 0.6);
     let blind = project.view()["best/ranking.parquet"];
     assert!(project.column("best/grades.parquet", "spearman").is_empty());
     project.edit("seed]}}", "seed], truth: scores}}");
