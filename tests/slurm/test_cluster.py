@@ -269,3 +269,33 @@ def test_three_thousand_instances_are_a_few_jobs(cluster):
     print(f"\n{seconds:.1f} s on Slurm, with arrays of {sent} tasks and {len(cluster.calls('squeue'))} calls of squeue")
     print(cluster.assert_as_local().splitlines()[-2], "locally")
     assert sum(sent) <= 30 and len(sent) <= 10
+
+
+def test_a_cancelled_program_is_run_again_even_if_it_exits_well(cluster):
+    marker = cluster.outside / "started"
+    text = f"""trap 'echo half > "$1/done"; exit 0' TERM; [ -e {marker} ] || {{ touch {marker}; sleep 600; }}"""
+    driver = cluster.write(script(text), axes={"seed": [0]}).start()
+    wait_for(marker.exists)
+    slurm("scancel", "--me")
+    finish(driver)
+    assert (cluster.view / "mine/seed=0/done").read_text() == "done\n"
+
+
+def test_fail_fast_takes_the_other_jobs_along(cluster):
+    cluster.profile(batch_seconds=0)
+    cluster.write(
+        script("mkdir " + str(cluster.outside / "first") + " && exit 3; sleep 600"), axes={"seed": [0, 1, 2, 3]}
+    )
+    assert cluster.call("run", "study.yaml", *ON_SLURM, "--fail-fast").returncode == 1
+    wait_for(lambda: not queue())
+    cluster.call("gc")
+    assert not list(cluster.folder.glob("cache/v1/cluster/trustbell-*"))
+
+
+def test_a_limit_that_waiting_cannot_lift_ends_the_run(cluster):
+    words = "sbatch: error: AssocGrpCPUMinutesLimit; Job violates accounting/QOS policy (job submit limit, ...)"
+    cluster.wrap("sbatch", f"echo '{words}' >&2; exit 1")
+    assert (
+        "AssocGrpCPUMinutesLimit"
+        in cluster.write(script("true"), axes={"seed": [0]}).call("run", "study.yaml", *ON_SLURM).stdout
+    )
