@@ -68,13 +68,21 @@ fn fetch() -> Result<()> {
     let mujoco = match target.as_str() {
         "x86_64-unknown-linux-gnu" => MUJOCO_X86_64,
         "aarch64-unknown-linux-gnu" => MUJOCO_AARCH64,
-        _ => return Err(format!("trustbell needs Linux with glibc on x86-64 or AArch64, not {target}").into()),
+        _ => {
+            return Err(format!(
+                "trustbell needs Linux with glibc on x86-64 or AArch64, not {target}"
+            )
+            .into());
+        }
     };
     let (mut mujoco, mut gymnasium) = (open(&mujoco)?, open(&GYMNASIUM)?);
     let library = read(&mut mujoco, &format!("mujoco/{LIBRARY}"))?;
     fs::write(out.join(LIBRARY), &library)?;
     for model in MODELS {
-        let text = read(&mut gymnasium, &format!("gymnasium/envs/mujoco/assets/{model}.xml"))?;
+        let text = read(
+            &mut gymnasium,
+            &format!("gymnasium/envs/mujoco/assets/{model}.xml"),
+        )?;
         fs::write(out.join(format!("{model}.xml")), text)?;
     }
     let licenses = [
@@ -82,7 +90,10 @@ fn fetch() -> Result<()> {
         read(&mut gymnasium, "gymnasium-1.4.0.dist-info/licenses/LICENSE")?,
         b"# MuJoCo\n".to_vec(),
         read(&mut mujoco, "mujoco-3.17.0.dist-info/licenses/LICENSE")?,
-        read(&mut mujoco, "mujoco-3.17.0.dist-info/licenses/LICENSES_THIRD_PARTY.md")?,
+        read(
+            &mut mujoco,
+            "mujoco-3.17.0.dist-info/licenses/LICENSES_THIRD_PARTY.md",
+        )?,
     ];
     fs::write(out.join("licenses.txt"), licenses.join(&b'\n'))?;
 
@@ -97,10 +108,17 @@ fn fetch() -> Result<()> {
 fn cuda_driver() -> Result<Vec<u8>> {
     println!("cargo::rerun-if-env-changed=CUDA_HOME");
     let home = env::var_os("CUDA_HOME").map_or("/usr/local/cuda".into(), PathBuf::from);
-    let mut folders = ["lib64", "lib", "lib/x86_64-linux-gnu"].iter().map(|folder| home.join(folder));
-    let folder = folders.find(|folder| folder.join("stubs/libcuda.so").is_file()).ok_or_else(|| {
-        format!("the `cuda` feature needs NVIDIA's toolkit, and {} is not one: set CUDA_HOME", home.display())
-    })?;
+    let mut folders = ["lib64", "lib", "lib/x86_64-linux-gnu"]
+        .iter()
+        .map(|folder| home.join(folder));
+    let folder = folders
+        .find(|folder| folder.join("stubs/libcuda.so").is_file())
+        .ok_or_else(|| {
+            format!(
+                "the `cuda` feature needs NVIDIA's toolkit, and {} is not one: set CUDA_HOME",
+                home.display()
+            )
+        })?;
     println!("cargo::rustc-link-arg=-Wl,-rpath,{}", folder.display());
     Ok(fs::read(folder.join("stubs/libcuda.so"))?)
 }
@@ -108,9 +126,13 @@ fn cuda_driver() -> Result<Vec<u8>> {
 /// The program loads the library itself, so the linker gets a stub for each function. src/late.rs includes them.
 fn write_stubs(library: &[u8], prefix: &str, out: &Path, is_arm: bool) -> Result<()> {
     let file = ElfFile64::<Endianness>::parse(library)?;
-    let functions = file.dynamic_symbols().filter(|symbol| symbol.is_definition() && symbol.kind() == SymbolKind::Text);
-    let names: Vec<_> =
-        functions.filter_map(|symbol| symbol.name().ok()).filter(|name| name.starts_with(prefix)).collect();
+    let functions = file
+        .dynamic_symbols()
+        .filter(|symbol| symbol.is_definition() && symbol.kind() == SymbolKind::Text);
+    let names: Vec<_> = functions
+        .filter_map(|symbol| symbol.name().ok())
+        .filter(|name| name.starts_with(prefix))
+        .collect();
     let stubs = names.iter().enumerate().map(|(index, name)| {
         let slot = format!("{{addresses}}+{}", 8 * index);
         let jump = match is_arm {
@@ -119,9 +141,15 @@ fn write_stubs(library: &[u8], prefix: &str, out: &Path, is_arm: bool) -> Result
         };
         format!(".globl {name}\n.hidden {name}\n.type {name}, %function\n{name}:\n{jump}\n")
     });
-    fs::write(out.join(format!("{prefix}.s")), format!(".text\n.balign 4\n{}", stubs.collect::<String>()))?;
+    fs::write(
+        out.join(format!("{prefix}.s")),
+        format!(".text\n.balign 4\n{}", stubs.collect::<String>()),
+    )?;
     let list: String = names.iter().map(|name| format!("c{name:?},")).collect();
-    Ok(fs::write(out.join(format!("{prefix}.rs")), format!("[{list}]"))?)
+    Ok(fs::write(
+        out.join(format!("{prefix}.rs")),
+        format!("[{list}]"),
+    )?)
 }
 
 fn open(wheel: &Wheel) -> Result<Archive> {
@@ -129,13 +157,19 @@ fn open(wheel: &Wheel) -> Result<Archive> {
         Some(folder) => fs::read(Path::new(&folder).join(wheel.name))
             .map_err(|error| format!("cannot read {} in ${WHEEL_FOLDER}: {error}", wheel.name))?,
         None => {
-            let url = format!("https://files.pythonhosted.org/packages/{}/{}", wheel.folder, wheel.name);
+            let url = format!(
+                "https://files.pythonhosted.org/packages/{}/{}",
+                wheel.folder, wheel.name
+            );
             download(&url).map_err(|error| {
                 format!("cannot fetch {url}: {error}. Without a network, set {WHEEL_FOLDER} to a folder that holds it")
             })?
         }
     };
-    let sha256: String = Sha256::digest(&bytes).iter().map(|byte| format!("{byte:02x}")).collect();
+    let sha256: String = Sha256::digest(&bytes)
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
     if sha256 != wheel.sha256 {
         return Err(format!("{} has SHA-256 {sha256}, not {}", wheel.name, wheel.sha256).into());
     }
@@ -148,13 +182,25 @@ fn read(archive: &mut Archive, member: &str) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-#[expect(deprecated, reason = "ring builds in a fraction of the time, and the wheels are public and pinned")]
+#[expect(
+    deprecated,
+    reason = "ring builds in a fraction of the time, and the wheels are public and pinned"
+)]
 fn download(url: &str) -> Result<Vec<u8>> {
     // The system's certificates, so that the build works behind an institution's proxy.
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
         .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
         .build();
-    let agent = ureq::Agent::config_builder().tls_config(tls).build().new_agent();
-    Ok(agent.get(url).call()?.body_mut().with_config().limit(1 << 28).read_to_vec()?)
+    let agent = ureq::Agent::config_builder()
+        .tls_config(tls)
+        .build()
+        .new_agent();
+    Ok(agent
+        .get(url)
+        .call()?
+        .body_mut()
+        .with_config()
+        .limit(1 << 28)
+        .read_to_vec()?)
 }

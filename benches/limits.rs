@@ -13,12 +13,18 @@ use trustbell::nn::{Isa, fused};
 use trustbell::sim::Task;
 
 fn main() -> Result<()> {
-    let arguments: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let arguments: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|argument| argument != "--bench")
+        .collect();
     let figure = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] | ["fma"] => peak(Isa::best()),
-        ["fma", name] => {
-            peak(Isa::available().into_iter().find(|isa| isa.name() == name).context("this CPU lacks those kernels")?)
-        }
+        ["fma", name] => peak(
+            Isa::available()
+                .into_iter()
+                .find(|isa| isa.name() == name)
+                .context("this CPU lacks those kernels")?,
+        ),
         ["step", task, dataset] => bare_steps(Task::named(task)?, Path::new(dataset))?,
         _ => bail!("usage: limits fma [KERNELS] | limits step TASK TRANSITIONS"),
     };
@@ -45,10 +51,15 @@ fn bare_steps(task: Task, dataset: &Path) -> Result<f64> {
     for (action, start_state) in &rows {
         if let Some(state) = start_state {
             data.qpos_mut().copy_from_slice(&state[..positions]);
-            data.qvel_mut().copy_from_slice(&state[positions..][..velocities]);
-            data.qacc_warmstart_mut().copy_from_slice(&state[positions + velocities..][..velocities]);
+            data.qvel_mut()
+                .copy_from_slice(&state[positions..][..velocities]);
+            data.qacc_warmstart_mut()
+                .copy_from_slice(&state[positions + velocities..][..velocities]);
         }
-        data.ctrl_mut().iter_mut().zip(action).for_each(|(control, &value)| *control = value.into());
+        data.ctrl_mut()
+            .iter_mut()
+            .zip(action)
+            .for_each(|(control, &value)| *control = value.into());
         (0..model.frame_skip).for_each(|_| data.step());
     }
     Ok(start.elapsed().as_secs_f64())

@@ -106,19 +106,27 @@ impl Products {
 
     /// Each file's name, and whether it is passed on.
     pub fn files(&self) -> impl Iterator<Item = (&str, bool)> {
-        let outputs = self.outputs.iter().map(|output| (output.name, output.passed_on));
+        let outputs = self
+            .outputs
+            .iter()
+            .map(|output| (output.name, output.passed_on));
         outputs.chain(self.named.iter().map(|name| (name.as_str(), true)))
     }
 
     /// The table of this name, with or without `.parquet`, or else the first.
     pub fn table(&self, name: Option<&str>) -> Option<(&str, Output)> {
-        self.tables()
-            .find(|(own, _)| name.is_none_or(|name| *own == name || own.strip_suffix(".parquet") == Some(name)))
+        self.tables().find(|(own, _)| {
+            name.is_none_or(|name| *own == name || own.strip_suffix(".parquet") == Some(name))
+        })
     }
 
     /// Those among `named` come last, and their columns are not known before they are written.
     pub fn tables(&self) -> impl Iterator<Item = (&str, Output)> {
-        let known = self.outputs.iter().filter(|output| !output.columns.is_empty()).map(|it| (it.name, *it));
+        let known = self
+            .outputs
+            .iter()
+            .filter(|output| !output.columns.is_empty())
+            .map(|it| (it.name, *it));
         let named = self.named.iter().filter(|name| name.ends_with(".parquet"));
         known.chain(named.map(|name| (name.as_str(), Output::file(""))))
     }
@@ -167,7 +175,15 @@ impl Gathers {
 
 impl Role {
     pub const fn new(name: &'static str, takes: &'static str, help: &'static str) -> Self {
-        Self { name, takes, help, optional: false, place: Place::Key, gathers: Gathers::Nothing, varies_only_with: &[] }
+        Self {
+            name,
+            takes,
+            help,
+            optional: false,
+            place: Place::Key,
+            gathers: Gathers::Nothing,
+            varies_only_with: &[],
+        }
     }
 }
 
@@ -259,7 +275,8 @@ impl Inputs {
     /// # Panics
     /// If the signature does not require this role.
     pub fn get(&self, role: &str) -> &Artifact {
-        self.optional(role).unwrap_or_else(|| panic!("`{role}` is not a required input"))
+        self.optional(role)
+            .unwrap_or_else(|| panic!("`{role}` is not a required input"))
     }
 }
 
@@ -276,13 +293,27 @@ impl std::error::Error for Refusal {}
 
 impl std::fmt::Display for Refusal {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(formatter, "{}{}{}", self.message, if self.help.is_empty() { "" } else { "; " }, self.help)
+        write!(
+            formatter,
+            "{}{}{}",
+            self.message,
+            if self.help.is_empty() { "" } else { "; " },
+            self.help
+        )
     }
 }
 
 impl Refusal {
-    pub fn new(field: impl Into<String>, message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { field: field.into(), message: message.into(), help: help.into() }
+    pub fn new(
+        field: impl Into<String>,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) -> Self {
+        Self {
+            field: field.into(),
+            message: message.into(),
+            help: help.into(),
+        }
     }
 }
 
@@ -298,7 +329,11 @@ pub struct Cost {
 
 impl Default for Cost {
     fn default() -> Self {
-        Self { seconds: 0.01, memory: 16 << 20, shared: None }
+        Self {
+            seconds: 0.01,
+            memory: 16 << 20,
+            shared: None,
+        }
     }
 }
 
@@ -361,7 +396,12 @@ pub struct Job<'a> {
 
 impl Job<'_> {
     pub fn path(&self, artifact: &Artifact, file: &str) -> Result<PathBuf> {
-        Ok(self.host.path(artifact.files.get(file).with_context(|| format!("an input lacks {file}"))?))
+        Ok(self.host.path(
+            artifact
+                .files
+                .get(file)
+                .with_context(|| format!("an input lacks {file}"))?,
+        ))
     }
 
     pub fn input(&self, role: &str, file: &str) -> Result<PathBuf> {
@@ -399,8 +439,14 @@ impl<K: Kind> Work for Erased<K> {
         self.0.together(inputs, engine)
     }
     fn run(&self, jobs: &[(&dyn Work, &Job)]) -> Vec<Result<()>> {
-        let typed = jobs.iter().map(|&(work, job)| Some((&(work as &dyn Any).downcast_ref::<Self>()?.0, job)));
-        K::run_together(&typed.collect::<Option<Vec<_>>>().expect("a group is of one kind"))
+        let typed = jobs
+            .iter()
+            .map(|&(work, job)| Some((&(work as &dyn Any).downcast_ref::<Self>()?.0, job)));
+        K::run_together(
+            &typed
+                .collect::<Option<Vec<_>>>()
+                .expect("a group is of one kind"),
+        )
     }
 }
 
@@ -424,13 +470,23 @@ pub struct Registration {
 
 impl Registration {
     pub fn of<K: Kind>() -> Self {
-        let generator = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true).into_generator();
+        let generator = SchemaSettings::draft07()
+            .with(|settings| settings.inline_subschemas = true)
+            .into_generator();
         let parse = |given: Value| {
             let refusal = |error: serde_json::Error| Refusal::new("", error.to_string(), "");
             let mut kind: K = serde_json::from_value(given.clone()).map_err(refusal)?;
             kind.settle()?;
-            let (values, products) = (serde_json::to_value(&kind).map_err(refusal)?, Arc::new(kind.products()));
-            Ok(Params { values, given, products, work: Box::new(Erased(kind)) })
+            let (values, products) = (
+                serde_json::to_value(&kind).map_err(refusal)?,
+                Arc::new(kind.products()),
+            );
+            Ok(Params {
+                values,
+                given,
+                products,
+                work: Box::new(Erased(kind)),
+            })
         };
         Self {
             signature: K::SIGNATURE,

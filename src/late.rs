@@ -20,11 +20,19 @@ macro_rules! stubs {
 }
 pub(crate) use stubs;
 
-pub(crate) fn bind(library: &CStr, functions: &[&CStr], addresses: &[AtomicPtr<c_void>]) -> Result<()> {
+pub(crate) fn bind(
+    library: &CStr,
+    functions: &[&CStr],
+    addresses: &[AtomicPtr<c_void>],
+) -> Result<()> {
     // SAFETY: the path and the names end in NUL, and the library is never closed.
     unsafe {
         let library = libc::dlopen(library.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL);
-        ensure!(!library.is_null(), "{}", CStr::from_ptr(libc::dlerror()).to_string_lossy());
+        ensure!(
+            !library.is_null(),
+            "{}",
+            CStr::from_ptr(libc::dlerror()).to_string_lossy()
+        );
         for (name, address) in functions.iter().zip(addresses) {
             address.store(libc::dlsym(library, name.as_ptr()), Relaxed);
         }

@@ -20,7 +20,10 @@ impl Streams {
     pub fn stream(self, number: u64) -> Stream {
         let mut generator = ChaCha8Rng::from_seed(self.0);
         generator.set_stream(number);
-        Stream { generator, spare_normal: None }
+        Stream {
+            generator,
+            spare_normal: None,
+        }
     }
 }
 

@@ -3,8 +3,12 @@
 /// The one of `known` that `given` could be a slip for.
 pub fn closest<'a>(given: &str, known: &'a [impl AsRef<str>]) -> Option<&'a str> {
     let given: String = given.to_lowercase().chars().take(100).collect();
-    let distances =
-        known.iter().map(|name| (strsim::damerau_levenshtein(&given, &name.as_ref().to_lowercase()), name.as_ref()));
+    let distances = known.iter().map(|name| {
+        (
+            strsim::damerau_levenshtein(&given, &name.as_ref().to_lowercase()),
+            name.as_ref(),
+        )
+    });
     let (distance, name) = distances.min()?;
     (distance <= given.len() / 3 && given.parse::<f64>().is_err()).then_some(name)
 }
@@ -16,7 +20,11 @@ pub fn suggest(given: &str, known: impl IntoIterator<Item = impl AsRef<str>>) ->
     if let Some(name) = closest(given, &known) {
         return format!("did you mean `{name}`?");
     }
-    let listed: Vec<_> = known.iter().take(MOST_LISTED).map(|name| format!("`{}`", name.as_ref())).collect();
+    let listed: Vec<_> = known
+        .iter()
+        .take(MOST_LISTED)
+        .map(|name| format!("`{}`", name.as_ref()))
+        .collect();
     match known.len() {
         0 => "there is none to choose from".into(),
         1..=MOST_LISTED => format!("choose from {}", listed.join(", ")),

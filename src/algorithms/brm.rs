@@ -24,7 +24,12 @@ pub struct Brm<'a> {
 
 impl<'a> Brm<'a> {
     pub fn new(data: &'a Dataset, settings: Settings) -> Self {
-        Self { data, settings, batch: Matrix::default(), gradient: Matrix::default() }
+        Self {
+            data,
+            settings,
+            batch: Matrix::default(),
+            gradient: Matrix::default(),
+        }
     }
 }
 
@@ -39,7 +44,10 @@ impl Estimator for Brm<'_> {
         let mut means = Loss::default();
         self.gradient.reshape(2 * count, 1);
         for (index, &row) in rows.iter().enumerate() {
-            let (value, next_value) = (f64::from(values.row(index)[0]), f64::from(values.row(count + index)[0]));
+            let (value, next_value) = (
+                f64::from(values.row(index)[0]),
+                f64::from(values.row(count + index)[0]),
+            );
             let gamma = data.discount(row, self.settings.gamma);
             let residual = value - (data.reward[row] + gamma * next_value);
             self.gradient.row_mut(index)[0] = (2.0 * residual * share) as f32;

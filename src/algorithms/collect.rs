@@ -23,22 +23,38 @@ pub fn collect(
     progress: Progress,
     emit: impl FnMut(Transition) -> Result<()> + Send,
 ) -> Result<()> {
-    let order =
-        Mutex::new(Order { started: 0, next: 0, waiting: BTreeMap::new(), emitted: 0, count, emit, failure: None });
+    let order = Mutex::new(Order {
+        started: 0,
+        next: 0,
+        waiting: BTreeMap::new(),
+        emitted: 0,
+        count,
+        emit,
+        failure: None,
+    });
     let lock = || order.lock().expect("no worker panics");
     let claim = || {
         let mut order = lock();
         order.started += 1;
-        (order.failure.is_none() && order.emitted < count).then(|| (order.started - 1, count - order.emitted))
+        (order.failure.is_none() && order.emitted < count)
+            .then(|| (order.started - 1, count - order.emitted))
     };
-    std::iter::from_fn(claim).fuse().par_bridge().for_each(|(number, at_most)| {
-        let rows = Episode::new(model, policy, noise, number, streams.stream(number)).take(at_most).collect();
-        let mut order = lock();
-        order.waiting.insert(number, rows);
-        if order.failure.is_none() {
-            order.failure = order.flush().and_then(|()| progress(order.emitted, count)).err();
-        }
-    });
+    std::iter::from_fn(claim)
+        .fuse()
+        .par_bridge()
+        .for_each(|(number, at_most)| {
+            let rows = Episode::new(model, policy, noise, number, streams.stream(number))
+                .take(at_most)
+                .collect();
+            let mut order = lock();
+            order.waiting.insert(number, rows);
+            if order.failure.is_none() {
+                order.failure = order
+                    .flush()
+                    .and_then(|()| progress(order.emitted, count))
+                    .err();
+            }
+        });
     lock().failure.take().map_or(Ok(()), Err)
 }
 

@@ -28,30 +28,54 @@ pub struct Dataset {
 impl Dataset {
     /// Without a policy, a′ is the file's `next_action`.
     pub fn read(path: &Path, policy: Option<&Policy>) -> Result<Self> {
-        let columns = ["episode", "obs", "action", "reward", "next_obs", "terminal", "truncated", "next_action"];
-        let table = Table::open(path)?.select(&columns[..columns.len() - usize::from(policy.is_some())])?;
+        let columns = [
+            "episode",
+            "obs",
+            "action",
+            "reward",
+            "next_obs",
+            "terminal",
+            "truncated",
+            "next_action",
+        ];
+        let table =
+            Table::open(path)?.select(&columns[..columns.len() - usize::from(policy.is_some())])?;
         let rows = table.rows();
-        let (mut data, mut buffers) = (Self { span: 1, ..Self::default() }, PolicyBuffers::default());
+        let (mut data, mut buffers) = (
+            Self {
+                span: 1,
+                ..Self::default()
+            },
+            PolicyBuffers::default(),
+        );
         for batch in table.batches()? {
             let batch = batch?;
             let floats = |name| vectors::<Float32Type>(&batch, name);
             let (obs, action, next_obs) = (floats("obs")?, floats("action")?, floats("next_obs")?);
-            let next_action = match policy.map(|policy| &*policy.act(next_obs.iter().copied(), &mut buffers)) {
-                Some(actions) => (0..actions.rows()).map(|row| actions.row(row)).collect(),
-                None => floats("next_action")?,
-            };
+            let next_action =
+                match policy.map(|policy| &*policy.act(next_obs.iter().copied(), &mut buffers)) {
+                    Some(actions) => (0..actions.rows()).map(|row| actions.row(row)).collect(),
+                    None => floats("next_action")?,
+                };
             for pairs in [&mut data.pairs, &mut data.next_pairs] {
                 pairs.reshape(rows, obs[0].len() + action[0].len());
             }
             for (index, row) in (data.rows()..data.rows() + batch.num_rows()).enumerate() {
                 join(obs[index], action[index], data.pairs.row_mut(row));
-                join(next_obs[index], next_action[index], data.next_pairs.row_mut(row));
+                join(
+                    next_obs[index],
+                    next_action[index],
+                    data.next_pairs.row_mut(row),
+                );
             }
             let numbers = |name| as_numbers(column(&batch, name)?);
             data.reward.extend(numbers("reward")?);
-            data.terminal.extend(numbers("terminal")?.iter().map(|&flag| flag != 0.0));
-            data.truncated.extend(numbers("truncated")?.iter().map(|&flag| flag != 0.0));
-            data.episode.extend(numbers("episode")?.iter().map(|&number| number as u64));
+            data.terminal
+                .extend(numbers("terminal")?.iter().map(|&flag| flag != 0.0));
+            data.truncated
+                .extend(numbers("truncated")?.iter().map(|&flag| flag != 0.0));
+            data.episode
+                .extend(numbers("episode")?.iter().map(|&number| number as u64));
         }
         policy.map_or(Ok(()), |policy| data.check_units(policy.bounds()))?;
         Ok(data)
@@ -59,8 +83,11 @@ impl Dataset {
 
     /// Actions that were logged before clipping may stray outside the bounds, but not most of them by far.
     fn check_units(&self, bounds: &[Bounds]) -> Result<()> {
-        let actions = (0..self.rows()).flat_map(|row| self.pairs.row(row).iter().rev().zip(bounds.iter().rev()));
-        let far = actions.filter(|(value, it)| (*value - it.high).max(it.low - *value) > 4.0 * it.half_width()).count();
+        let actions = (0..self.rows())
+            .flat_map(|row| self.pairs.row(row).iter().rev().zip(bounds.iter().rev()));
+        let far = actions
+            .filter(|(value, it)| (*value - it.high).max(it.low - *value) > 4.0 * it.half_width())
+            .count();
         ensure!(
             2 * far <= self.rows() * bounds.len(),
             "most logged actions lie far outside the policy's range: are they in other units?"
@@ -74,7 +101,9 @@ impl Dataset {
 
     /// In a dataset of whole episodes, whether the next row follows from this one.
     pub fn goes_on(&self, row: usize) -> bool {
-        !self.terminal[row] && !self.truncated[row] && self.episode.get(row + 1) == Some(&self.episode[row])
+        !self.terminal[row]
+            && !self.truncated[row]
+            && self.episode.get(row + 1) == Some(&self.episode[row])
     }
 
     /// γ, or 0 after a fall.
@@ -94,13 +123,21 @@ impl Dataset {
     /// target's action is known only from the row before, and the bounds are those of the data.
     pub fn action_gaps(&self, obs_width: usize, policy: Option<&Policy>) -> Vec<Option<f64>> {
         let of_data = |column: usize| {
-            let values =
-                (0..self.rows()).flat_map(|row| [self.pairs.row(row)[column], self.next_pairs.row(row)[column]]);
-            let (low, high) = values.fold((f32::MAX, f32::MIN), |(low, high), value| (low.min(value), high.max(value)));
+            let values = (0..self.rows()).flat_map(|row| {
+                [
+                    self.pairs.row(row)[column],
+                    self.next_pairs.row(row)[column],
+                ]
+            });
+            let (low, high) = values.fold((f32::MAX, f32::MIN), |(low, high), value| {
+                (low.min(value), high.max(value))
+            });
             Bounds { low, high }
         };
-        let bounds =
-            policy.map_or_else(|| (obs_width..self.pairs.cols()).map(of_data).collect(), |it| it.bounds().to_vec());
+        let bounds = policy.map_or_else(
+            || (obs_width..self.pairs.cols()).map(of_data).collect(),
+            |it| it.bounds().to_vec(),
+        );
         let mut buffers = PolicyBuffers::default();
         let gaps = (0..self.rows()).map(|row| {
             let (obs, action) = self.pairs.row(row).split_at(obs_width);
@@ -119,7 +156,9 @@ impl Dataset {
     }
 
     pub fn largest_reward(&self) -> f64 {
-        self.reward.iter().fold(0.0, |largest, reward| reward.abs().max(largest))
+        self.reward
+            .iter()
+            .fold(0.0, |largest, reward| reward.abs().max(largest))
     }
 
     /// Roughly the bytes that a dataset of this shape takes.

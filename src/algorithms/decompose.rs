@@ -33,19 +33,42 @@ impl Distances {
 
     pub fn new(training: &Matrix) -> Self {
         let mut rows: Vec<_> = (0..training.rows()).collect();
-        Streams::new("distance sample", &[]).stream(0).shuffle(&mut rows);
+        Streams::new("distance sample", &[])
+            .stream(0)
+            .shuffle(&mut rows);
         let (sampled, others) = rows.split_at(Self::SAMPLE.min(rows.len() - rows.len() / 5));
         let (scaling, mut pairs) = (Scaling::of_matrix(training), Matrix::default());
         gather(&[training], sampled, &mut pairs);
         scaling.apply(&mut pairs);
-        let bias = (0..pairs.rows()).map(|row| pairs.row(row).iter().map(|value| value * value).sum()).collect();
-        let layer = Layer { weight: pairs.values().iter().map(|value| -2.0 * value).collect(), bias };
-        let mut distances =
-            Self { scaling, sample: Frozen::new(&Weights { layers: vec![layer] }, Activation::Relu), unit: 1.0 };
-        gather(&[training], &others[..others.len().min(Self::OTHERS)], &mut pairs);
+        let bias = (0..pairs.rows())
+            .map(|row| pairs.row(row).iter().map(|value| value * value).sum())
+            .collect();
+        let layer = Layer {
+            weight: pairs.values().iter().map(|value| -2.0 * value).collect(),
+            bias,
+        };
+        let mut distances = Self {
+            scaling,
+            sample: Frozen::new(
+                &Weights {
+                    layers: vec![layer],
+                },
+                Activation::Relu,
+            ),
+            unit: 1.0,
+        };
+        gather(
+            &[training],
+            &others[..others.len().min(Self::OTHERS)],
+            &mut pairs,
+        );
         let mut usual = distances.of(&pairs);
         usual.sort_by(f64::total_cmp);
-        distances.unit = if usual.is_empty() { 1.0 } else { quantile(&usual, 0.5).max(1e-6) };
+        distances.unit = if usual.is_empty() {
+            1.0
+        } else {
+            quantile(&usual, 0.5).max(1e-6)
+        };
         distances
     }
 
@@ -58,7 +81,16 @@ impl Distances {
             let offsets = self.sample.forward(&chunk, &mut buffers);
             distances.extend((0..rows.len()).map(|row| {
                 let nearest = offsets.row(row).iter().copied().fold(f32::MAX, f32::min);
-                f64::from(nearest + chunk.row(row).iter().map(|value| value * value).sum::<f32>()).max(0.0).sqrt()
+                f64::from(
+                    nearest
+                        + chunk
+                            .row(row)
+                            .iter()
+                            .map(|value| value * value)
+                            .sum::<f32>(),
+                )
+                .max(0.0)
+                .sqrt()
                     / self.unit
             }));
         }
@@ -87,8 +119,10 @@ pub struct Decomposer<'a> {
 
 impl Decomposer<'_> {
     pub fn follow(&self, start: &Transition) -> Result<Path> {
-        let (mut simulator, mut target) =
-            (Simulator::new(self.model), Behavior::new(self.policy, 0.0, Streams::new("", &[]).stream(0)));
+        let (mut simulator, mut target) = (
+            Simulator::new(self.model),
+            Behavior::new(self.policy, 0.0, Streams::new("", &[]).stream(0)),
+        );
         let (most, mut rewards) = (self.horizon.max(SHORTEST_ROLLOUT), Vec::new());
         let mut pairs = Matrix::zeros(most + 1, start.obs.len() + start.action.len());
         let (mut action, mut has_ended) = (start.action.clone(), false);
@@ -96,16 +130,29 @@ impl Decomposer<'_> {
         join(&start.obs, &action, pairs.row_mut(0));
         while rewards.len() < most && !has_ended {
             let (outcome, obs) = (simulator.step(&action)?, simulator.observation_f32());
-            rewards.push(if rewards.is_empty() { start.reward } else { outcome.reward });
+            rewards.push(if rewards.is_empty() {
+                start.reward
+            } else {
+                outcome.reward
+            });
             (action, has_ended) = (target.act(&obs), outcome.terminal);
             join(&obs, &action, pairs.row_mut(rewards.len()));
         }
         let length = rewards.len().min(self.horizon);
         pairs.reshape(length + 1, pairs.cols());
         let mut q = self.network.values(&pairs);
-        q[length] = if has_ended && length == rewards.len() { 0.0 } else { q[length] };
+        q[length] = if has_ended && length == rewards.len() {
+            0.0
+        } else {
+            q[length]
+        };
         let discount = |time: usize| libm::pow(self.gamma, time as f64);
-        let true_value = |time: usize| rewards[time..].iter().rev().fold(0.0, |later, it| it + self.gamma * later);
+        let true_value = |time: usize| {
+            rewards[time..]
+                .iter()
+                .rev()
+                .fold(0.0, |later, it| it + self.gamma * later)
+        };
         Ok(Path {
             parts: (0..length)
                 .map(|time| discount(time) * (q[time] - rewards[time] - self.gamma * q[time + 1]))

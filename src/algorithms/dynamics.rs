@@ -39,15 +39,28 @@ impl<'a> Dynamics<'a> {
     pub fn new(data: &'a Dataset, obs_width: usize) -> Self {
         let mut ranges = vec![[f32::MAX, f32::MIN]; obs_width + 1];
         for row in 0..data.rows() {
-            let values = data.next_pairs.row(row)[..obs_width].iter().copied().chain([data.reward[row] as f32]);
+            let values = data.next_pairs.row(row)[..obs_width]
+                .iter()
+                .copied()
+                .chain([data.reward[row] as f32]);
             ranges
                 .iter_mut()
                 .zip(values)
                 .for_each(|([low, high], value)| (*low, *high) = (low.min(value), high.max(value)));
         }
-        let outputs = Scaling::of(data.rows(), obs_width + 1, |row, column| change(data, obs_width, row, column));
+        let outputs = Scaling::of(data.rows(), obs_width + 1, |row, column| {
+            change(data, obs_width, row, column)
+        });
         let (batch, gradient) = Default::default();
-        Self { data, obs_width, inputs: Scaling::of_matrix(&data.pairs), outputs, ranges, batch, gradient }
+        Self {
+            data,
+            obs_width,
+            inputs: Scaling::of_matrix(&data.pairs),
+            outputs,
+            ranges,
+            batch,
+            gradient,
+        }
     }
 
     pub fn output_width(&self) -> usize {
@@ -64,11 +77,13 @@ impl<'a> Dynamics<'a> {
         for (index, &row) in rows.iter().enumerate() {
             let (predicted, gradient) = (predicted.row(index), self.gradient.row_mut(index));
             for column in 0..=width {
-                let wanted =
-                    (change(data, width, row, column) - self.outputs.mean[column]) * self.outputs.factor[column];
+                let wanted = (change(data, width, row, column) - self.outputs.mean[column])
+                    * self.outputs.factor[column];
                 // Imported data may not say where a terminal step led.
                 let counts = column == width || !data.terminal[row];
-                gradient[column] = f32::from(counts) * share * ((predicted[column] - wanted) / HUBER).clamp(-1.0, 1.0);
+                gradient[column] = f32::from(counts)
+                    * share
+                    * ((predicted[column] - wanted) / HUBER).clamp(-1.0, 1.0);
             }
             let chance = 1.0 / (1.0 + libm::expf(-predicted[width + 1].clamp(-30.0, 30.0)));
             gradient[width + 1] = 10.0 * share * (chance - f32::from(data.terminal[row]));
@@ -89,7 +104,10 @@ impl<'a> Dynamics<'a> {
         const CHUNK: usize = 240;
 
         let (data, chunks) = (self.data, self.data.rows().div_ceil(CHUNK));
-        let mut imagined = Dataset { span, ..Dataset::default() };
+        let mut imagined = Dataset {
+            span,
+            ..Dataset::default()
+        };
         let most = data.rows() + chunks.div_ceil(GOES_ON) * LEGS * CHUNK;
         let mut rollout = Rollout {
             dynamics: self,
@@ -107,18 +125,35 @@ impl<'a> Dynamics<'a> {
             let (mut starts, mut ends) = (Matrix::default(), Matrix::default());
             gather(&[&data.pairs], &rows, &mut starts);
             gather(&[&data.next_pairs], &rows, &mut ends);
-            let (mut sums, mut ended): (Vec<_>, Vec<_>) =
-                rows.iter().map(|&row| (data.reward[row], data.terminal[row])).unzip();
+            let (mut sums, mut ended): (Vec<_>, Vec<_>) = rows
+                .iter()
+                .map(|&row| (data.reward[row], data.terminal[row]))
+                .unzip();
             let mut was_over = vec![false; rows.len()];
-            for leg in 0..=if chunk.is_multiple_of(GOES_ON) { LEGS } else { 0 } {
+            for leg in 0..=if chunk.is_multiple_of(GOES_ON) {
+                LEGS
+            } else {
+                0
+            } {
                 // The first step of the first leg is the logged one.
                 for step in usize::from(leg == 0)..span {
-                    rollout.step(&mut ends, libm::pow(gamma, step as f64), &mut sums, &mut ended);
+                    rollout.step(
+                        &mut ends,
+                        libm::pow(gamma, step as f64),
+                        &mut sums,
+                        &mut ended,
+                    );
                 }
                 for index in (0..rows.len()).filter(|&index| !was_over[index]) {
                     let row = imagined.rows();
-                    imagined.pairs.row_mut(row).copy_from_slice(starts.row(index));
-                    imagined.next_pairs.row_mut(row).copy_from_slice(ends.row(index));
+                    imagined
+                        .pairs
+                        .row_mut(row)
+                        .copy_from_slice(starts.row(index));
+                    imagined
+                        .next_pairs
+                        .row_mut(row)
+                        .copy_from_slice(ends.row(index));
                     imagined.reward.push(sums[index]);
                     imagined.terminal.push(ended[index]);
                 }
@@ -149,8 +184,16 @@ struct Rollout<'a> {
 impl Rollout<'_> {
     /// Moves each [s, a] that has not ended on to [s′, π(s′)], and adds its reward to `sums`.
     fn step(&mut self, pairs: &mut Matrix, discount: f64, sums: &mut [f64], ended: &mut [bool]) {
-        let (Dynamics { obs_width, inputs, outputs, ranges, .. }, (scaled, layers, acting)) =
-            (self.dynamics, &mut self.buffers);
+        let (
+            Dynamics {
+                obs_width,
+                inputs,
+                outputs,
+                ranges,
+                ..
+            },
+            (scaled, layers, acting),
+        ) = (self.dynamics, &mut self.buffers);
         scaled.clone_from(pairs);
         inputs.apply(scaled);
         let predicted = self.network.forward(scaled, layers);
@@ -164,14 +207,18 @@ impl Rollout<'_> {
                 factor => outputs.mean[column] + predicted[column] / factor,
             };
             // Beyond what was ever seen, the model would run away.
-            let held = |column: usize, value: f32| value.clamp(ranges[column][0], ranges[column][1]);
+            let held =
+                |column: usize, value: f32| value.clamp(ranges[column][0], ranges[column][1]);
             for (column, value) in pairs.row_mut(row)[..*obs_width].iter_mut().enumerate() {
                 *value = held(column, *value + change(column));
             }
             sums[row] += discount * f64::from(held(*obs_width, change(*obs_width)));
             ended[row] = predicted[obs_width + 1] > 0.0;
         }
-        let actions = self.policy.act((0..pairs.rows()).map(|row| &pairs.row(row)[..*obs_width]), acting);
+        let actions = self.policy.act(
+            (0..pairs.rows()).map(|row| &pairs.row(row)[..*obs_width]),
+            acting,
+        );
         for row in 0..actions.rows() {
             pairs.row_mut(row)[*obs_width..].copy_from_slice(actions.row(row));
         }

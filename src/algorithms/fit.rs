@@ -26,7 +26,12 @@ pub struct Loss {
 }
 
 pub fn initial_weights(inputs: usize, hidden: &[usize], seed: u64) -> Weights {
-    Weights::random(inputs, hidden, 1, &mut Streams::new("estimator weights", &[seed]).stream(0))
+    Weights::random(
+        inputs,
+        hidden,
+        1,
+        &mut Streams::new("estimator weights", &[seed]).stream(0),
+    )
 }
 
 /// Fills `rows` with draws, with replacement, that depend only on the seed and the step.
@@ -49,7 +54,9 @@ pub(super) fn gather(sources: &[&Matrix], rows: &[usize], batch: &mut Matrix) {
             if let Some(&soon) = rows.get(index + AHEAD) {
                 fused::prefetch(source.row(soon));
             }
-            batch.row_mut(part * rows.len() + index).copy_from_slice(source.row(row));
+            batch
+                .row_mut(part * rows.len() + index)
+                .copy_from_slice(source.row(row));
         }
     }
 }

@@ -23,13 +23,25 @@ pub struct Fqe<'a> {
 
 impl<'a> Fqe<'a> {
     pub fn new(data: &'a Dataset, settings: Settings) -> Self {
-        Self { data, settings, batch: Matrix::default(), regression: Regression::default() }
+        Self {
+            data,
+            settings,
+            batch: Matrix::default(),
+            regression: Regression::default(),
+        }
     }
 }
 
 impl Estimator for Fqe<'_> {
     fn update(&mut self, q: &mut dyn Network, rows: &[usize]) -> Result<Loss> {
-        let (data, Settings { gamma, learning_rate, tau }) = (self.data, self.settings);
+        let (
+            data,
+            Settings {
+                gamma,
+                learning_rate,
+                tau,
+            },
+        ) = (self.data, self.settings);
 
         gather(&[&data.next_pairs], rows, &mut self.batch);
         let next_q = q.forward_target(&self.batch)?.column();

@@ -24,7 +24,11 @@ enum Edge {
 }
 
 impl<'a> Kernel<'a> {
-    pub fn fitting<'b>(actions: impl Iterator<Item = &'b [f32]>, bounds: &'a [Bounds], width: f64) -> Self {
+    pub fn fitting<'b>(
+        actions: impl Iterator<Item = &'b [f32]>,
+        bounds: &'a [Bounds],
+        width: f64,
+    ) -> Self {
         let beyond = actions
             .flat_map(|action| action.iter().zip(bounds))
             .map(|(value, it)| (value - it.high).max(it.low - value));
@@ -33,20 +37,39 @@ impl<'a> Kernel<'a> {
             ..0.0 => Edge::Truncated,
             _ => Edge::Open,
         };
-        Self { bounds, width, edge }
+        Self {
+            bounds,
+            width,
+            edge,
+        }
     }
 
     pub fn log_density(&self, action: &[f32], centre: &[f32]) -> f64 {
         if matches!(self.edge, Edge::Clipped) {
             return clipped_normal_log_density(action, centre, self.width, self.bounds);
         }
-        let components = action.iter().zip(centre).zip(self.bounds).map(|((&value, &centre), bounds)| {
-            let deviation = self.width * f64::from(bounds.half_width());
-            let z = |value: f32| (f64::from(value) - f64::from(centre)) / deviation;
-            let inside = (libm::erf(z(bounds.high) / SQRT_2) - libm::erf(z(bounds.low) / SQRT_2)) / 2.0;
-            -z(value) * z(value) / 2.0
-                - libm::log(deviation * TAU.sqrt() * if matches!(self.edge, Edge::Open) { 1.0 } else { inside })
-        });
+        let components =
+            action
+                .iter()
+                .zip(centre)
+                .zip(self.bounds)
+                .map(|((&value, &centre), bounds)| {
+                    let deviation = self.width * f64::from(bounds.half_width());
+                    let z = |value: f32| (f64::from(value) - f64::from(centre)) / deviation;
+                    let inside = (libm::erf(z(bounds.high) / SQRT_2)
+                        - libm::erf(z(bounds.low) / SQRT_2))
+                        / 2.0;
+                    -z(value) * z(value) / 2.0
+                        - libm::log(
+                            deviation
+                                * TAU.sqrt()
+                                * if matches!(self.edge, Edge::Open) {
+                                    1.0
+                                } else {
+                                    inside
+                                },
+                        )
+                });
         components.sum()
     }
 }

@@ -39,11 +39,19 @@ pub(super) fn tails(data: &Dataset, gamma: f64) -> Vec<Tail> {
         let after = if data.goes_on(row) {
             tails[row + 1]
         } else {
-            Tail { discounted_return: 0.0, discount: 1.0, last_row: row }
+            Tail {
+                discounted_return: 0.0,
+                discount: 1.0,
+                last_row: row,
+            }
         };
         let gamma = data.discount(row, gamma);
         let discounted_return = data.reward[row] + gamma * after.discounted_return;
-        tails[row] = Tail { discounted_return, discount: gamma * after.discount, ..after };
+        tails[row] = Tail {
+            discounted_return,
+            discount: gamma * after.discount,
+            ..after
+        };
     }
     tails
 }
@@ -85,11 +93,13 @@ impl Estimator for Mc<'_> {
         let tails = rows.iter().map(|&row| self.tails[row]);
 
         self.last_rows.clear();
-        self.last_rows.extend(tails.clone().map(|tail| tail.last_row));
+        self.last_rows
+            .extend(tails.clone().map(|tail| tail.last_row));
         gather(&[&self.data.next_pairs], &self.last_rows, &mut self.batch);
         let last_q = q.forward_target(&self.batch)?.column();
-        let targets =
-            tails.zip(last_q).map(|(tail, last_q)| tail.discounted_return + tail.discount * f64::from(last_q));
+        let targets = tails
+            .zip(last_q)
+            .map(|(tail, last_q)| tail.discounted_return + tail.discount * f64::from(last_q));
         self.regression.targets.clear();
         self.regression.targets.extend(targets);
 

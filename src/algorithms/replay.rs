@@ -25,7 +25,12 @@ impl Replay {
         // Zeroed pages cost nothing until they are written.
         let values = vec![0.0; capacity * (2 * obs_width + action_width + 2)];
         fused::expect_random_reads(&values);
-        Self { obs_width, action_width, capacity, values }
+        Self {
+            obs_width,
+            action_width,
+            capacity,
+            values,
+        }
     }
 
     fn width(&self) -> usize {
@@ -50,7 +55,10 @@ impl Replay {
     }
 
     pub fn read(&self, steps: Range<usize>) -> Vec<f32> {
-        steps.map(|step| self.slot(step)).collect::<Vec<_>>().concat()
+        steps
+            .map(|step| self.slot(step))
+            .collect::<Vec<_>>()
+            .concat()
     }
 
     pub(super) fn prefetch(&self, step: usize) {
@@ -60,6 +68,11 @@ impl Replay {
     pub(super) fn sample(&self, step: usize) -> Sample<'_> {
         let (pair, rest) = self.slot(step).split_at(self.obs_width + self.action_width);
         let (next_obs, rest) = rest.split_at(self.obs_width);
-        Sample { pair, next_obs, reward: rest[0], continues: rest[1] }
+        Sample {
+            pair,
+            next_obs,
+            reward: rest[0],
+            continues: rest[1],
+        }
     }
 }

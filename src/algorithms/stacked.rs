@@ -27,14 +27,23 @@ pub struct DeviceData {
 impl DeviceData {
     pub fn new(data: &Dataset, objective: Objective, gamma: f64, device: &Device) -> Result<Self> {
         // candle's kernel for taking rows counts in 32 bits.
-        ensure!(data.rows() * data.pairs.cols() < 1 << 32, "a stack takes datasets of fewer than 2³² numbers");
+        ensure!(
+            data.rows() * data.pairs.cols() < 1 << 32,
+            "a stack takes datasets of fewer than 2³² numbers"
+        );
         let tails: Vec<_> = match objective {
-            Objective::Mc => {
-                mc::tails(data, gamma).iter().map(|it| (it.discounted_return, it.discount, it.last_row)).collect()
-            }
-            _ => (0..data.rows()).map(|row| (data.reward[row], data.discount(row, gamma), row)).collect(),
+            Objective::Mc => mc::tails(data, gamma)
+                .iter()
+                .map(|it| (it.discounted_return, it.discount, it.last_row))
+                .collect(),
+            _ => (0..data.rows())
+                .map(|row| (data.reward[row], data.discount(row, gamma), row))
+                .collect(),
         };
-        let (shape, terms) = ((data.rows(), data.pairs.cols()), tails.iter().flat_map(|it| [it.0 as f32, it.1 as f32]));
+        let (shape, terms) = (
+            (data.rows(), data.pairs.cols()),
+            tails.iter().flat_map(|it| [it.0 as f32, it.1 as f32]),
+        );
         Ok(Self {
             pairs: Tensor::from_vec(data.pairs.values(), shape, device)?,
             next_pairs: Tensor::from_vec(data.next_pairs.values(), shape, device)?,
@@ -68,7 +77,13 @@ impl<'a> Stacked<'a> {
         batch_size: usize,
         tau: f64,
     ) -> Result<Self> {
-        Ok(Self { stack: Stack::new(states, members[0].data.pairs.device())?, members, objective, batch_size, tau })
+        Ok(Self {
+            stack: Stack::new(states, members[0].data.pairs.device())?,
+            members,
+            objective,
+            batch_size,
+            tau,
+        })
     }
 
     /// The rows of s and of s′ that the fused engine would draw, as [updates, 2, members × batch].
@@ -103,28 +118,49 @@ impl<'a> Stacked<'a> {
 
     /// Makes so many updates, and only then hears from the device. Returns each update's loss for each member.
     pub fn advance(&mut self, updates: usize) -> Result<Vec<Vec<Loss>>> {
-        let rates: Vec<_> = self.members.iter().map(|member| member.learning_rate).collect();
-        let (rows, schedule, batch) = (self.draw(updates)?, self.stack.schedule(&rates, updates)?, self.batch_size);
+        let rates: Vec<_> = self
+            .members
+            .iter()
+            .map(|member| member.learning_rate)
+            .collect();
+        let (rows, schedule, batch) = (
+            self.draw(updates)?,
+            self.stack.schedule(&rates, updates)?,
+            self.batch_size,
+        );
         let (mut sums, _shapes) = (Vec::new(), cuda::keep_shapes(rows.device()));
         for update in 0..updates {
             let (own, next) = (rows.get(update)?.get(0)?, rows.get(update)?.get(1)?);
-            let (pairs, next_pairs) = (self.gather(|it| &it.pairs, &own)?, self.gather(|it| &it.next_pairs, &next)?);
+            let (pairs, next_pairs) = (
+                self.gather(|it| &it.pairs, &own)?,
+                self.gather(|it| &it.next_pairs, &next)?,
+            );
             let terms = self.gather(|it| &it.terms, &own)?;
             let (returns, discounts) = (terms.narrow(2, 0, 1)?, terms.narrow(2, 1, 1)?);
 
             let is_brm = self.objective == Objective::Brm;
-            let activations =
-                self.stack.forward(&if is_brm { Tensor::cat(&[&pairs, &next_pairs], 1)? } else { pairs })?;
+            let activations = self.stack.forward(&if is_brm {
+                Tensor::cat(&[&pairs, &next_pairs], 1)?
+            } else {
+                pairs
+            })?;
             let outputs = activations.last().context("no layers")?;
             let q = outputs.narrow(1, 0, batch)?;
-            let next_q =
-                if is_brm { outputs.narrow(1, batch, batch)? } else { self.stack.forward_target(&next_pairs)? };
+            let next_q = if is_brm {
+                outputs.narrow(1, batch, batch)?
+            } else {
+                self.stack.forward_target(&next_pairs)?
+            };
             let error = (&q - (returns + (&discounts * next_q)?)?)?;
             let slope = (&error * (2.0 / batch as f64))?;
-            let gradient =
-                if is_brm { Tensor::cat(&[&slope, &(&slope * discounts)?.neg()?], 1)?.contiguous()? } else { slope };
+            let gradient = if is_brm {
+                Tensor::cat(&[&slope, &(&slope * discounts)?.neg()?], 1)?.contiguous()?
+            } else {
+                slope
+            };
             sums.push(Tensor::cat(&[error.sqr()?.sum(1)?, q.sum(1)?], 1)?);
-            self.stack.step(&activations, gradient, &schedule.get(update)?, self.tau)?;
+            self.stack
+                .step(&activations, gradient, &schedule.get(update)?, self.tau)?;
         }
         let loss = |sums: Vec<f32>| Loss {
             loss: f64::from(sums[0]) / batch as f64,

@@ -233,7 +233,9 @@ pub enum GraphFormat {
 }
 
 fn assignment(text: &str) -> Result<(String, String), String> {
-    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE".into())
+    text.split_once('=')
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or("write it as NAME=VALUE".into())
 }
 
 fn engine(name: &str) -> Result<String, String> {
@@ -241,5 +243,8 @@ fn engine(name: &str) -> Result<String, String> {
 }
 
 fn positive(text: &str) -> Result<f64, String> {
-    text.parse().ok().filter(|&number| number > 0.0 && number < 1e9).ok_or("it must be a number above 0".into())
+    text.parse()
+        .ok()
+        .filter(|&number| number > 0.0 && number < 1e9)
+        .ok_or("it must be a number above 0".into())
 }

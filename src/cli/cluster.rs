@@ -25,7 +25,9 @@ const THIS_PROGRAM: &str = "/proc/self/exe";
 const WORKER_GRACE: Duration = Duration::from_secs(25);
 
 fn variable(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+    std::env::var_os(name)
+        .filter(|value| !value.is_empty())
+        .map(PathBuf::from)
 }
 
 pub fn cluster(arguments: &Run) -> Result<Cluster> {
@@ -36,10 +38,18 @@ pub fn cluster(arguments: &Run) -> Result<Cluster> {
         .skip(1)
         .map(|folder| folder.join(PROFILE_FILE))
         .chain(home.map(|it| it.join("trustbell/slurm.yaml")));
-    let path =
-        arguments.profile.clone().or(variable("TRUSTBELL_PROFILE")).or_else(|| usual.find(|path| path.is_file()));
-    let profile = path.map_or(Ok(Profile::default()), |path| read_section(&path, "profile"))?;
-    Ok(Cluster { profile, program: THIS_PROGRAM.into() })
+    let path = arguments
+        .profile
+        .clone()
+        .or(variable("TRUSTBELL_PROFILE"))
+        .or_else(|| usual.find(|path| path.is_file()));
+    let profile = path.map_or(Ok(Profile::default()), |path| {
+        read_section(&path, "profile")
+    })?;
+    Ok(Cluster {
+        profile,
+        program: THIS_PROGRAM.into(),
+    })
 }
 
 /// In the detached driver, leaves the terminal behind, and tells the first process that the manifest is read.
@@ -52,44 +62,78 @@ pub fn is_detached_driver() -> Result<bool> {
 }
 
 pub fn detach(store: &Store, study: &Study, out: &mut String) -> Result<u8> {
-    let (log, path) = (store.open_driver_log(study)?, text::path(&store.driver_log(study)));
+    let (log, path) = (
+        store.open_driver_log(study)?,
+        text::path(&store.driver_log(study)),
+    );
     let mut command = Command::new(THIS_PROGRAM);
-    command.arg0("trustbell").args(std::env::args_os().skip(1)).env(DETACHED, "1");
-    let mut driver = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()?;
+    command
+        .arg0("trustbell")
+        .args(std::env::args_os().skip(1))
+        .env(DETACHED, "1");
+    let mut driver = command
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log)
+        .spawn()?;
     let process = rustix::process::Pid::from_child(&driver);
     // A moment more, to catch a submission that Slurm refuses.
     let mut ticks_left = 20;
     while ticks_left > 0 {
         match driver.try_wait()? {
             Some(status) if status.success() => {
-                writeln!(out, "The driver has finished already, and {path} has its results.")?;
+                writeln!(
+                    out,
+                    "The driver has finished already, and {path} has its results."
+                )?;
                 return Ok(SUCCESS);
             }
             Some(_) => bail!("the driver stopped: {path} says why"),
             None => std::thread::sleep(Duration::from_millis(50)),
         }
-        ticks_left -= usize::from(rustix::process::getsid(Some(process)).is_ok_and(|session| session == process));
+        ticks_left -= usize::from(
+            rustix::process::getsid(Some(process)).is_ok_and(|session| session == process),
+        );
     }
-    writeln!(out, "The driver goes on as process {} on {}, and writes to {path}.", driver.id(), machine::host_name())?;
-    writeln!(out, "`trustbell status` shows how far it is, and `trustbell cancel` stops it and its jobs.")?;
+    writeln!(
+        out,
+        "The driver goes on as process {} on {}, and writes to {path}.",
+        driver.id(),
+        machine::host_name()
+    )?;
+    writeln!(
+        out,
+        "`trustbell status` shows how far it is, and `trustbell cancel` stops it and its jobs."
+    )?;
     Ok(SUCCESS)
 }
 
 /// It does not read the manifest, which may have been edited since.
 pub fn cancel(store: &Store, arguments: &StudyArguments, out: &mut String) -> Result<u8> {
-    let queued = slurm::cancel(store, &Study::new(store, &arguments.manifest, &arguments.sets)?)?;
-    let (instances, arrays) =
-        (text::count(queued.running + queued.pending, "instance"), text::count(queued.arrays.len(), "job array"));
-    writeln!(out, "cancelled {instances} in {arrays}; finished results and checkpoints are kept")?;
+    let queued = slurm::cancel(
+        store,
+        &Study::new(store, &arguments.manifest, &arguments.sets)?,
+    )?;
+    let (instances, arrays) = (
+        text::count(queued.running + queued.pending, "instance"),
+        text::count(queued.arrays.len(), "job array"),
+    );
+    writeln!(
+        out,
+        "cancelled {instances} in {arrays}; finished results and checkpoints are kept"
+    )?;
     Ok(SUCCESS)
 }
 
 pub fn work(folder: &Path, index: usize, kinds: &[Registration]) -> Result<u8> {
-    let (root, name) = Store::around_submission(folder).context("this is not the folder of a submission")?;
+    let (root, name) =
+        Store::around_submission(folder).context("this is not the folder of a submission")?;
     let store = Store::open(root)?;
     let worker = Worker::open(&store, name)?;
     let (engine, cpus, memory, checkpoint_interval) = worker.requested();
-    rayon::ThreadPoolBuilder::new().num_threads(cpus).build_global()?;
+    rayon::ThreadPoolBuilder::new()
+        .num_threads(cpus)
+        .build_global()?;
     let machine = Machine {
         jobs: 1,
         memory,
@@ -98,7 +142,14 @@ pub fn work(folder: &Path, index: usize, kinds: &[Registration]) -> Result<u8> {
         engine: engine.into(),
         host: machine::host_name(),
         checkpoint_interval,
-        interrupt: machine::watch_for_interrupt(WORKER_GRACE, "stopped before a checkpoint could be saved")?,
+        interrupt: machine::watch_for_interrupt(
+            WORKER_GRACE,
+            "stopped before a checkpoint could be saved",
+        )?,
     };
-    Ok(if worker.work(index, kinds, &machine)? { SUCCESS } else { INTERRUPTED })
+    Ok(if worker.work(index, kinds, &machine)? {
+        SUCCESS
+    } else {
+        INTERRUPTED
+    })
 }

@@ -10,9 +10,16 @@ use super::{SUCCESS, text};
 use crate::manifest::{Manifest, Origin, Stage};
 
 /// Each of a stage's axes, with the input that brought it. It has none if the stage names the axis itself.
-fn axes<'a>(manifest: &'a Manifest, stage: &'a Stage) -> impl Iterator<Item = (&'a str, Option<&'a str>)> {
+fn axes<'a>(
+    manifest: &'a Manifest,
+    stage: &'a Stage,
+) -> impl Iterator<Item = (&'a str, Option<&'a str>)> {
     stage.axes.iter().map(|&(axis, origin)| {
-        let input = if let Origin::Input(index) = origin { Some(stage.inputs[index].0.as_str()) } else { None };
+        let input = if let Origin::Input(index) = origin {
+            Some(stage.inputs[index].0.as_str())
+        } else {
+            None
+        };
         (manifest.axes[axis].name.as_str(), input)
     })
 }
@@ -27,12 +34,17 @@ pub fn check(manifest: &Manifest, json: bool, out: &mut String) -> Result<u8> {
                 json!({"kind": stage.kind_name(), "instances": stage.rows.len(), "axes": names, "axes_from": origins}),
             )
         });
-        writeln!(out, "{:#}", json!({"instances": manifest.instances.len(), "stages": stages.collect::<Value>()}))?;
+        writeln!(
+            out,
+            "{:#}",
+            json!({"instances": manifest.instances.len(), "stages": stages.collect::<Value>()})
+        )?;
         return Ok(SUCCESS);
     }
     let rows = manifest.stages.iter().map(|stage| {
-        let axes = axes(manifest, stage)
-            .map(|(axis, input)| input.map_or(axis.to_owned(), |input| format!("{axis} (from {input})")));
+        let axes = axes(manifest, stage).map(|(axis, input)| {
+            input.map_or(axis.to_owned(), |input| format!("{axis} (from {input})"))
+        });
         vec![
             stage.name.clone(),
             stage.kind_name().into(),
@@ -40,8 +52,15 @@ pub fn check(manifest: &Manifest, json: bool, out: &mut String) -> Result<u8> {
             axes.collect::<Vec<_>>().join(", "),
         ]
     });
-    *out += &text::table(&["stage", "kind", "instances", "axes"], &rows.collect::<Vec<_>>());
-    writeln!(out, "\nThe manifest is valid, with {}.", text::count(manifest.instances.len(), "instance"))?;
+    *out += &text::table(
+        &["stage", "kind", "instances", "axes"],
+        &rows.collect::<Vec<_>>(),
+    );
+    writeln!(
+        out,
+        "\nThe manifest is valid, with {}.",
+        text::count(manifest.instances.len(), "instance")
+    )?;
     Ok(SUCCESS)
 }
 
@@ -54,11 +73,17 @@ pub fn graph(manifest: &Manifest, format: GraphFormat, out: &mut String) -> Resu
     };
     *out += opening;
     for (index, stage) in manifest.stages.iter().enumerate() {
-        let (name, summary) = (&stage.name, format!("{} × {}", stage.kind_name(), stage.rows.len()));
-        let mut inputs = stage
-            .inputs
-            .iter()
-            .map(|(role, from)| (if stage.is_concat { "member" } else { role }, from.0, &manifest.stages[from.0].name));
+        let (name, summary) = (
+            &stage.name,
+            format!("{} × {}", stage.kind_name(), stage.rows.len()),
+        );
+        let mut inputs = stage.inputs.iter().map(|(role, from)| {
+            (
+                if stage.is_concat { "member" } else { role },
+                from.0,
+                &manifest.stages[from.0].name,
+            )
+        });
         match format {
             GraphFormat::Text => {
                 writeln!(out, "{name} ({summary})")?;
@@ -66,12 +91,15 @@ pub fn graph(manifest: &Manifest, format: GraphFormat, out: &mut String) -> Resu
             }
             GraphFormat::Dot => {
                 writeln!(out, "  \"{name}\" [label=\"{name}\\n{summary}\"]")?;
-                inputs
-                    .try_for_each(|(role, _, from)| writeln!(out, "  \"{from}\" -> \"{name}\" [label=\"{role}\"]"))?;
+                inputs.try_for_each(|(role, _, from)| {
+                    writeln!(out, "  \"{from}\" -> \"{name}\" [label=\"{role}\"]")
+                })?;
             }
             GraphFormat::Mermaid => {
                 writeln!(out, "  s{index}[\"{name}<br>{summary}\"]")?;
-                inputs.try_for_each(|(role, from, _)| writeln!(out, "  s{from} -->|{role}| s{index}"))?;
+                inputs.try_for_each(|(role, from, _)| {
+                    writeln!(out, "  s{from} -->|{role}| s{index}")
+                })?;
             }
         }
     }

@@ -35,16 +35,26 @@ const INTERRUPTED: u8 = 130;
 /// The whole program, for a list of stage kinds.
 pub fn main(kinds: &[Registration]) -> ExitCode {
     let Arguments { command, cache } = Arguments::parse();
-    let cache = cache.or_else(|| std::env::var_os("TRUSTBELL_CACHE").filter(|it| !it.is_empty()).map(PathBuf::from));
-    let mut context = Context { kinds, cache, output: String::new() };
-    let code = context.dispatch(command).unwrap_or_else(|error| match error.downcast_ref::<manifest::Error>() {
-        Some(refusal) => {
-            progress::say(&refusal.to_string());
-            BAD_CALL
-        }
-        None => {
-            progress::say(&format!("error: {error:#}"));
-            FAILED
+    let cache = cache.or_else(|| {
+        std::env::var_os("TRUSTBELL_CACHE")
+            .filter(|it| !it.is_empty())
+            .map(PathBuf::from)
+    });
+    let mut context = Context {
+        kinds,
+        cache,
+        output: String::new(),
+    };
+    let code = context.dispatch(command).unwrap_or_else(|error| {
+        match error.downcast_ref::<manifest::Error>() {
+            Some(refusal) => {
+                progress::say(&refusal.to_string());
+                BAD_CALL
+            }
+            None => {
+                progress::say(&format!("error: {error:#}"));
+                FAILED
+            }
         }
     });
     match std::io::stdout().write_all(context.output.as_bytes()) {
@@ -67,16 +77,19 @@ struct Context<'k> {
 impl Context<'_> {
     fn dispatch(&mut self, command: Command) -> Result<u8> {
         match command {
-            Command::Run(arguments) => {
-                self.with_plan(&arguments.targets.study, |plan, store, out| run::run(plan, store, &arguments, out))
-            }
+            Command::Run(arguments) => self
+                .with_plan(&arguments.targets.study, |plan, store, out| {
+                    run::run(plan, store, &arguments, out)
+                }),
             Command::Init { path } => init::init(&path, self.kinds, &mut self.output),
-            Command::Cancel { study } => {
-                cluster::cancel(&self.existing_store(Some(&study.manifest))?, &study, &mut self.output)
-            }
-            Command::Copy(arguments) => {
-                self.with_plan(&arguments.study, |plan, store, out| maintain::copy(plan, store, &arguments, out))
-            }
+            Command::Cancel { study } => cluster::cancel(
+                &self.existing_store(Some(&study.manifest))?,
+                &study,
+                &mut self.output,
+            ),
+            Command::Copy(arguments) => self.with_plan(&arguments.study, |plan, store, out| {
+                maintain::copy(plan, store, &arguments, out)
+            }),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Arguments::command(), "trustbell", &mut script);
@@ -92,34 +105,45 @@ impl Context<'_> {
                 Ok(SUCCESS)
             }
             Command::Work { submission, task } => cluster::work(&submission, task, self.kinds),
-            Command::Check { study, json } => {
-                self.with_plan(&study, |plan, _, out| inspect::check(plan.manifest, json, out))
-            }
-            Command::Graph { study, format } => {
-                self.with_plan(&study, |plan, _, out| inspect::graph(plan.manifest, format, out))
-            }
-            Command::Status { targets, json } => {
-                self.with_plan(&targets.study, |plan, store, out| status::status(plan, store, &targets, json, out))
-            }
-            Command::Show { table, brief, limit } => {
-                self.with_plan(&table.study, |plan, store, out| sweep::show(plan, store, &table, brief, limit, out))
-            }
-            Command::Export { table, output } => {
-                self.with_plan(&table.study, |plan, store, _| export::export(plan, store, &table, &output))
-            }
+            Command::Check { study, json } => self.with_plan(&study, |plan, _, out| {
+                inspect::check(plan.manifest, json, out)
+            }),
+            Command::Graph { study, format } => self.with_plan(&study, |plan, _, out| {
+                inspect::graph(plan.manifest, format, out)
+            }),
+            Command::Status { targets, json } => self
+                .with_plan(&targets.study, |plan, store, out| {
+                    status::status(plan, store, &targets, json, out)
+                }),
+            Command::Show {
+                table,
+                brief,
+                limit,
+            } => self.with_plan(&table.study, |plan, store, out| {
+                sweep::show(plan, store, &table, brief, limit, out)
+            }),
+            Command::Export { table, output } => self.with_plan(&table.study, |plan, store, _| {
+                export::export(plan, store, &table, &output)
+            }),
             Command::Trace { file, json } => {
                 // A file in a view leads to its own store, and a copy may be anywhere.
-                let real = file
-                    .canonicalize()
-                    .map_err(|error| bad_call(format!("cannot read {}: {error}", file.display()), ""))?;
-                let own = real.ancestors().find(|folder| Store::open(folder).is_ok_and(|store| store.exists()));
+                let real = file.canonicalize().map_err(|error| {
+                    bad_call(format!("cannot read {}: {error}", file.display()), "")
+                })?;
+                let own = real
+                    .ancestors()
+                    .find(|folder| Store::open(folder).is_ok_and(|store| store.exists()));
                 self.cache = self.cache.take().or(own.map(Path::to_owned));
                 trace::trace(&self.existing_store(None)?, &file, json, &mut self.output)
             }
-            Command::Gc(arguments) => {
-                maintain::gc(&self.existing_store(arguments.near.as_deref())?, &arguments, &mut self.output)
+            Command::Gc(arguments) => maintain::gc(
+                &self.existing_store(arguments.near.as_deref())?,
+                &arguments,
+                &mut self.output,
+            ),
+            Command::Verify { near } => {
+                maintain::verify(&self.existing_store(near.as_deref())?, &mut self.output)
             }
-            Command::Verify { near } => maintain::verify(&self.existing_store(near.as_deref())?, &mut self.output),
         }
     }
 
@@ -134,14 +158,21 @@ impl Context<'_> {
     }
 
     fn store(&self, near: &Path) -> Result<Store> {
-        let folder = if near.is_dir() { near } else { near.parent().unwrap_or(near) };
+        let folder = if near.is_dir() {
+            near
+        } else {
+            near.parent().unwrap_or(near)
+        };
         open_store(&self.cache.clone().unwrap_or_else(|| Store::nearest(folder)))
     }
 
     fn existing_store(&self, near: Option<&Path>) -> Result<Store> {
         let store = self.store(near.unwrap_or(Path::new(".")))?;
         if !store.exists() {
-            return Err(bad_call(format!("there is no store at {}", store.root().display()), "name one with --cache"));
+            return Err(bad_call(
+                format!("there is no store at {}", store.root().display()),
+                "name one with --cache",
+            ));
         }
         Ok(store)
     }
@@ -149,7 +180,10 @@ impl Context<'_> {
 
 fn open_store(root: &Path) -> Result<Store> {
     if root.exists() && !root.is_dir() {
-        return Err(bad_call(format!("the store {} is not a folder", root.display()), "choose another"));
+        return Err(bad_call(
+            format!("the store {} is not a folder", root.display()),
+            "choose another",
+        ));
     }
     Store::open(root).map_err(|error| bad_call(format!("{error:#}"), ""))
 }

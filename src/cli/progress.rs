@@ -32,7 +32,9 @@ struct Bars {
 }
 
 fn bar(template: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(template).expect("the templates are valid").progress_chars("━╸ ");
+    let style = ProgressStyle::with_template(template)
+        .expect("the templates are valid")
+        .progress_chars("━╸ ");
     ProgressBar::new(BAR_LENGTH).with_style(style)
 }
 
@@ -44,7 +46,11 @@ impl<'a> Progress<'a> {
             all,
             running: HashMap::new(),
         });
-        Self { manifest, bars, last_summary: None }
+        Self {
+            manifest,
+            bars,
+            last_summary: None,
+        }
     }
 
     fn say(&self, line: &str) {
@@ -58,7 +64,10 @@ impl<'a> Progress<'a> {
 impl Drop for Progress<'_> {
     fn drop(&mut self) {
         for bars in self.bars.iter() {
-            bars.running.values().chain([&bars.total]).for_each(ProgressBar::finish_and_clear);
+            bars.running
+                .values()
+                .chain([&bars.total])
+                .for_each(ProgressBar::finish_and_clear);
         }
     }
 }
@@ -67,12 +76,24 @@ impl Observer for Progress<'_> {
     fn finished(&mut self, id: InstanceId, outcome: &Outcome) {
         let name = self.manifest.name_of(id);
         match outcome {
-            Outcome::Ran { seconds, remark, .. } if self.bars.is_none() || remark.is_some() => {
-                let remark = remark.as_ref().map(|remark| format!(": {remark}")).unwrap_or_default();
-                self.say(&format!("ran {name} in {}{remark}", text::duration(*seconds)))
+            Outcome::Ran {
+                seconds, remark, ..
+            } if self.bars.is_none() || remark.is_some() => {
+                let remark = remark
+                    .as_ref()
+                    .map(|remark| format!(": {remark}"))
+                    .unwrap_or_default();
+                self.say(&format!(
+                    "ran {name} in {}{remark}",
+                    text::duration(*seconds)
+                ))
             }
             Outcome::Failed(failure) => {
-                let log = failure.log.as_ref().map(|log| format!("\n  log: {}", text::path(log))).unwrap_or_default();
+                let log = failure
+                    .log
+                    .as_ref()
+                    .map(|log| format!("\n  log: {}", text::path(log)))
+                    .unwrap_or_default();
                 self.say(&format!("error: {name} failed: {:#}{log}", failure.error));
             }
             _ => {}
@@ -80,7 +101,10 @@ impl Observer for Progress<'_> {
     }
 
     fn input_lost(&mut self, id: InstanceId) {
-        self.say(&format!("an input of {} is damaged, and will be rebuilt", self.manifest.name_of(id)));
+        self.say(&format!(
+            "an input of {} is damaged, and will be rebuilt",
+            self.manifest.name_of(id)
+        ));
     }
 
     fn news(&mut self, text: &str) {
@@ -88,25 +112,39 @@ impl Observer for Progress<'_> {
     }
 
     fn tick(&mut self, activity: &Activity) {
-        let Activity { running, waiting, finished, total, seconds_left } = activity;
-        let waiting = waiting.as_ref().map(|waiting| format!(", {waiting}")).unwrap_or_default();
+        let Activity {
+            running,
+            waiting,
+            finished,
+            total,
+            seconds_left,
+        } = activity;
+        let waiting = waiting
+            .as_ref()
+            .map(|waiting| format!(", {waiting}"))
+            .unwrap_or_default();
         let summary = format!(
             "{finished} of {total} done, about {} left{waiting}",
             text::duration(seconds_left.max(1.0).round())
         );
         let Some(bars) = &mut self.bars else {
-            if self.last_summary.is_none_or(|last| last.elapsed() >= LOG_INTERVAL) {
+            if self
+                .last_summary
+                .is_none_or(|last| last.elapsed() >= LOG_INTERVAL)
+            {
                 self.last_summary = Some(Instant::now());
-                let shown = running
-                    .iter()
-                    .take(4)
-                    .map(|(id, done)| format!("; {} {:.0}%", self.manifest.name_of(*id), done * 100.0));
+                let shown = running.iter().take(4).map(|(id, done)| {
+                    format!("; {} {:.0}%", self.manifest.name_of(*id), done * 100.0)
+                });
                 say(&(summary + &shown.collect::<String>()));
             }
             return;
         };
         let shown = &running[..running.len().min(MOST_BARS)];
-        for (_, ended) in bars.running.extract_if(|id, _| shown.iter().all(|(shown, _)| shown != id)) {
+        for (_, ended) in bars
+            .running
+            .extract_if(|id, _| shown.iter().all(|(shown, _)| shown != id))
+        {
             ended.finish_and_clear();
             bars.all.remove(&ended);
         }
@@ -114,12 +152,17 @@ impl Observer for Progress<'_> {
             let new = || {
                 bars.all.insert_before(
                     &bars.total,
-                    bar("{bar:24.cyan} {percent:>3}% {wide_msg}").with_message(self.manifest.name_of(id)),
+                    bar("{bar:24.cyan} {percent:>3}% {wide_msg}")
+                        .with_message(self.manifest.name_of(id)),
                 )
             };
-            bars.running.entry(id).or_insert_with(new).set_position((done * BAR_LENGTH as f64) as u64);
+            bars.running
+                .entry(id)
+                .or_insert_with(new)
+                .set_position((done * BAR_LENGTH as f64) as u64);
         }
-        bars.total.set_position(*finished as u64 * BAR_LENGTH / *total as u64);
+        bars.total
+            .set_position(*finished as u64 * BAR_LENGTH / *total as u64);
         bars.total.set_message(summary);
     }
 }

@@ -19,9 +19,9 @@ use crate::nn::Engine;
 use crate::store::{Store, Study};
 
 const GRACE: Duration = Duration::from_millis(1500);
-const HOW_TO_GO_ON: &str = "interrupted: finished results and checkpoints are kept, so run the same command to go on";
-const JOBS_GO_ON: &str =
-    "detached: jobs that were sent go on. The same command sends the rest, and `trustbell cancel` stops them";
+const HOW_TO_GO_ON: &str =
+    "interrupted: finished results and checkpoints are kept, so run the same command to go on";
+const JOBS_GO_ON: &str = "detached: jobs that were sent go on. The same command sends the rest, and `trustbell cancel` stops them";
 /// A larger table is left to `show`.
 const MOST_PRINTED_INSTANCES: usize = 100;
 const MOST_PRINTED_ROWS: usize = 300;
@@ -44,7 +44,9 @@ impl Tally {
                 Outcome::NotRun => tally.skipped += 1,
                 Outcome::Cached => tally.cached += 1,
                 Outcome::Failed(_) => tally.failed += 1,
-                Outcome::Ran { seconds, .. } => (tally.ran, tally.seconds) = (tally.ran + 1, tally.seconds + seconds),
+                Outcome::Ran { seconds, .. } => {
+                    (tally.ran, tally.seconds) = (tally.ran + 1, tally.seconds + seconds)
+                }
             }
         }
         tally
@@ -57,11 +59,17 @@ fn settings(store: &Store, arguments: &Run) -> Result<Settings> {
         (Device::Cpu, engine) => engine.unwrap_or("fused"),
         (Device::Cuda, None | Some("candle")) => Engine::CUDA,
         (Device::Cuda, Some(other)) => {
-            return Err(bad_call(format!("the {other} engine runs only on the CPU"), "leave out --engine"));
+            return Err(bad_call(
+                format!("the {other} engine runs only on the CPU"),
+                "leave out --engine",
+            ));
         }
     };
     if is_local && (arguments.detach || arguments.profile.is_some()) {
-        return Err(bad_call("--detach and --profile are for a cluster", "add --executor slurm"));
+        return Err(bad_call(
+            "--detach and --profile are for a cluster",
+            "add --executor slurm",
+        ));
     }
     // A login node has no GPU, but its program is the one that the nodes will run.
     let device_memory = match machine::device_memory(engine) {
@@ -73,8 +81,16 @@ fn settings(store: &Store, arguments: &Run) -> Result<Settings> {
     Ok(Settings {
         study: Study::new(store, &targets.study.manifest, &targets.study.sets)?,
         machine: Machine {
-            jobs: if is_local { machine::jobs(targets.jobs) } else { 1 },
-            memory: arguments.memory.map_or(machine::memory() / 5 * 4, |gigabytes| (gigabytes * 1e9) as u64),
+            jobs: if is_local {
+                machine::jobs(targets.jobs)
+            } else {
+                1
+            },
+            memory: arguments
+                .memory
+                .map_or(machine::memory() / 5 * 4, |gigabytes| {
+                    (gigabytes * 1e9) as u64
+                }),
             device_memory,
             engine: engine.into(),
             host: machine::host_name(),
@@ -83,26 +99,58 @@ fn settings(store: &Store, arguments: &Run) -> Result<Settings> {
         },
         force: arguments.force,
         fail_fast: arguments.fail_fast,
-        cluster: (!is_local).then(|| cluster::cluster(arguments)).transpose()?,
+        cluster: (!is_local)
+            .then(|| cluster::cluster(arguments))
+            .transpose()?,
     })
 }
 
 fn farewell(arguments: &Run) -> &'static str {
-    if arguments.executor == Executor::Local { HOW_TO_GO_ON } else { JOBS_GO_ON }
+    if arguments.executor == Executor::Local {
+        HOW_TO_GO_ON
+    } else {
+        JOBS_GO_ON
+    }
 }
 
 /// No stage reads the last tables, so nothing has checked them yet. Any that is damaged is made again.
-fn run_and_mend(plan: &Plan, selection: &Selection, store: &Store, settings: &mut Settings) -> Result<Report> {
-    let first = engine::run(plan, selection, store, settings, &mut Progress::new(plan.manifest))?;
-    let printed = headlines(plan, store, selection, &first).filter(|(_, it)| it.instances() <= MOST_PRINTED_INSTANCES);
-    if printed.map(|(_, sweep)| sweep.is_intact()).collect::<Result<Vec<_>>>()?.iter().all(|&intact| intact) {
+fn run_and_mend(
+    plan: &Plan,
+    selection: &Selection,
+    store: &Store,
+    settings: &mut Settings,
+) -> Result<Report> {
+    let first = engine::run(
+        plan,
+        selection,
+        store,
+        settings,
+        &mut Progress::new(plan.manifest),
+    )?;
+    let printed = headlines(plan, store, selection, &first)
+        .filter(|(_, it)| it.instances() <= MOST_PRINTED_INSTANCES);
+    if printed
+        .map(|(_, sweep)| sweep.is_intact())
+        .collect::<Result<Vec<_>>>()?
+        .iter()
+        .all(|&intact| intact)
+    {
         return Ok(first);
     }
     say("a table is damaged, and will be rebuilt");
     settings.force = false;
-    let mut report = engine::run(plan, selection, store, settings, &mut Progress::new(plan.manifest))?;
-    for (outcome, first) in
-        report.outcomes.iter_mut().zip(first.outcomes).filter(|(it, _)| matches!(it, Outcome::Cached))
+    let mut report = engine::run(
+        plan,
+        selection,
+        store,
+        settings,
+        &mut Progress::new(plan.manifest),
+    )?;
+    for (outcome, first) in report
+        .outcomes
+        .iter_mut()
+        .zip(first.outcomes)
+        .filter(|(it, _)| matches!(it, Outcome::Cached))
     {
         *outcome = first;
     }
@@ -116,7 +164,9 @@ pub fn run(plan: &Plan, store: &Store, arguments: &Run, out: &mut String) -> Res
     if arguments.detach && !cluster::is_detached_driver()? {
         return cluster::detach(store, &settings.study, out);
     }
-    rayon::ThreadPoolBuilder::new().num_threads(settings.machine.jobs.min(machine::jobs(None))).build_global()?;
+    rayon::ThreadPoolBuilder::new()
+        .num_threads(settings.machine.jobs.min(machine::jobs(None)))
+        .build_global()?;
     let report = run_and_mend(plan, &selection, store, &mut settings)?;
 
     engine::slurm::tidy(store, false)?;
@@ -136,13 +186,18 @@ pub fn run(plan: &Plan, store: &Store, arguments: &Run, out: &mut String) -> Res
             );
         }
     }
-    let total = Tally { seconds: started.elapsed().as_secs_f64(), ..Tally::of(plan.ids(), &selection, &report) };
+    let total = Tally {
+        seconds: started.elapsed().as_secs_f64(),
+        ..Tally::of(plan.ids(), &selection, &report)
+    };
     let interrupted = settings.machine.interrupt.load(Relaxed);
     if arguments.json {
-        let stages = manifest
-            .stages
-            .iter()
-            .map(|stage| (stage.name.clone(), json!(Tally::of(stage.instances(), &selection, &report))));
+        let stages = manifest.stages.iter().map(|stage| {
+            (
+                stage.name.clone(),
+                json!(Tally::of(stage.instances(), &selection, &report)),
+            )
+        });
         let failures = plan.ids().filter_map(|id| {
             let Outcome::Failed(failure) = &report.outcomes[id.0] else { return None };
             let (error, log) = (&failure.error, failure.log.as_ref().map(|log| log.to_string_lossy()));
@@ -162,17 +217,35 @@ pub fn run(plan: &Plan, store: &Store, arguments: &Run, out: &mut String) -> Res
                     table if table.lines().count() > 1 => writeln!(out, "{name}\n{table}")?,
                     _ => {}
                 },
-                count => {
-                    writeln!(out, "{name}: {count} instances; `trustbell show MANIFEST {name} --brief` prints them\n")?
-                }
+                count => writeln!(
+                    out,
+                    "{name}: {count} instances; `trustbell show MANIFEST {name} --brief` prints them\n"
+                )?,
             }
         }
-        let Tally { ran, cached, failed, skipped, seconds } = total;
-        let trouble =
-            if failed + skipped > 0 { format!(", {failed} failed, {skipped} not run") } else { String::new() };
-        writeln!(out, "{ran} ran, {cached} cached{trouble}, in {}", text::duration(seconds))?;
+        let Tally {
+            ran,
+            cached,
+            failed,
+            skipped,
+            seconds,
+        } = total;
+        let trouble = if failed + skipped > 0 {
+            format!(", {failed} failed, {skipped} not run")
+        } else {
+            String::new()
+        };
+        writeln!(
+            out,
+            "{ran} ran, {cached} cached{trouble}, in {}",
+            text::duration(seconds)
+        )?;
         if arguments.force {
-            writeln!(out, "{} came out differently from what was stored", text::count(differences.len(), "instance"))?;
+            writeln!(
+                out,
+                "{} came out differently from what was stored",
+                text::count(differences.len(), "instance")
+            )?;
         }
         if selection.incomplete_groups > 0 {
             writeln!(
@@ -190,16 +263,36 @@ pub fn run(plan: &Plan, store: &Store, arguments: &Run, out: &mut String) -> Res
         say(farewell(arguments));
         return Ok(INTERRUPTED);
     }
-    Ok(if total.failed + total.skipped > 0 { FAILED } else { SUCCESS })
+    Ok(if total.failed + total.skipped > 0 {
+        FAILED
+    } else {
+        SUCCESS
+    })
 }
 
 /// The HTML pages in the view, by stage. Where a stage has several instances, its folder stands for them.
-fn pages<'a>(plan: &Plan<'a>, selection: &Selection, report: &Report) -> impl Iterator<Item = (&'a str, PathBuf)> {
+fn pages<'a>(
+    plan: &Plan<'a>,
+    selection: &Selection,
+    report: &Report,
+) -> impl Iterator<Item = (&'a str, PathBuf)> {
     plan.manifest.stages.iter().filter_map(|stage| {
-        let (page, _) = stage.products.files().find(|(name, _)| name.ends_with(".html"))?;
-        stage.instances().find(|&id| selection.is_target(id) && report.artifacts[id.0].is_some())?;
+        let (page, _) = stage
+            .products
+            .files()
+            .find(|(name, _)| name.ends_with(".html"))?;
+        stage
+            .instances()
+            .find(|&id| selection.is_target(id) && report.artifacts[id.0].is_some())?;
         let folder = report.view.join(&stage.name);
-        Some((stage.name.as_str(), if stage.axes.is_empty() { folder.join(page) } else { folder }))
+        Some((
+            stage.name.as_str(),
+            if stage.axes.is_empty() {
+                folder.join(page)
+            } else {
+                folder
+            },
+        ))
     })
 }
 
@@ -210,11 +303,28 @@ fn headlines<'a>(
     selection: &Selection,
     report: &Report,
 ) -> impl Iterator<Item = (&'a str, Sweep<'a>)> {
-    plan.manifest.stages.iter().filter(|stage| !stage.is_concat).flat_map(move |stage| {
-        let tables = stage.products.tables().filter(|(_, output)| !output.headline.is_empty());
-        tables.map(move |table| {
-            let is_target = |row: &Row| selection.is_target(row.instance);
-            (stage.name.as_str(), Sweep::new(plan.manifest, stage, table, store, &report.artifacts, is_target))
+    plan.manifest
+        .stages
+        .iter()
+        .filter(|stage| !stage.is_concat)
+        .flat_map(move |stage| {
+            let tables = stage
+                .products
+                .tables()
+                .filter(|(_, output)| !output.headline.is_empty());
+            tables.map(move |table| {
+                let is_target = |row: &Row| selection.is_target(row.instance);
+                (
+                    stage.name.as_str(),
+                    Sweep::new(
+                        plan.manifest,
+                        stage,
+                        table,
+                        store,
+                        &report.artifacts,
+                        is_target,
+                    ),
+                )
+            })
         })
-    })
 }

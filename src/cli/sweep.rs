@@ -37,9 +37,19 @@ impl<'a> Sweep<'a> {
         wanted: impl Fn(&Row) -> bool,
     ) -> Self {
         let rows: Vec<_> = stage.rows.iter().filter(|row| wanted(row)).collect();
-        let files = rows.iter().filter_map(|&row| Some((row, *artifacts[row.instance.0].as_ref()?.files.get(file)?)));
+        let files = rows
+            .iter()
+            .filter_map(|&row| Some((row, *artifacts[row.instance.0].as_ref()?.files.get(file)?)));
         let files: Vec<_> = files.collect();
-        Self { manifest, stage, file, output, store, missing: rows.len() - files.len(), files }
+        Self {
+            manifest,
+            stage,
+            file,
+            output,
+            store,
+            missing: rows.len() - files.len(),
+            files,
+        }
     }
 
     pub fn requested(
@@ -54,28 +64,51 @@ impl<'a> Sweep<'a> {
         let Some(output) = find(&stage.products, asked) else {
             let Some(file) = asked else {
                 let help = "its files are in the view, and `export` copies one";
-                return Err(bad_call(format!("the stage `{}` writes no table", stage.name), help));
+                return Err(bad_call(
+                    format!("the stage `{}` writes no table", stage.name),
+                    help,
+                ));
             };
             let help = suggest(file, stage.products.files().map(|(name, _)| name));
-            return Err(bad_call(format!("the stage `{}` has no table {file}", stage.name), help));
+            return Err(bad_call(
+                format!("the stage `{}` has no table {file}", stage.name),
+                help,
+            ));
         };
         let filter = manifest.filter(&arguments.filters)?;
-        if let Some(axis) = filter.axes().find(|axis| stage.axes.iter().all(|(own, _)| own != axis)) {
+        if let Some(axis) = filter
+            .axes()
+            .find(|axis| stage.axes.iter().all(|(own, _)| own != axis))
+        {
             return Err(bad_call(
-                format!("the stage `{}` does not vary over `{}`", stage.name, manifest.axes[axis].name),
+                format!(
+                    "the stage `{}` does not vary over `{}`",
+                    stage.name, manifest.axes[axis].name
+                ),
                 "",
             ));
         }
-        let sweep = Self::new(manifest, stage, output, store, &plan.stored(store)?.1, |row| {
-            filter.judge(&row.point) != Some(false)
-        });
-        ensure!(sweep.instances() > 0, "`{}` has no such results yet: `trustbell run` makes them", stage.name);
+        let sweep = Self::new(
+            manifest,
+            stage,
+            output,
+            store,
+            &plan.stored(store)?.1,
+            |row| filter.judge(&row.point) != Some(false),
+        );
+        ensure!(
+            sweep.instances() > 0,
+            "`{}` has no such results yet: `trustbell run` makes them",
+            stage.name
+        );
         Ok(sweep)
     }
 
     /// Removes any file that is damaged.
     pub fn is_intact(&self) -> Result<bool> {
-        self.files.iter().try_fold(true, |intact, (_, file)| Ok(self.store.confirm(file.digest)? && intact))
+        self.files.iter().try_fold(true, |intact, (_, file)| {
+            Ok(self.store.confirm(file.digest)? && intact)
+        })
     }
 
     pub fn instances(&self) -> usize {
@@ -103,7 +136,13 @@ impl<'a> Sweep<'a> {
             for batch in Table::open(&self.store.path(file))?.batches()? {
                 let batch = batch?;
                 let labels = axes.iter().zip(&labels).map(|((axis, kind), (_, label))| {
-                    (axis.name.as_str(), table::label_array(std::iter::repeat_n(label.clone(), batch.num_rows()), kind))
+                    (
+                        axis.name.as_str(),
+                        table::label_array(
+                            std::iter::repeat_n(label.clone(), batch.num_rows()),
+                            kind,
+                        ),
+                    )
                 });
                 let columns = batch
                     .schema_ref()
@@ -121,7 +160,10 @@ impl<'a> Sweep<'a> {
 
     /// `brief` keeps the headline rows and columns.
     pub fn render(&self, brief: bool, limit: usize) -> Result<String> {
-        let (brief, mut axes) = (brief && !self.output.headline.is_empty(), self.stage.axes.len());
+        let (brief, mut axes) = (
+            brief && !self.output.headline.is_empty(),
+            self.stage.axes.len(),
+        );
         let (mut header, mut rows) = (Vec::new(), Vec::new());
         self.read(|mut batch| {
             if let Some((flag, _)) = self.output.headline_rows.filter(|_| brief) {
@@ -130,10 +172,18 @@ impl<'a> Sweep<'a> {
             if self.output.has_labels {
                 axes = batch.num_columns() - self.output.columns.len();
             }
-            header = batch.schema_ref().fields().iter().map(|field| field.name().clone()).collect();
+            header = batch
+                .schema_ref()
+                .fields()
+                .iter()
+                .map(|field| field.name().clone())
+                .collect();
             for row in 0..batch.num_rows().min(limit.saturating_add(1) - rows.len()) {
-                let cells =
-                    batch.columns().iter().enumerate().map(|(index, column)| readable(column, row, index >= axes));
+                let cells = batch
+                    .columns()
+                    .iter()
+                    .enumerate()
+                    .map(|(index, column)| readable(column, row, index >= axes));
                 rows.push(cells.collect::<Result<Vec<_>>>()?);
             }
             Ok(rows.len() <= limit)
@@ -145,14 +195,22 @@ impl<'a> Sweep<'a> {
         };
         rows.truncate(limit);
         let is_shown = |&index: &usize| {
-            let (name, has_values) = (header[index].as_str(), rows.iter().any(|row| row[index] != "null"));
+            let (name, has_values) = (
+                header[index].as_str(),
+                rows.iter().any(|row| row[index] != "null"),
+            );
             !brief
                 || index < axes
                 || self.output.headline.contains(&name)
                 || has_values && self.output.headline_if_any.contains(&name)
         };
         let shown: Vec<_> = (0..header.len()).filter(is_shown).collect();
-        let pick = |cells: &Vec<String>| shown.iter().map(|&index| cells[index].clone()).collect::<Vec<_>>();
+        let pick = |cells: &Vec<String>| {
+            shown
+                .iter()
+                .map(|&index| cells[index].clone())
+                .collect::<Vec<_>>()
+        };
         Ok(text::table(&pick(&header), &rows.iter().map(pick).collect::<Vec<_>>()) + &footer)
     }
 }

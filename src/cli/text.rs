@@ -10,14 +10,23 @@ pub fn table(header: &[impl AsRef<str>], rows: &[Vec<String>]) -> String {
     let lines = || [&header].into_iter().chain(rows);
     let layout: Vec<_> = (0..header.len())
         .map(|column| {
-            let numeric = rows.iter().all(|row| row[column] == "null" || row[column].parse::<f64>().is_ok());
-            (lines().map(|line| line[column].width()).max().unwrap_or(0), numeric)
+            let numeric = rows
+                .iter()
+                .all(|row| row[column] == "null" || row[column].parse::<f64>().is_ok());
+            (
+                lines().map(|line| line[column].width()).max().unwrap_or(0),
+                numeric,
+            )
         })
         .collect();
     let render = |line: &Vec<String>| {
         let cells = line.iter().zip(&layout).map(|(cell, &(width, numeric))| {
             let padding = " ".repeat(width - cell.width());
-            if numeric { padding + cell } else { format!("{cell}{padding}") }
+            if numeric {
+                padding + cell
+            } else {
+                format!("{cell}{padding}")
+            }
         });
         cells.collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
     };
@@ -50,5 +59,8 @@ pub fn count(count: usize, thing: &str) -> String {
 /// Relative to the working folder, if it lies within it.
 pub fn path(path: &Path) -> String {
     let working_folder = std::env::current_dir().unwrap_or_default();
-    path.strip_prefix(working_folder).unwrap_or(path).display().to_string()
+    path.strip_prefix(working_folder)
+        .unwrap_or(path)
+        .display()
+        .to_string()
 }

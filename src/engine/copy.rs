@@ -17,12 +17,24 @@ pub struct Copied {
 }
 
 /// `study` is the manifest as seen from `to`. A result that `to` has already stands, and later keys follow from it.
-pub fn copy(plan: &Plan, selection: &Selection, from: &Store, to: &Store, study: &Study) -> Result<Copied> {
-    let (writer, mut copied, mut artifacts) =
-        (to.writer(study, plan.fingerprint())?, Copied::default(), Artifacts::new());
+pub fn copy(
+    plan: &Plan,
+    selection: &Selection,
+    from: &Store,
+    to: &Store,
+    study: &Study,
+) -> Result<Copied> {
+    let (writer, mut copied, mut artifacts) = (
+        to.writer(study, plan.fingerprint())?,
+        Copied::default(),
+        Artifacts::new(),
+    );
     for id in plan.ids() {
         let mut stored = None;
-        if let Some(key) = plan.inputs(id, &artifacts).map(|inputs| plan.description(id, &inputs).key()) {
+        if let Some(key) = plan
+            .inputs(id, &artifacts)
+            .map(|inputs| plan.description(id, &inputs).key())
+        {
             writer.root_keys([plan.rooted(id, key)].into_iter())?;
             stored = to.look_up(key)?;
             copied.present += usize::from(stored.is_some() && selection.wants(id));
@@ -31,7 +43,9 @@ pub fn copy(plan: &Plan, selection: &Selection, from: &Store, to: &Store, study:
                 let staging = writer.stage()?;
                 for (name, file) in &record.files {
                     let adopted = staging.adopt(name, &from.path(file), file.digest);
-                    adopted.with_context(|| format!("cannot copy {name} of {}", plan.manifest.name_of(id)))?;
+                    adopted.with_context(|| {
+                        format!("cannot copy {name} of {}", plan.manifest.name_of(id))
+                    })?;
                     copied.bytes += file.size;
                 }
                 stored = Some(writer.publish(staging, &record)?);

@@ -69,10 +69,19 @@ impl Host for LocalHost<'_> {
 
     fn source(&self, parameter: &str) -> Result<PathBuf> {
         let copies = self.staging.scratch()?;
-        for (name, path) in self.order.sources.iter().filter(|(name, _)| name.split('/').next() == Some(parameter)) {
+        for (name, path) in self
+            .order
+            .sources
+            .iter()
+            .filter(|(name, _)| name.split('/').next() == Some(parameter))
+        {
             let digest = self.order.source_digest(name);
             let kept = self.runner.writer.kept_source(digest);
-            self.runner.writer.store().freeze(kept.as_ref().unwrap_or(path), digest, &copies.join(name))?;
+            self.runner.writer.store().freeze(
+                kept.as_ref().unwrap_or(path),
+                digest,
+                &copies.join(name),
+            )?;
         }
         Ok(copies.join(parameter))
     }
@@ -108,7 +117,9 @@ impl Host for LocalHost<'_> {
         let (next, due) = match *checkpoints {
             Checkpoints::Unused => (Checkpoints::Since(Instant::now()), false),
             _ if self.runner.is_stopping() => (Checkpoints::Closing, true),
-            Checkpoints::Since(last) if last.elapsed() < self.runner.machine.checkpoint_interval => {
+            Checkpoints::Since(last)
+                if last.elapsed() < self.runner.machine.checkpoint_interval =>
+            {
                 (Checkpoints::Since(last), false)
             }
             _ => (Checkpoints::Since(Instant::now()), true),
@@ -118,12 +129,21 @@ impl Host for LocalHost<'_> {
     }
 
     fn save_checkpoint(&self, part: &str, bytes: &[u8]) -> Result<()> {
-        self.runner.writer.save_checkpoint_progress(self.order.key, self.progress.fraction())?;
-        Ok(self.runner.writer.save_checkpoint(self.order.key, part, bytes)?)
+        self.runner
+            .writer
+            .save_checkpoint_progress(self.order.key, self.progress.fraction())?;
+        Ok(self
+            .runner
+            .writer
+            .save_checkpoint(self.order.key, part, bytes)?)
     }
 
     fn load_checkpoint(&self, part: &str) -> Result<Option<Vec<u8>>> {
-        Ok(if self.order.is_repeat { None } else { self.runner.writer.load_checkpoint(self.order.key, part)? })
+        Ok(if self.order.is_repeat {
+            None
+        } else {
+            self.runner.writer.load_checkpoint(self.order.key, part)?
+        })
     }
 
     fn drop_checkpoint(&self, part: &str) -> Result<()> {

@@ -34,7 +34,12 @@ pub(super) struct Runner<'a> {
 
 impl<'a> Runner<'a> {
     pub fn new(writer: &'a Writer<'a>, machine: &'a Machine) -> Self {
-        Self { writer, machine, stopping: AtomicBool::new(false), confirmed: Mutex::default() }
+        Self {
+            writer,
+            machine,
+            stopping: AtomicBool::new(false),
+            confirmed: Mutex::default(),
+        }
     }
 
     pub fn stop(&self) {
@@ -49,23 +54,40 @@ impl<'a> Runner<'a> {
     pub fn execute(&self, group: &[Started]) -> Vec<Option<Ending>> {
         let is_ours = |order: &Order| order.is_repeat || self.writer.claim(order.key);
         let (mut endings, mut hosts) = (vec![None; group.len()], Vec::new());
-        for (index, job) in group.iter().enumerate().filter(|(_, job)| is_ours(&job.assignment.order)) {
+        for (index, job) in group
+            .iter()
+            .enumerate()
+            .filter(|(_, job)| is_ours(&job.assignment.order))
+        {
             match self.prepare(job) {
                 Ok(Ok(host)) => hosts.push((index, host)),
                 Ok(Err(ending)) => endings[index] = Some(ending),
-                Err(error) => endings[index] = Some(self.failure(&job.assignment.order, &error, "")),
+                Err(error) => {
+                    endings[index] = Some(self.failure(&job.assignment.order, &error, ""))
+                }
             }
         }
         let started = Instant::now();
-        let results = self.run(hosts.iter().map(|(index, host)| (&group[*index].assignment, host)).collect());
+        let results = self.run(
+            hosts
+                .iter()
+                .map(|(index, host)| (&group[*index].assignment, host))
+                .collect(),
+        );
         let seconds = started.elapsed().as_secs_f64() / hosts.len() as f64;
         for ((index, host), result) in hosts.into_iter().zip(results) {
-            let (assignment, log) = (&group[index].assignment, std::mem::take(&mut *lock(&host.log)));
+            let (assignment, log) = (
+                &group[index].assignment,
+                std::mem::take(&mut *lock(&host.log)),
+            );
             let ending = result.and_then(|()| self.publish(assignment, host, seconds));
-            endings[index] = Some(ending.unwrap_or_else(|error| self.failure(&assignment.order, &error, &log)));
+            endings[index] =
+                Some(ending.unwrap_or_else(|error| self.failure(&assignment.order, &error, &log)));
         }
-        for (job, _) in
-            group.iter().zip(&endings).filter(|(job, ending)| ending.is_some() && !job.assignment.order.is_repeat)
+        for (job, _) in group
+            .iter()
+            .zip(&endings)
+            .filter(|(job, ending)| ending.is_some() && !job.assignment.order.is_repeat)
         {
             self.writer.release(job.assignment.order.key);
         }
@@ -79,8 +101,15 @@ impl<'a> Runner<'a> {
             return Ok(Err(Ending::Found));
         }
         let mut intact = true;
-        for file in inputs.0.iter().flat_map(|input| input.artifact.files.values()) {
-            let entry = lock(&self.confirmed).entry(file.digest).or_default().clone();
+        for file in inputs
+            .0
+            .iter()
+            .flat_map(|input| input.artifact.files.values())
+        {
+            let entry = lock(&self.confirmed)
+                .entry(file.digest)
+                .or_default()
+                .clone();
             let mut confirmed = lock(&entry);
             *confirmed = *confirmed || store.confirm(file.digest)?;
             intact &= *confirmed;
@@ -105,21 +134,46 @@ impl<'a> Runner<'a> {
         let engine = &self.machine.engine;
         let jobs: Vec<_> = members
             .iter()
-            .map(|(it, host)| Job { inputs: &it.inputs, facts: &it.order.facts, engine, host: *host })
+            .map(|(it, host)| Job {
+                inputs: &it.inputs,
+                facts: &it.order.facts,
+                engine,
+                host: *host,
+            })
             .collect();
-        let jobs: Vec<_> =
-            members.iter().zip(&jobs).map(|((assignment, _), job)| (&*assignment.params.work, job)).collect();
-        let results = catch_unwind(AssertUnwindSafe(|| jobs.first().map_or(Vec::new(), |(work, _)| work.run(&jobs))));
+        let jobs: Vec<_> = members
+            .iter()
+            .zip(&jobs)
+            .map(|((assignment, _), job)| (&*assignment.params.work, job))
+            .collect();
+        let results = catch_unwind(AssertUnwindSafe(|| {
+            jobs.first().map_or(Vec::new(), |(work, _)| work.run(&jobs))
+        }));
         results.unwrap_or_else(|panic| {
-            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            let text = panic
+                .downcast_ref::<String>()
+                .map(String::as_str)
+                .or(panic.downcast_ref::<&str>().copied());
             jobs.iter()
-                .map(|_| Err(anyhow!("the stage panicked, which is a bug: {}", text.unwrap_or("no message"))))
+                .map(|_| {
+                    Err(anyhow!(
+                        "the stage panicked, which is a bug: {}",
+                        text.unwrap_or("no message")
+                    ))
+                })
                 .collect()
         })
     }
 
-    fn publish(&self, Assignment { order, params, .. }: &Assignment, host: LocalHost, seconds: f64) -> Result<Ending> {
-        let files = host.staging.seal(params.products.files().map(|(name, _)| name))?;
+    fn publish(
+        &self,
+        Assignment { order, params, .. }: &Assignment,
+        host: LocalHost,
+        seconds: f64,
+    ) -> Result<Ending> {
+        let files = host
+            .staging
+            .seal(params.products.files().map(|(name, _)| name))?;
         let expected_seconds = order.cost.seconds * (1.0 - host.progress.inherited());
         let made = Made {
             version: env!("CARGO_PKG_VERSION").into(),
@@ -130,27 +184,57 @@ impl<'a> Runner<'a> {
             notes: std::mem::take(&mut lock(&host.notes)),
             ..order.made.clone()
         };
-        let (description, facts, id) =
-            (order.description.clone(), order.facts.clone(), identity(&params.products, &files));
-        let record = Record { key: order.key, description, facts, files, id, made };
+        let (description, facts, id) = (
+            order.description.clone(),
+            order.facts.clone(),
+            identity(&params.products, &files),
+        );
+        let record = Record {
+            key: order.key,
+            description,
+            facts,
+            files,
+            id,
+            made,
+        };
         let outputs = self.writer.publish(host.staging, &record)?;
-        lock(&self.confirmed).extend(record.files.values().map(|file| (file.digest, Arc::new(Mutex::new(true)))));
-        let differing = record.files.iter().filter(|(name, file)| outputs.files.get(*name) != Some(file));
-        let (differing, remark) =
-            (differing.map(|(name, _)| name.clone()).collect(), record.made.notes.get(REMARK).cloned());
-        Ok(Ending::Ran { seconds, expected_seconds, differing, remark })
+        lock(&self.confirmed).extend(
+            record
+                .files
+                .values()
+                .map(|file| (file.digest, Arc::new(Mutex::new(true)))),
+        );
+        let differing = record
+            .files
+            .iter()
+            .filter(|(name, file)| outputs.files.get(*name) != Some(file));
+        let (differing, remark) = (
+            differing.map(|(name, _)| name.clone()).collect(),
+            record.made.notes.get(REMARK).cloned(),
+        );
+        Ok(Ending::Ran {
+            seconds,
+            expected_seconds,
+            differing,
+            remark,
+        })
     }
 
     pub fn failure(&self, order: &Order, error: &anyhow::Error, log: &str) -> Ending {
         if error.is::<Interrupted>() {
             return Ending::Interrupted;
         }
-        Ending::Failed { error: format!("{error:#}"), log: self.write_log(order, error, log) }
+        Ending::Failed {
+            error: format!("{error:#}"),
+            log: self.write_log(order, error, log),
+        }
     }
 
     fn write_log(&self, order: &Order, error: &anyhow::Error, log: &str) -> Option<PathBuf> {
-        let (description, version) =
-            (serde_json::to_string_pretty(&order.description).ok()?, env!("CARGO_PKG_VERSION"));
+        let (description, version) = (
+            serde_json::to_string_pretty(&order.description).ok()?,
+            env!("CARGO_PKG_VERSION"),
+        );
         let (name, Machine { engine, host, .. }) = (order.name(), self.machine);
         let text = format!(
             "{name} failed under trustbell {version}, engine {engine}, on {host}\n\n{error:?}\n\n{log}{description}\n"
@@ -164,9 +248,19 @@ fn identity(products: &Products, files: &BTreeMap<String, StoredFile>) -> Digest
     let passed_on = products.files().filter(|(_, passed_on)| *passed_on);
     let digests: Vec<_> = passed_on.map(|(name, _)| files[name].digest).collect();
     // A program that takes these files finds them by name.
-    let names = products.named.iter().flat_map(|name| name.bytes().chain([0]));
+    let names = products
+        .named
+        .iter()
+        .flat_map(|name| name.bytes().chain([0]));
     match digests[..] {
         [only] if products.named.is_empty() => only,
-        _ => Digest::of(&digests.iter().flat_map(Digest::as_bytes).copied().chain(names).collect::<Vec<_>>()),
+        _ => Digest::of(
+            &digests
+                .iter()
+                .flat_map(Digest::as_bytes)
+                .copied()
+                .chain(names)
+                .collect::<Vec<_>>(),
+        ),
     }
 }

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::digest::Digest;
-use crate::kind::{Artifact, Cost, Facts, Input, Inputs, Labels, Params, Products, Registration, Together};
+use crate::kind::{
+    Artifact, Cost, Facts, Input, Inputs, Labels, Params, Products, Registration, Together,
+};
 use crate::manifest::{Resources, instance_name};
 use crate::store::{Description, Key, Made};
 
@@ -73,16 +75,31 @@ struct PackedInput {
 
 impl Assignment {
     pub fn pack(&self) -> Packed {
-        let inputs = self.inputs.0.iter().cloned().map(|Input { role, labels, artifact, products }| PackedInput {
-            role,
-            labels,
-            artifact,
-            kind: products.kind.into(),
-            makes: products.makes.clone(),
-            outputs: products.outputs.iter().map(|output| output.name.into()).collect(),
-            named: products.named.clone(),
-        });
-        Packed { order: self.order.clone(), params: self.params.given.clone(), inputs: inputs.collect() }
+        let inputs = self.inputs.0.iter().cloned().map(
+            |Input {
+                 role,
+                 labels,
+                 artifact,
+                 products,
+             }| PackedInput {
+                role,
+                labels,
+                artifact,
+                kind: products.kind.into(),
+                makes: products.makes.clone(),
+                outputs: products
+                    .outputs
+                    .iter()
+                    .map(|output| output.name.into())
+                    .collect(),
+                named: products.named.clone(),
+            },
+        );
+        Packed {
+            order: self.order.clone(),
+            params: self.params.given.clone(),
+            inputs: inputs.collect(),
+        }
     }
 }
 
@@ -90,14 +107,37 @@ impl Packed {
     /// The same program packed it, so `kinds` has all that it names.
     pub fn unpack(self, kinds: &[Registration], seconds_to_end: f64) -> Result<Assignment> {
         let kind = |name: &str| {
-            kinds.iter().find(|kind| kind.signature.name == name).with_context(|| format!("there is no kind `{name}`"))
+            kinds
+                .iter()
+                .find(|kind| kind.signature.name == name)
+                .with_context(|| format!("there is no kind `{name}`"))
         };
-        let inputs =
-            self.inputs.into_iter().map(|PackedInput { role, labels, artifact, kind: name, makes, outputs, named }| {
-                let mut products = Products { makes, named, ..Products::of(&kind(&name)?.signature) };
-                products.outputs.retain(|output| outputs.iter().any(|name| name == output.name));
-                Ok(Input { role, labels, artifact, products: Arc::new(products) })
-            });
+        let inputs = self.inputs.into_iter().map(
+            |PackedInput {
+                 role,
+                 labels,
+                 artifact,
+                 kind: name,
+                 makes,
+                 outputs,
+                 named,
+             }| {
+                let mut products = Products {
+                    makes,
+                    named,
+                    ..Products::of(&kind(&name)?.signature)
+                };
+                products
+                    .outputs
+                    .retain(|output| outputs.iter().any(|name| name == output.name));
+                Ok(Input {
+                    role,
+                    labels,
+                    artifact,
+                    products: Arc::new(products),
+                })
+            },
+        );
         Ok(Assignment {
             inputs: Inputs(inputs.collect::<Result<_>>()?),
             params: Arc::new((kind(&self.order.description.kind)?.parse)(self.params)?),

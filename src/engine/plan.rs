@@ -30,32 +30,53 @@ pub struct Plan<'a> {
 impl<'a> Plan<'a> {
     /// Refuses, with a `manifest::Error`, any instance whose inputs do not belong together.
     pub fn new(manifest: &'a Manifest<'a>, store: &Store) -> Result<Self> {
-        let mut plan =
-            Self { manifest, graph: DiGraph::new(), files: HashMap::new(), recipes: Vec::new(), costs: Vec::new() };
+        let mut plan = Self {
+            manifest,
+            graph: DiGraph::new(),
+            files: HashMap::new(),
+            recipes: Vec::new(),
+            costs: Vec::new(),
+        };
         let mut yardsticks = HashMap::new();
         for (id, instance) in plan.ids().zip(&manifest.instances) {
             let node = plan.graph.add_node(());
             for link in &instance.inputs {
-                plan.graph.add_edge(NodeIndex::new(link.instance.0), node, ());
+                plan.graph
+                    .add_edge(NodeIndex::new(link.instance.0), node, ());
             }
             for (_, path) in &instance.setup.files {
                 if !plan.files.contains_key(path.as_path()) {
                     plan.files.insert(path, store.source_digest(path)?);
                 }
             }
-            let (work, inputs) =
-                (&instance.setup.params.work, plan.inputs(id, &plan.recipes).expect("inputs come first"));
-            let facts = work.describe(&inputs).map_err(|refusal| manifest.refusal(id, &refusal))?;
-            for (link, input) in
-                instance.inputs.iter().zip(&inputs.0).filter(|(link, _)| !link.role.varies_only_with.is_empty())
+            let (work, inputs) = (
+                &instance.setup.params.work,
+                plan.inputs(id, &plan.recipes).expect("inputs come first"),
+            );
+            let facts = work
+                .describe(&inputs)
+                .map_err(|refusal| manifest.refusal(id, &refusal))?;
+            for (link, input) in instance
+                .inputs
+                .iter()
+                .zip(&inputs.0)
+                .filter(|(link, _)| !link.role.varies_only_with.is_empty())
             {
-                let class: Vec<_> =
-                    link.role.varies_only_with.iter().map(|fact| input.artifact.fact(fact).to_owned()).collect();
+                let class: Vec<_> = link
+                    .role
+                    .varies_only_with
+                    .iter()
+                    .map(|fact| input.artifact.fact(fact).to_owned())
+                    .collect();
                 let first = *yardsticks
                     .entry((instance.stage, link.role.name, class))
                     .or_insert((input.artifact.id, link.instance));
                 if first.0 != input.artifact.id {
-                    let (role, a, b) = (link.role.name, manifest.name_of(first.1), manifest.name_of(link.instance));
+                    let (role, a, b) = (
+                        link.role.name,
+                        manifest.name_of(first.1),
+                        manifest.name_of(link.instance),
+                    );
                     let message = format!(
                         "`{role}` may vary only with the {}, or results cannot be compared, but it is both {a} and {b}",
                         link.role.varies_only_with.join(" and the ")
@@ -64,12 +85,18 @@ impl<'a> Plan<'a> {
                         "pin its other axes: `{role}: {{stage: {}, where: {{AXIS: VALUE}}}}`",
                         manifest.stage_of(link.instance).name
                     );
-                    return Err(manifest.refusal(id, &Refusal::new(role, message, help)).into());
+                    return Err(manifest
+                        .refusal(id, &Refusal::new(role, message, help))
+                        .into());
                 }
             }
             plan.costs.push(work.cost(&inputs));
             let recipe = plan.description(id, &inputs).key().into();
-            plan.recipes.push(Some(Arc::new(Artifact { id: recipe, facts, files: BTreeMap::new() })));
+            plan.recipes.push(Some(Arc::new(Artifact {
+                id: recipe,
+                facts,
+                files: BTreeMap::new(),
+            })));
         }
         Ok(plan)
     }
@@ -80,7 +107,9 @@ impl<'a> Plan<'a> {
 
     /// Once for each link.
     pub(super) fn dependants(&self, id: InstanceId) -> impl Iterator<Item = InstanceId> {
-        self.graph.neighbors(NodeIndex::new(id.0)).map(|node| InstanceId(node.index()))
+        self.graph
+            .neighbors(NodeIndex::new(id.0))
+            .map(|node| InstanceId(node.index()))
     }
 
     /// Equal for two plans that would fill a view alike.
@@ -88,8 +117,14 @@ impl<'a> Plan<'a> {
         let mut hasher = blake3::Hasher::new();
         for stage in &self.manifest.stages {
             for row in &stage.rows {
-                hasher.update(instance_name(&stage.name, self.manifest.labels(stage, &row.point)).as_bytes());
-                hasher.update(self.recipes[row.instance.0].as_ref().map_or(&[0; 32], |recipe| recipe.id.as_bytes()));
+                hasher.update(
+                    instance_name(&stage.name, self.manifest.labels(stage, &row.point)).as_bytes(),
+                );
+                hasher.update(
+                    self.recipes[row.instance.0]
+                        .as_ref()
+                        .map_or(&[0; 32], |recipe| recipe.id.as_bytes()),
+                );
             }
         }
         hasher.finalize().into()
@@ -101,11 +136,16 @@ impl<'a> Plan<'a> {
 
     pub(super) fn runs_together(&self, id: InstanceId, engine: &str) -> bool {
         let work = &self.manifest.instances[id.0].setup.params.work;
-        self.inputs(id, &self.recipes).is_some_and(|inputs| work.together(&inputs, engine).is_some())
+        self.inputs(id, &self.recipes)
+            .is_some_and(|inputs| work.together(&inputs, engine).is_some())
     }
 
     pub(super) fn rooted(&self, id: InstanceId, key: Key) -> RootedKey {
-        RootedKey { key, stage: self.manifest.stage_of(id).name.clone(), labels: self.manifest.labels_of(id) }
+        RootedKey {
+            key,
+            stage: self.manifest.stage_of(id).name.clone(),
+            labels: self.manifest.labels_of(id),
+        }
     }
 
     pub(super) fn file_digest(&self, path: &Path) -> Digest {
@@ -117,7 +157,11 @@ impl<'a> Plan<'a> {
         let inputs = self.manifest.instances[id.0].inputs.iter().map(|link| {
             Some(Input {
                 role: link.name.clone(),
-                products: self.manifest.instances[link.instance.0].setup.params.products.clone(),
+                products: self.manifest.instances[link.instance.0]
+                    .setup
+                    .params
+                    .products
+                    .clone(),
                 labels: link.labels.clone(),
                 artifact: artifacts[link.instance.0].clone()?,
             })
@@ -132,17 +176,24 @@ impl<'a> Plan<'a> {
 
     pub(super) fn description(&self, id: InstanceId, inputs: &Inputs) -> Description {
         let setup = &self.manifest.instances[id.0].setup;
-        let files: BTreeMap<_, _> =
-            setup.files.iter().map(|(name, path)| (name.clone(), self.file_digest(path))).collect();
+        let files: BTreeMap<_, _> = setup
+            .files
+            .iter()
+            .map(|(name, path)| (name.clone(), self.file_digest(path)))
+            .collect();
         let params = setup.params.values.as_object().into_iter().flatten();
         let sources = self.manifest.stage_of(id).kind.signature.sources;
-        let params = params.filter(|(name, value)| !value.is_null() && !sources.contains(&name.as_str()));
+        let params =
+            params.filter(|(name, value)| !value.is_null() && !sources.contains(&name.as_str()));
         let mut members: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for input in &inputs.0 {
             members
                 .entry(input.role.to_string())
                 .or_default()
-                .push(Member { labels: input.labels.clone(), digest: input.artifact.id });
+                .push(Member {
+                    labels: input.labels.clone(),
+                    digest: input.artifact.id,
+                });
         }
         Description {
             kind: self.manifest.stage_of(id).kind.signature.name.to_owned(),
@@ -153,7 +204,9 @@ impl<'a> Plan<'a> {
                 .into_iter()
                 .map(|(name, version)| (name.to_owned(), version))
                 .collect(),
-            params: params.map(|(name, value)| (name.clone(), value.clone())).collect(),
+            params: params
+                .map(|(name, value)| (name.clone(), value.clone()))
+                .collect(),
             files,
             inputs: members,
         }
@@ -163,8 +216,15 @@ impl<'a> Plan<'a> {
     pub fn stored(&self, store: &Store) -> io::Result<(Vec<Option<Key>>, Artifacts)> {
         let (mut keys, mut artifacts) = (Vec::new(), Artifacts::new());
         for id in self.ids() {
-            let key = self.inputs(id, &artifacts).map(|inputs| self.description(id, &inputs).key());
-            artifacts.push(key.map(|key| store.look_up(key)).transpose()?.flatten().map(artifact));
+            let key = self
+                .inputs(id, &artifacts)
+                .map(|inputs| self.description(id, &inputs).key());
+            artifacts.push(
+                key.map(|key| store.look_up(key))
+                    .transpose()?
+                    .flatten()
+                    .map(artifact),
+            );
             keys.push(key);
         }
         Ok((keys, artifacts))

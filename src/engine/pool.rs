@@ -67,8 +67,18 @@ pub(super) struct Pool<'scope, 'env> {
     last_heartbeat: Instant,
 }
 
-fn needs(Assignment { order, feeds_a_group, .. }: &Assignment) -> Needs {
-    Needs { cost: order.cost, together: order.together, feeds_a_group: *feeds_a_group }
+fn needs(
+    Assignment {
+        order,
+        feeds_a_group,
+        ..
+    }: &Assignment,
+) -> Needs {
+    Needs {
+        cost: order.cost,
+        together: order.together,
+        feeds_a_group: *feeds_a_group,
+    }
 }
 
 impl<'scope, 'env> Pool<'scope, 'env> {
@@ -95,13 +105,24 @@ impl<'scope, 'env> Pool<'scope, 'env> {
                 break;
             }
             let group = group.into_iter().map(|assignment| {
-                let shared =
-                    assignment.order.cost.shared.map(|(digest, _)| self.shared.entry(digest).or_default().clone());
+                let shared = assignment
+                    .order
+                    .cost
+                    .shared
+                    .map(|(digest, _)| self.shared.entry(digest).or_default().clone());
                 let progress = Arc::new(Progress::default());
-                self.running.insert(assignment.order.key, (Instant::now(), progress.clone(), size));
-                Started { assignment, shared: shared.unwrap_or_default(), progress }
+                self.running.insert(
+                    assignment.order.key,
+                    (Instant::now(), progress.clone(), size),
+                );
+                Started {
+                    assignment,
+                    shared: shared.unwrap_or_default(),
+                    progress,
+                }
             });
-            let (group, runner, sender): (Vec<_>, _, _) = (group.collect(), self.runner, self.channel.0.clone());
+            let (group, runner, sender): (Vec<_>, _, _) =
+                (group.collect(), self.runner, self.channel.0.clone());
             self.threads += 1;
             self.scope.spawn(move || {
                 let endings = runner.execute(&group);
@@ -109,26 +130,32 @@ impl<'scope, 'env> Pool<'scope, 'env> {
             });
         }
         // Only now, so that data passes from one job to the next without being loaded again.
-        self.shared.retain(|&digest, _| self.queue.is_shared(digest));
+        self.shared
+            .retain(|&digest, _| self.queue.is_shared(digest));
     }
 }
 
 impl Executor for Pool<'_, '_> {
     fn submit(&mut self, assignment: Assignment) {
-        self.queue.push(assignment.seconds_to_end, needs(&assignment), assignment);
+        self.queue
+            .push(assignment.seconds_to_end, needs(&assignment), assignment);
     }
 
     fn wait(&mut self, _: News) -> Result<Vec<(Key, Ending)>> {
         if self.last_retry.elapsed() >= TICK {
             self.last_retry = Instant::now();
-            std::mem::take(&mut self.claimed_elsewhere).into_iter().for_each(|assignment| self.submit(assignment));
+            std::mem::take(&mut self.claimed_elsewhere)
+                .into_iter()
+                .for_each(|assignment| self.submit(assignment));
         }
         if self.last_heartbeat.elapsed() >= HEARTBEAT {
             self.last_heartbeat = Instant::now();
             self.runner.writer.heartbeat();
         }
         self.start_what_fits();
-        let Ok(group) = self.channel.1.recv_timeout(TICK) else { return Ok(Vec::new()) };
+        let Ok(group) = self.channel.1.recv_timeout(TICK) else {
+            return Ok(Vec::new());
+        };
         self.threads -= 1;
         let mut ended = Vec::new();
         for (Started { assignment, .. }, ending) in group {
@@ -143,18 +170,27 @@ impl Executor for Pool<'_, '_> {
     }
 
     fn is_done(&self) -> bool {
-        self.threads == 0 && (self.runner.is_stopping() || self.queue.is_empty() && self.claimed_elsewhere.is_empty())
+        self.threads == 0
+            && (self.runner.is_stopping()
+                || self.queue.is_empty() && self.claimed_elsewhere.is_empty())
     }
 
     fn standing(&self) -> Standing {
-        let running = self.running.iter().map(|(&key, (started, progress, group))| Running {
-            key,
-            seconds: started.elapsed().as_secs_f64() / *group as f64,
-            fraction: progress.fraction(),
-            inherited: progress.inherited(),
-        });
+        let running = self
+            .running
+            .iter()
+            .map(|(&key, (started, progress, group))| Running {
+                key,
+                seconds: started.elapsed().as_secs_f64() / *group as f64,
+                fraction: progress.fraction(),
+                inherited: progress.inherited(),
+            });
         let elsewhere = self.claimed_elsewhere.len();
         let waiting = (elsewhere > 0).then(|| format!("waiting for another run on {elsewhere}"));
-        Standing { running: running.collect(), slots: self.runner.machine.jobs, waiting }
+        Standing {
+            running: running.collect(),
+            slots: self.runner.machine.jobs,
+            waiting,
+        }
     }
 }

@@ -61,7 +61,10 @@ impl<T> Queue<T> {
         self.pushed += 1;
         self.feeders += usize::from(needs.feeds_a_group);
         let shared = needs.cost.shared.map(|(digest, _)| digest);
-        self.ready.insert((Reverse((seconds_to_end * 1e3) as u64), shared, self.pushed), (needs, job));
+        self.ready.insert(
+            (Reverse((seconds_to_end * 1e3) as u64), shared, self.pushed),
+            (needs, job),
+        );
     }
 
     pub fn is_empty(&self) -> bool {
@@ -74,7 +77,11 @@ impl<T> Queue<T> {
 
     /// What a job adds to those that are running.
     fn memory_of(&self, cost: &Cost) -> u64 {
-        cost.memory + cost.shared.filter(|(digest, _)| !self.is_shared(*digest)).map_or(0, |(_, size)| size)
+        cost.memory
+            + cost
+                .shared
+                .filter(|(digest, _)| !self.is_shared(*digest))
+                .map_or(0, |(_, size)| size)
     }
 
     /// A job that is too large for the limit runs alone.
@@ -85,15 +92,23 @@ impl<T> Queue<T> {
     /// The next job, with those that are to run together with it. `idle` counts the threads that want work.
     pub fn start(&mut self, idle: usize) -> Vec<T> {
         let may_start = |needs: &Needs| {
-            let must_wait =
-                needs.together.is_some() && self.feeders > 0 || needs.device_memory().is_some() && self.on_device > 0;
+            let must_wait = needs.together.is_some() && self.feeders > 0
+                || needs.device_memory().is_some() && self.on_device > 0;
             !must_wait && self.fits(needs)
         };
-        let Some((&first, &(needs, _))) = self.ready.iter().find(|(_, (needs, _))| may_start(needs)) else {
+        let Some((&first, &(needs, _))) =
+            self.ready.iter().find(|(_, (needs, _))| may_start(needs))
+        else {
             return Vec::new();
         };
-        let Some(together) = needs.together else { return self.take(first).into_iter().collect() };
-        let is_fellow = |needs: &Needs| needs.together.is_some_and(|own| own.group == together.group);
+        let Some(together) = needs.together else {
+            return self.take(first).into_iter().collect();
+        };
+        let is_fellow = |needs: &Needs| {
+            needs
+                .together
+                .is_some_and(|own| own.group == together.group)
+        };
         let mut fellows: Vec<_> = self
             .ready
             .iter()
@@ -102,16 +117,23 @@ impl<T> Queue<T> {
             .collect();
         fellows.sort_by_key(|(place, _)| (*place != first, place.1 != first.1, place.1));
         let size = match together.device_memory {
-            Some(_) => fellows.len().div_ceil(fellows.len().div_ceil(LARGEST_DEVICE_GROUP)),
+            Some(_) => fellows
+                .len()
+                .div_ceil(fellows.len().div_ceil(LARGEST_DEVICE_GROUP)),
             None => fellows.len().div_ceil(idle).min(LARGEST_GROUP),
         };
         let (mut group, mut on_device, mut device_memory) = (Vec::new(), HashSet::new(), 0);
         for (place, needs) in fellows.into_iter().take(size) {
             if let Some(own) = needs.device_memory() {
-                device_memory +=
-                    own + needs.cost.shared.filter(|(digest, _)| on_device.insert(*digest)).map_or(0, |(_, size)| size);
+                device_memory += own
+                    + needs
+                        .cost
+                        .shared
+                        .filter(|(digest, _)| on_device.insert(*digest))
+                        .map_or(0, |(_, size)| size);
             }
-            if !group.is_empty() && (!self.fits(&needs) || device_memory > self.device_memory_limit) {
+            if !group.is_empty() && (!self.fits(&needs) || device_memory > self.device_memory_limit)
+            {
                 break;
             }
             group.extend(self.take(place));
@@ -149,16 +171,29 @@ mod tests {
     /// Each takes 10 bytes of the device, and each dataset 100.
     fn queue_of(datasets: &[u8], device_memory_limit: u64) -> (Queue<Needs>, Needs) {
         let mut queue = Queue::new(u64::MAX, device_memory_limit);
-        let together = Some(Together { group: Digest::of(b""), device_memory: Some(10) });
+        let together = Some(Together {
+            group: Digest::of(b""),
+            device_memory: Some(10),
+        });
         for &dataset in datasets {
             let needs = Needs {
-                cost: Cost { shared: Some((Digest::of(&[dataset]), 100)), ..Cost::default() },
+                cost: Cost {
+                    shared: Some((Digest::of(&[dataset]), 100)),
+                    ..Cost::default()
+                },
                 together,
                 feeds_a_group: false,
             };
             queue.push(1.0, needs, needs);
         }
-        (queue, Needs { cost: Cost::default(), together: None, feeds_a_group: true })
+        (
+            queue,
+            Needs {
+                cost: Cost::default(),
+                together: None,
+                feeds_a_group: true,
+            },
+        )
     }
 
     #[test]

@@ -100,8 +100,16 @@ pub fn run(
 ) -> Result<Report> {
     let fingerprint = plan.fingerprint();
     let writer = store.writer(&settings.study, fingerprint)?;
-    let (view, runner) = (writer.view(&settings.study)?, Runner::new(&writer, &settings.machine));
-    let context = Context { plan, selection, settings, runner: &runner };
+    let (view, runner) = (
+        writer.view(&settings.study)?,
+        Runner::new(&writer, &settings.machine),
+    );
+    let context = Context {
+        plan,
+        selection,
+        settings,
+        runner: &runner,
+    };
     let show = |artifacts: &Artifacts| match writer.is_superseded(&settings.study, fingerprint)? {
         true => Ok(()),
         false => writer.show(&view, &view_entries(plan, artifacts)),
@@ -119,22 +127,33 @@ pub fn run(
             std::thread::scope(|scope| {
                 let mut pool = Pool::new(&runner, scope);
                 let worked = match &settings.cluster {
-                    Some(cluster) => Driver::new(cluster, settings, &runner, pool)
-                        .and_then(|mut it| work(&mut frontier, ready, &mut it).and_then(|()| it.finish())),
+                    Some(cluster) => {
+                        Driver::new(cluster, settings, &runner, pool).and_then(|mut it| {
+                            work(&mut frontier, ready, &mut it).and_then(|()| it.finish())
+                        })
+                    }
                     None => work(&mut frontier, ready, &mut pool),
                 };
                 worked.inspect_err(|_| runner.stop())
             })?;
             // Another run may have made some of what this one left out.
             let is_whole = frontier.artifacts.iter().all(Option::is_some);
-            show(&if is_whole { frontier.artifacts.clone() } else { plan.stored(store)?.1 })?;
+            show(&if is_whole {
+                frontier.artifacts.clone()
+            } else {
+                plan.stored(store)?.1
+            })?;
         }
         if !frontier.lost_input || runner.is_stopping() {
             let artifacts = frontier.artifacts;
             if artifacts.iter().all(Option::is_some) {
                 writer.complete(&settings.study)?;
             }
-            return Ok(Report { outcomes, artifacts, view });
+            return Ok(Report {
+                outcomes,
+                artifacts,
+                view,
+            });
         }
     }
     unreachable!("the last round treats a lost input as a failure")
@@ -143,14 +162,17 @@ pub fn run(
 /// Copies the listed files of the jobs to come, so that the user can go on editing them during a long sweep.
 fn keep_scripts(Context { plan, runner, .. }: Context, frontier: &Frontier) {
     const LARGEST: u64 = 16 << 20;
-    for setup in frontier.unfinished().map(|id| &plan.manifest.instances[id.0].setup) {
-        let is_listed =
-            |name: &str| name.split_once('/').is_some_and(|(parameter, _)| setup.params.given[parameter].is_array());
-        for (_, path) in setup
-            .files
-            .iter()
-            .filter(|(name, path)| is_listed(name) && path.metadata().is_ok_and(|it| it.len() <= LARGEST))
-        {
+    for setup in frontier
+        .unfinished()
+        .map(|id| &plan.manifest.instances[id.0].setup)
+    {
+        let is_listed = |name: &str| {
+            name.split_once('/')
+                .is_some_and(|(parameter, _)| setup.params.given[parameter].is_array())
+        };
+        for (_, path) in setup.files.iter().filter(|(name, path)| {
+            is_listed(name) && path.metadata().is_ok_and(|it| it.len() <= LARGEST)
+        }) {
             // The job that needs the file reports what is wrong with it.
             runner.writer.keep_source(path, plan.file_digest(path)).ok();
         }
@@ -158,15 +180,23 @@ fn keep_scripts(Context { plan, runner, .. }: Context, frontier: &Frontier) {
 }
 
 /// Runs jobs until none is left, or the run is stopped.
-fn work(frontier: &mut Frontier, mut ready: Vec<Assignment>, executor: &mut dyn Executor) -> Result<()> {
+fn work(
+    frontier: &mut Frontier,
+    mut ready: Vec<Assignment>,
+    executor: &mut dyn Executor,
+) -> Result<()> {
     let mut last_tick = Instant::now();
     loop {
-        ready.into_iter().for_each(|assignment| executor.submit(assignment));
+        ready
+            .into_iter()
+            .for_each(|assignment| executor.submit(assignment));
         if executor.is_done() {
             return Ok(());
         }
         let ended = executor.wait(&mut |text| frontier.observer.news(text))?;
-        ended.into_iter().try_for_each(|(key, ending)| frontier.settle(key, ending))?;
+        ended
+            .into_iter()
+            .try_for_each(|(key, ending)| frontier.settle(key, ending))?;
         ready = frontier.advance()?;
         if last_tick.elapsed() >= TICK {
             last_tick = Instant::now();
@@ -177,7 +207,11 @@ fn work(frontier: &mut Frontier, mut ready: Vec<Assignment>, executor: &mut dyn 
 }
 
 pub(super) fn view_entries<'a>(plan: &Plan<'a>, artifacts: &'a Artifacts) -> Vec<ViewEntry<'a>> {
-    let rows = plan.manifest.stages.iter().flat_map(|stage| stage.rows.iter().map(move |row| (stage, row)));
+    let rows = plan
+        .manifest
+        .stages
+        .iter()
+        .flat_map(|stage| stage.rows.iter().map(move |row| (stage, row)));
     let entries = rows.map(|(stage, row)| ViewEntry {
         stage: &stage.name,
         labels: plan
@@ -186,7 +220,9 @@ pub(super) fn view_entries<'a>(plan: &Plan<'a>, artifacts: &'a Artifacts) -> Vec
             .into_iter()
             .map(|(axis, it)| (axis, (!it.is_null()).then(|| label_text(&it))))
             .collect(),
-        files: artifacts[row.instance.0].as_ref().map(|artifact| &artifact.files),
+        files: artifacts[row.instance.0]
+            .as_ref()
+            .map(|artifact| &artifact.files),
     });
     entries.collect()
 }

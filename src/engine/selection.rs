@@ -25,30 +25,46 @@ struct Standing {
 
 impl Selection {
     /// No stages means all of them. `filters` are the names and values of `--where`.
-    pub fn new(manifest: &Manifest, stages: &[String], filters: &[(String, String)]) -> Result<Self, Error> {
+    pub fn new(
+        manifest: &Manifest,
+        stages: &[String],
+        filters: &[(String, String)],
+    ) -> Result<Self, Error> {
         let filter = manifest.filter(filters)?;
         let judge = |point| {
             let verdict = filter.judge(point);
-            Standing { concerned: verdict.is_some(), mismatched: verdict == Some(false), incomplete: false }
+            Standing {
+                concerned: verdict.is_some(),
+                mismatched: verdict == Some(false),
+                incomplete: false,
+            }
         };
         let mut standings: Vec<Standing> = Vec::new();
         for instance in &manifest.instances {
             let mut standing = judge(&instance.point);
             for link in &instance.inputs {
-                let (input, gathers) = (standings[link.instance.0], link.role.gathers != Gathers::Nothing);
+                let (input, gathers) = (
+                    standings[link.instance.0],
+                    link.role.gathers != Gathers::Nothing,
+                );
                 standing.concerned |= gathers && input.concerned;
                 standing.incomplete |= input.incomplete || gathers && input.mismatched;
             }
             standings.push(standing);
         }
 
-        let named = stages.iter().map(|name| manifest.stage_named(name)).collect::<Result<Vec<_>, _>>()?;
+        let named = stages
+            .iter()
+            .map(|name| manifest.stage_named(name))
+            .collect::<Result<Vec<_>, _>>()?;
         let (mut targets, mut incomplete_groups) = (vec![false; standings.len()], 0);
         for (index, stage) in manifest.stages.iter().enumerate() {
             let is_named = named.iter().any(|id| id.0 == index);
             for row in stage.rows.iter().filter(|_| is_named || named.is_empty()) {
                 let (here, own) = (judge(&row.point), standings[row.instance.0]);
-                if !here.mismatched && (is_named || filters.is_empty() || here.concerned || own.concerned) {
+                if !here.mismatched
+                    && (is_named || filters.is_empty() || here.concerned || own.concerned)
+                {
                     targets[row.instance.0] |= !own.incomplete;
                     incomplete_groups += usize::from(own.incomplete);
                 }
@@ -60,7 +76,10 @@ impl Selection {
             } else {
                 ""
             };
-            return Err(Error::unplaced("no instance matches these stages and --where", help));
+            return Err(Error::unplaced(
+                "no instance matches these stages and --where",
+                help,
+            ));
         }
         let mut wanted = targets.clone();
         for (index, instance) in manifest.instances.iter().enumerate().rev() {
@@ -68,7 +87,11 @@ impl Selection {
                 wanted[link.instance.0] |= wanted[index];
             }
         }
-        Ok(Self { targets, wanted, incomplete_groups })
+        Ok(Self {
+            targets,
+            wanted,
+            incomplete_groups,
+        })
     }
 
     pub fn is_target(&self, id: InstanceId) -> bool {

@@ -30,10 +30,18 @@ pub struct Forecast {
     pub is_measured: bool,
 }
 
-pub fn forecast(plan: &Plan, selection: &Selection, store: &Store, study: &Study) -> Result<Vec<Forecast>> {
+pub fn forecast(
+    plan: &Plan,
+    selection: &Selection,
+    store: &Store,
+    study: &Study,
+) -> Result<Vec<Forecast>> {
     let (keys, artifacts) = plan.stored(store)?;
     // A trial is explained by how it differs from the real study.
-    let mut history = store.history(&Study { sets: Vec::new(), ..study.clone() })?;
+    let mut history = store.history(&Study {
+        sets: Vec::new(),
+        ..study.clone()
+    })?;
     if !study.sets.is_empty() {
         history.extend(store.history(study)?);
     }
@@ -44,13 +52,22 @@ pub fn forecast(plan: &Plan, selection: &Selection, store: &Store, study: &Study
     let attempted: HashSet<_> = history.iter().map(|rooted| rooted.key).collect();
     let mut forecasts = Vec::new();
     for stage in &plan.manifest.stages {
-        let wanted: Vec<_> = stage.instances().filter(|&id| selection.wants(id)).collect();
+        let wanted: Vec<_> = stage
+            .instances()
+            .filter(|&id| selection.wants(id))
+            .collect();
         if wanted.iter().all(|id| artifacts[id.0].is_some()) {
             forecasts.extend(wanted.into_iter().map(cached));
             continue;
         }
-        let past = Past::of(store, history.iter().filter(|rooted| rooted.stage == stage.name))?;
-        let current: HashSet<_> = stage.instances().map(|id| labels_key(&plan.manifest.labels_of(id))).collect();
+        let past = Past::of(
+            store,
+            history.iter().filter(|rooted| rooted.stage == stage.name),
+        )?;
+        let current: HashSet<_> = stage
+            .instances()
+            .map(|id| labels_key(&plan.manifest.labels_of(id)))
+            .collect();
         let vanished: Vec<_> = past
             .latest
             .iter()
@@ -59,7 +76,9 @@ pub fn forecast(plan: &Plan, selection: &Selection, store: &Store, study: &Study
             .take(SAMPLE)
             .collect();
         let pace = match past.pace(stage.kind.signature.name) {
-            None => Past::of(store, history.iter().rev().take(SAMPLE))?.pace(stage.kind.signature.name),
+            None => {
+                Past::of(store, history.iter().rev().take(SAMPLE))?.pace(stage.kind.signature.name)
+            }
             known => known,
         };
         for id in wanted {
@@ -69,15 +88,21 @@ pub fn forecast(plan: &Plan, selection: &Selection, store: &Store, study: &Study
             }
             let labels = plan.manifest.labels_of(id);
             let likeness = |(old, _): &&&(Labels, Record)| {
-                labels.iter().filter(|(axis, label)| old.get(*axis) == Some(label)).count()
+                labels
+                    .iter()
+                    .filter(|(axis, label)| old.get(*axis) == Some(label))
+                    .count()
             };
-            let previous =
-                past.latest.get(&labels_key(&labels)).or_else(|| vanished.iter().max_by_key(likeness).copied());
+            let previous = past
+                .latest
+                .get(&labels_key(&labels))
+                .or_else(|| vanished.iter().max_by_key(likeness).copied());
             let previous = previous.map(|(_, record)| &record.description);
             let (prospect, mut reasons) = match (keys[id.0], plan.inputs(id, &artifacts)) {
-                (Some(key), Some(inputs)) => {
-                    (Prospect::WillRun, explain(store, key, &plan.description(id, &inputs), previous)?)
-                }
+                (Some(key), Some(inputs)) => (
+                    Prospect::WillRun,
+                    explain(store, key, &plan.description(id, &inputs), previous)?,
+                ),
                 _ => explain_pending(plan, id, &artifacts, previous),
             };
             let mut expected = plan.cost(id).seconds;
@@ -91,18 +116,36 @@ pub fn forecast(plan: &Plan, selection: &Selection, store: &Store, study: &Study
                     expected *= 1.0 - done;
                 }
             }
-            let (seconds, is_measured) = pace.map_or((expected, false), |pace| pace.estimate(expected));
-            forecasts.push(Forecast { id, prospect, reasons, seconds, is_measured });
+            let (seconds, is_measured) =
+                pace.map_or((expected, false), |pace| pace.estimate(expected));
+            forecasts.push(Forecast {
+                id,
+                prospect,
+                reasons,
+                seconds,
+                is_measured,
+            });
         }
     }
     Ok(forecasts)
 }
 
 fn cached(id: InstanceId) -> Forecast {
-    Forecast { id, prospect: Prospect::Cached, reasons: Vec::new(), seconds: 0.0, is_measured: true }
+    Forecast {
+        id,
+        prospect: Prospect::Cached,
+        reasons: Vec::new(),
+        seconds: 0.0,
+        is_measured: true,
+    }
 }
 
-fn explain(store: &Store, key: Key, description: &Description, previous: Option<&Description>) -> Result<Vec<String>> {
+fn explain(
+    store: &Store,
+    key: Key,
+    description: &Description,
+    previous: Option<&Description>,
+) -> Result<Vec<String>> {
     Ok(match previous {
         _ if store.record(key)?.is_some() => vec!["its files are missing or cut short".into()],
         Some(previous) => description.changes_since(previous),
@@ -117,13 +160,17 @@ fn explain_pending(
     artifacts: &super::Artifacts,
     previous: Option<&Description>,
 ) -> (Prospect, Vec<String>) {
-    let Some(previous) = previous else { return (Prospect::WillRun, vec![NEW.into()]) };
+    let Some(previous) = previous else {
+        return (Prospect::WillRun, vec![NEW.into()]);
+    };
     let mut description = plan.provisional_description(id);
     let links = &plan.manifest.instances[id.0].inputs;
     let mut pending = Vec::new();
     for (role, members) in &mut description.inputs {
-        for (index, (member, link)) in
-            members.iter_mut().zip(links.iter().filter(|link| *link.name == **role)).enumerate()
+        for (index, (member, link)) in members
+            .iter_mut()
+            .zip(links.iter().filter(|link| *link.name == **role))
+            .enumerate()
         {
             // Suppose that what is pending comes out as before, and see whether anything else differs.
             match &artifacts[link.instance.0] {
@@ -134,7 +181,10 @@ fn explain_pending(
                         .get(role)
                         .and_then(|old| old.get(index))
                         .map_or(member.digest, |old| old.digest);
-                    pending.push(format!("waits for {}", plan.manifest.stage_of(link.instance).name));
+                    pending.push(format!(
+                        "waits for {}",
+                        plan.manifest.stage_of(link.instance).name
+                    ));
                 }
             }
         }
@@ -160,11 +210,17 @@ impl Past {
     fn of<'a>(store: &Store, history: impl Iterator<Item = &'a RootedKey>) -> Result<Self> {
         let mut by_point: HashMap<_, Vec<_>> = HashMap::new();
         for rooted in history {
-            by_point.entry(labels_key(&rooted.labels)).or_default().push(rooted);
+            by_point
+                .entry(labels_key(&rooted.labels))
+                .or_default()
+                .push(rooted);
         }
         let mut latest = BTreeMap::new();
         for (point, used) in by_point {
-            let mut records = used.iter().rev().filter_map(|rooted| store.record(rooted.key).transpose());
+            let mut records = used
+                .iter()
+                .rev()
+                .filter_map(|rooted| store.record(rooted.key).transpose());
             if let Some(record) = records.next().transpose()? {
                 latest.insert(point, (used[0].labels.clone(), record));
             }
@@ -173,8 +229,16 @@ impl Past {
     }
 
     fn pace(&self, kind: &str) -> Option<Pace> {
-        let records = self.latest.values().map(|(_, record)| record).filter(|record| record.description.kind == kind);
-        let paces = records.map(|it| Pace { count: 1.0, taken: it.made.seconds, expected: it.made.expected_seconds });
+        let records = self
+            .latest
+            .values()
+            .map(|(_, record)| record)
+            .filter(|record| record.description.kind == kind);
+        let paces = records.map(|it| Pace {
+            count: 1.0,
+            taken: it.made.seconds,
+            expected: it.made.expected_seconds,
+        });
         paces.reduce(|a, b| Pace {
             count: a.count + b.count,
             taken: a.taken + b.taken,
@@ -198,6 +262,9 @@ impl Pace {
         const FIXED_SECONDS: f64 = 0.05;
         let fixed = (self.taken - self.expected).clamp(0.0, FIXED_SECONDS * self.count);
         let ratio = (self.taken - fixed + FIXED_SECONDS) / (self.expected + FIXED_SECONDS);
-        (fixed / self.count + expected * ratio, self.expected / self.count >= (expected / 10.0).min(1.0))
+        (
+            fixed / self.count + expected * ratio,
+            self.expected / self.count >= (expected / 10.0).min(1.0),
+        )
     }
 }

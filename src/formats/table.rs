@@ -80,7 +80,11 @@ pub fn label_type(labels: impl Iterator<Item = Value>) -> DataType {
     let all = |test: fn(&Value) -> bool| labels.iter().all(test);
     if all(Value::is_i64) {
         DataType::Int64
-    } else if all(|label| label.as_f64().is_some_and(|number| label.is_f64() || number.abs() < (1u64 << 53) as f64)) {
+    } else if all(|label| {
+        label
+            .as_f64()
+            .is_some_and(|number| label.is_f64() || number.abs() < (1u64 << 53) as f64)
+    }) {
         DataType::Float64
     } else if all(Value::is_boolean) {
         DataType::Boolean
@@ -90,19 +94,32 @@ pub fn label_type(labels: impl Iterator<Item = Value>) -> DataType {
 }
 
 pub fn label_array(labels: impl Iterator<Item = Value>, kind: &DataType) -> ArrayRef {
-    let text =
-        |label: Value| (!label.is_null()).then(|| label.as_str().map_or_else(|| label.to_string(), str::to_owned));
+    let text = |label: Value| {
+        (!label.is_null()).then(|| {
+            label
+                .as_str()
+                .map_or_else(|| label.to_string(), str::to_owned)
+        })
+    };
     match kind {
         DataType::Int64 => Arc::new(labels.map(|label| label.as_i64()).collect::<Int64Array>()),
         DataType::Float64 => Arc::new(labels.map(|label| label.as_f64()).collect::<Float64Array>()),
-        DataType::Boolean => Arc::new(labels.map(|label| label.as_bool()).collect::<BooleanArray>()),
+        DataType::Boolean => Arc::new(
+            labels
+                .map(|label| label.as_bool())
+                .collect::<BooleanArray>(),
+        ),
         _ => Arc::new(labels.map(text).collect::<StringArray>()),
     }
 }
 
 /// A field such as `r#final` names the column `final`.
 pub const fn column_name(field: &'static str) -> &'static str {
-    if let [b'r', b'#', ..] = field.as_bytes() { field.split_at(2).1 } else { field }
+    if let [b'r', b'#', ..] = field.as_bytes() {
+        field.split_at(2).1
+    } else {
+        field
+    }
 }
 
 /// A type that a column can hold.
@@ -133,7 +150,9 @@ cells! {
 
 /// Every column may hold nulls, so that all instances of a stage have one schema.
 pub fn batch<'a>(columns: impl IntoIterator<Item = (&'a str, ArrayRef)>) -> Result<RecordBatch> {
-    Ok(RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|(name, array)| (name, array, true)))?)
+    Ok(RecordBatch::try_from_iter_with_nullable(
+        columns.into_iter().map(|(name, array)| (name, array, true)),
+    )?)
 }
 
 pub fn write<'a>(
@@ -148,8 +167,14 @@ pub fn write<'a>(
     Ok(())
 }
 
-pub fn writer<W: Write + Send>(schema: SchemaRef, metadata: &Metadata, file: W) -> Result<ArrowWriter<W>> {
-    let pairs = metadata.iter().map(|(key, value)| KeyValue::new(key.clone(), value.clone()));
+pub fn writer<W: Write + Send>(
+    schema: SchemaRef,
+    metadata: &Metadata,
+    file: W,
+) -> Result<ArrowWriter<W>> {
+    let pairs = metadata
+        .iter()
+        .map(|(key, value)| KeyValue::new(key.clone(), value.clone()));
     let properties = WriterProperties::builder()
         // The default names the library's version, which would change every digest on an upgrade.
         .set_created_by("trustbell".into())
@@ -159,7 +184,11 @@ pub fn writer<W: Write + Send>(schema: SchemaRef, metadata: &Metadata, file: W) 
         .set_statistics_enabled(EnabledStatistics::None)
         .set_max_row_group_row_count(Some(GROUP_ROWS))
         .build();
-    Ok(ArrowWriter::try_new(file, Arc::new(Schema::new(schema.fields().clone())), Some(properties))?)
+    Ok(ArrowWriter::try_new(
+        file,
+        Arc::new(Schema::new(schema.fields().clone())),
+        Some(properties),
+    )?)
 }
 
 /// An open Parquet file.
@@ -167,8 +196,13 @@ pub struct Table(ParquetRecordBatchReaderBuilder<std::fs::File>);
 
 impl Table {
     pub fn open(path: &Path) -> Result<Self> {
-        let builder = ParquetRecordBatchReaderBuilder::try_new(fs_err::File::open(path)?.into_file());
-        Ok(Self(builder.with_context(|| format!("cannot read {}", path.display()))?.with_batch_size(BATCH_ROWS)))
+        let builder =
+            ParquetRecordBatchReaderBuilder::try_new(fs_err::File::open(path)?.into_file());
+        Ok(Self(
+            builder
+                .with_context(|| format!("cannot read {}", path.display()))?
+                .with_batch_size(BATCH_ROWS),
+        ))
     }
 
     pub fn rows(&self) -> usize {
@@ -177,11 +211,19 @@ impl Table {
 
     /// The bytes that its footer says it holds, before compression.
     pub fn unpacked_size(&self) -> u64 {
-        self.0.metadata().row_groups().iter().fold(0, |sum, group| sum.saturating_add(group.total_byte_size() as u64))
+        self.0.metadata().row_groups().iter().fold(0, |sum, group| {
+            sum.saturating_add(group.total_byte_size() as u64)
+        })
     }
 
     pub fn has_metadata(&self, key: &str) -> bool {
-        self.0.metadata().file_metadata().key_value_metadata().into_iter().flatten().any(|pair| pair.key == key)
+        self.0
+            .metadata()
+            .file_metadata()
+            .key_value_metadata()
+            .into_iter()
+            .flatten()
+            .any(|pair| pair.key == key)
     }
 
     pub fn schema(&self) -> SchemaRef {
@@ -190,7 +232,10 @@ impl Table {
 
     /// Leaves the other columns unread.
     pub fn select(self, names: &[&str]) -> Result<Self> {
-        let roots = names.iter().map(|name| self.0.schema().index_of(name)).collect::<Result<Vec<_>, _>>()?;
+        let roots = names
+            .iter()
+            .map(|name| self.0.schema().index_of(name))
+            .collect::<Result<Vec<_>, _>>()?;
         let mask = ProjectionMask::roots(self.0.parquet_schema(), roots);
         Ok(Self(self.0.with_projection(mask)))
     }
@@ -210,16 +255,26 @@ impl Table {
 }
 
 pub fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
-    batch.column_by_name(name).with_context(|| format!("the table has no column `{name}`"))
+    batch
+        .column_by_name(name)
+        .with_context(|| format!("the table has no column `{name}`"))
 }
 
 /// Numbers or flags as f64, with NaN for null.
 pub fn as_numbers(array: &ArrayRef) -> Result<Vec<f64>> {
     let floats = arrow::compute::cast(array, &DataType::Float64)?;
-    Ok(floats.as_primitive::<Float64Type>().iter().map(|value| value.unwrap_or(f64::NAN)).collect())
+    Ok(floats
+        .as_primitive::<Float64Type>()
+        .iter()
+        .map(|value| value.unwrap_or(f64::NAN))
+        .collect())
 }
 
 /// Spreadsheets run a CSV field that starts like a formula, unless an apostrophe comes first.
 pub fn spreadsheet_text(text: &str) -> String {
-    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text.to_owned() }
+    if text.trim_start().starts_with(['=', '+', '-', '@']) {
+        format!("'{text}")
+    } else {
+        text.to_owned()
+    }
 }

@@ -56,18 +56,41 @@ impl TensorFile {
 
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let file = SafeTensors::deserialize(bytes).context("it is not a whole safetensors file")?;
-        let metadata = SafeTensors::read_metadata(bytes)?.1.metadata().clone().unwrap_or_default();
+        let metadata = SafeTensors::read_metadata(bytes)?
+            .1
+            .metadata()
+            .clone()
+            .unwrap_or_default();
         let tensors = file.iter().map(|(name, view)| {
-            (name.to_owned(), Tensor { dtype: view.dtype(), shape: view.shape().to_vec(), bytes: view.data().to_vec() })
+            (
+                name.to_owned(),
+                Tensor {
+                    dtype: view.dtype(),
+                    shape: view.shape().to_vec(),
+                    bytes: view.data().to_vec(),
+                },
+            )
         });
-        Ok(Self { metadata: metadata.into_iter().collect(), tensors: tensors.collect() })
+        Ok(Self {
+            metadata: metadata.into_iter().collect(),
+            tensors: tensors.collect(),
+        })
     }
 
     /// The safetensors crate writes metadata in a random order, so it cannot give the same bytes twice.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let mut header = serde_json::Map::from_iter([("__metadata__".into(), json!(self.metadata))]);
+        let mut header =
+            serde_json::Map::from_iter([("__metadata__".into(), json!(self.metadata))]);
         let mut end = 0;
-        for (name, Tensor { dtype, shape, bytes }) in &self.tensors {
+        for (
+            name,
+            Tensor {
+                dtype,
+                shape,
+                bytes,
+            },
+        ) in &self.tensors
+        {
             header.insert(
                 name.clone(),
                 json!({"dtype": dtype, "shape": shape, "data_offsets": [end, end + bytes.len()]}),
@@ -77,13 +100,19 @@ impl TensorFile {
         let mut header = json!(header).to_string().into_bytes();
         header.resize(header.len().next_multiple_of(8), b' ');
         let length = (header.len() as u64).to_le_bytes();
-        let parts: Vec<&[u8]> =
-            [&length[..], &header].into_iter().chain(self.tensors.values().map(|it| &it.bytes[..])).collect();
+        let parts: Vec<&[u8]> = [&length[..], &header]
+            .into_iter()
+            .chain(self.tensors.values().map(|it| &it.bytes[..]))
+            .collect();
         parts.concat()
     }
 
     pub fn put<T: Element>(&mut self, name: &str, shape: &[usize], values: &[T]) {
-        let tensor = Tensor { dtype: T::DTYPE, shape: shape.to_vec(), bytes: bytemuck::cast_slice(values).to_vec() };
+        let tensor = Tensor {
+            dtype: T::DTYPE,
+            shape: shape.to_vec(),
+            bytes: bytemuck::cast_slice(values).to_vec(),
+        };
         self.tensors.insert(name.to_owned(), tensor);
     }
 
@@ -93,14 +122,24 @@ impl TensorFile {
 
     /// Adds the tensors of another file, with a prefix on their names.
     pub fn put_file(&mut self, prefix: &str, other: &Self) {
-        self.tensors.extend(other.tensors.iter().map(|(name, tensor)| (format!("{prefix}{name}"), tensor.clone())));
+        self.tensors.extend(
+            other
+                .tensors
+                .iter()
+                .map(|(name, tensor)| (format!("{prefix}{name}"), tensor.clone())),
+        );
     }
 
     /// The tensors that `put_file` added.
     pub fn file(&self, prefix: &str) -> Self {
-        let inner =
-            self.tensors.iter().filter_map(|(name, it)| Some((name.strip_prefix(prefix)?.to_owned(), it.clone())));
-        Self { metadata: Metadata::new(), tensors: inner.collect() }
+        let inner = self
+            .tensors
+            .iter()
+            .filter_map(|(name, it)| Some((name.strip_prefix(prefix)?.to_owned(), it.clone())));
+        Self {
+            metadata: Metadata::new(),
+            tensors: inner.collect(),
+        }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -112,21 +151,35 @@ impl TensorFile {
     }
 
     pub fn values<T: Element>(&self, name: &str) -> Result<Vec<T>> {
-        let tensor = self.tensors.get(name).with_context(|| format!("it has no tensor `{name}`"))?;
+        let tensor = self
+            .tensors
+            .get(name)
+            .with_context(|| format!("it has no tensor `{name}`"))?;
         Ok(match tensor.dtype {
-            dtype if dtype == T::DTYPE => {
-                tensor.bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect()
-            }
+            dtype if dtype == T::DTYPE => tensor
+                .bytes
+                .chunks_exact(size_of::<T>())
+                .map(bytemuck::pod_read_unaligned)
+                .collect(),
             Dtype::F64 => self.values(name)?.into_iter().map(T::from_f64).collect(),
-            Dtype::F32 => self.values::<f32>(name)?.into_iter().map(|value| T::from_f64(value.into())).collect(),
+            Dtype::F32 => self
+                .values::<f32>(name)?
+                .into_iter()
+                .map(|value| T::from_f64(value.into()))
+                .collect(),
             dtype => bail!("its tensor `{name}` holds {dtype}, not {}", T::DTYPE),
         })
     }
 
     /// A value of the metadata.
     pub fn field<T: std::str::FromStr>(&self, name: &str) -> Result<T> {
-        let text = self.metadata.get(name).with_context(|| format!("its metadata has no `{name}`"))?;
-        text.parse().ok().with_context(|| format!("its metadata has `{name}: {text}`, which is not a valid value"))
+        let text = self
+            .metadata
+            .get(name)
+            .with_context(|| format!("its metadata has no `{name}`"))?;
+        text.parse().ok().with_context(|| {
+            format!("its metadata has `{name}: {text}`, which is not a valid value")
+        })
     }
 
     pub fn set_field(&mut self, name: &str, value: impl ToString) {

@@ -16,14 +16,30 @@ use crate::sim::{Model, Transition};
 
 /// The name, type and meaning of each column.
 pub const COLUMNS: &[[&str; 3]] = &[
-    ["episode", "int64", "The episode's number in the `collect` or `load_dataset` that made it."],
+    [
+        "episode",
+        "int64",
+        "The episode's number in the `collect` or `load_dataset` that made it.",
+    ],
     ["step", "int64", "The step within the episode, from 0."],
     ["obs", "list of float32", "The observation."],
     ["action", "list of float32", "The action taken."],
     ["reward", "float64", "The reward."],
-    ["next_obs", "list of float32", "The observation after the step, also at an episode's end."],
-    ["terminal", "boolean", "Nothing follows, as when the robot fell."],
-    ["truncated", "boolean", "The episode was cut here, by the time limit or the end of the dataset."],
+    [
+        "next_obs",
+        "list of float32",
+        "The observation after the step, also at an episode's end.",
+    ],
+    [
+        "terminal",
+        "boolean",
+        "Nothing follows, as when the robot fell.",
+    ],
+    [
+        "truncated",
+        "boolean",
+        "The episode was cut here, by the time limit or the end of the dataset.",
+    ],
     [
         "behavior_logp",
         "float64 or null",
@@ -34,9 +50,21 @@ pub const COLUMNS: &[[&str; 3]] = &[
         "list of float32",
         "The target's action at `next_obs`. Only if it was imported, or for a `command`.",
     ],
-    ["qpos", "list of float64", "MuJoCo's positions before the step. Imported data may lack them."],
-    ["qvel", "list of float64", "MuJoCo's velocities before the step. Likewise."],
-    ["warmstart", "list of float64", "MuJoCo's `qacc_warmstart` before the step. Only from `collect`."],
+    [
+        "qpos",
+        "list of float64",
+        "MuJoCo's positions before the step. Imported data may lack them.",
+    ],
+    [
+        "qvel",
+        "list of float64",
+        "MuJoCo's velocities before the step. Likewise.",
+    ],
+    [
+        "warmstart",
+        "list of float64",
+        "MuJoCo's `qacc_warmstart` before the step. Only from `collect`.",
+    ],
     [
         "carried",
         "list of float64",
@@ -59,7 +87,11 @@ pub struct Layout {
 
 impl Layout {
     pub fn of_model(model: &Model) -> Self {
-        Self { widths: model.widths, state: model.state_fields().into(), has_next_action: false }
+        Self {
+            widths: model.widths,
+            state: model.state_fields().into(),
+            has_next_action: false,
+        }
     }
 
     pub fn of_file(path: &Path) -> Result<Self> {
@@ -69,8 +101,13 @@ impl Layout {
             _ => None,
         };
         Ok(Self {
-            widths: width("obs").zip(width("action")).context("it holds no transitions")?,
-            state: STATE_FIELDS.into_iter().filter_map(|name| Some((name, width(name)?))).collect(),
+            widths: width("obs")
+                .zip(width("action"))
+                .context("it holds no transitions")?,
+            state: STATE_FIELDS
+                .into_iter()
+                .filter_map(|name| Some((name, width(name)?)))
+                .collect(),
             has_next_action: width("next_action").is_some(),
         })
     }
@@ -90,22 +127,29 @@ pub struct Writer<W: Write + Send> {
 impl<W: Write + Send> Writer<W> {
     pub fn new(layout: &Layout, metadata: &Metadata, file: W) -> Result<Self> {
         let parquet = table::writer(to_batch(layout, &[])?.schema(), metadata, file)?;
-        Ok(Self { layout: layout.clone(), parquet, pending: Vec::new() })
+        Ok(Self {
+            layout: layout.clone(),
+            parquet,
+            pending: Vec::new(),
+        })
     }
 
     pub fn push(&mut self, transition: Transition) -> Result<()> {
         self.pending.push(transition);
         if self.pending.len() == BATCH_ROWS {
-            self.parquet.write(&to_batch(&self.layout, &self.pending)?)?;
+            self.parquet
+                .write(&to_batch(&self.layout, &self.pending)?)?;
             self.pending.clear();
         }
         Ok(())
     }
 
     pub fn finish(mut self, is_broken: bool) -> Result<()> {
-        self.parquet.write(&to_batch(&self.layout, &self.pending)?)?;
+        self.parquet
+            .write(&to_batch(&self.layout, &self.pending)?)?;
         if is_broken {
-            self.parquet.append_key_value_metadata(KeyValue::new(BROKEN.into(), String::from("true")));
+            self.parquet
+                .append_key_value_metadata(KeyValue::new(BROKEN.into(), String::from("true")));
         }
         self.parquet.close()?;
         Ok(())
@@ -117,37 +161,82 @@ fn to_batch(layout: &Layout, rows: &[Transition]) -> Result<RecordBatch> {
     let mut columns = vec![
         ("episode", Cell::array(rows.iter().map(|row| row.episode))),
         ("step", Cell::array(rows.iter().map(|row| row.step))),
-        ("obs", vector_array::<Float32Type>(obs, rows.iter().map(|row| &row.obs[..]))),
-        ("action", vector_array::<Float32Type>(action, rows.iter().map(|row| &row.action[..]))),
+        (
+            "obs",
+            vector_array::<Float32Type>(obs, rows.iter().map(|row| &row.obs[..])),
+        ),
+        (
+            "action",
+            vector_array::<Float32Type>(action, rows.iter().map(|row| &row.action[..])),
+        ),
         ("reward", Cell::array(rows.iter().map(|row| row.reward))),
-        ("next_obs", vector_array::<Float32Type>(obs, rows.iter().map(|row| &row.next_obs[..]))),
+        (
+            "next_obs",
+            vector_array::<Float32Type>(obs, rows.iter().map(|row| &row.next_obs[..])),
+        ),
         ("terminal", Cell::array(rows.iter().map(|row| row.terminal))),
-        ("truncated", Cell::array(rows.iter().map(|row| row.truncated))),
-        ("behavior_logp", Cell::array(rows.iter().map(|row| row.behavior_logp))),
+        (
+            "truncated",
+            Cell::array(rows.iter().map(|row| row.truncated)),
+        ),
+        (
+            "behavior_logp",
+            Cell::array(rows.iter().map(|row| row.behavior_logp)),
+        ),
     ];
     if layout.has_next_action {
-        columns.push(("next_action", vector_array::<Float32Type>(action, rows.iter().map(|row| &row.next_action[..]))));
+        columns.push((
+            "next_action",
+            vector_array::<Float32Type>(action, rows.iter().map(|row| &row.next_action[..])),
+        ));
     }
     let mut start = 0;
     for &(name, width) in &layout.state {
-        columns.push((name, vector_array::<Float64Type>(width, rows.iter().map(|row| &row.state[start..][..width]))));
+        columns.push((
+            name,
+            vector_array::<Float64Type>(width, rows.iter().map(|row| &row.state[start..][..width])),
+        ));
         start += width;
     }
     table::batch(columns)
 }
 
-fn vector_array<'a, T: ArrowPrimitiveType>(width: usize, rows: impl Iterator<Item = &'a [T::Native]>) -> ArrayRef {
+fn vector_array<'a, T: ArrowPrimitiveType>(
+    width: usize,
+    rows: impl Iterator<Item = &'a [T::Native]>,
+) -> ArrayRef {
     let values = PrimitiveArray::<T>::new(rows.collect::<Vec<_>>().concat().into(), None);
     let item = Arc::new(Field::new("element", T::DATA_TYPE, false));
-    Arc::new(FixedSizeListArray::new(item, width as i32, Arc::new(values), None))
+    Arc::new(FixedSizeListArray::new(
+        item,
+        width as i32,
+        Arc::new(values),
+        None,
+    ))
 }
 
 /// The rows of a column of vectors.
-pub fn vectors<'a, T: ArrowPrimitiveType>(batch: &'a RecordBatch, name: &str) -> Result<Vec<&'a [T::Native]>> {
-    let wrong_type = || format!("the column `{name}` does not hold fixed-size lists of {}", T::DATA_TYPE);
-    let list = column(batch, name)?.as_fixed_size_list_opt().with_context(wrong_type)?;
-    let values = list.values().as_primitive_opt::<T>().with_context(wrong_type)?;
-    Ok(values.values().chunks_exact(list.value_length() as usize).collect())
+pub fn vectors<'a, T: ArrowPrimitiveType>(
+    batch: &'a RecordBatch,
+    name: &str,
+) -> Result<Vec<&'a [T::Native]>> {
+    let wrong_type = || {
+        format!(
+            "the column `{name}` does not hold fixed-size lists of {}",
+            T::DATA_TYPE
+        )
+    };
+    let list = column(batch, name)?
+        .as_fixed_size_list_opt()
+        .with_context(wrong_type)?;
+    let values = list
+        .values()
+        .as_primitive_opt::<T>()
+        .with_context(wrong_type)?;
+    Ok(values
+        .values()
+        .chunks_exact(list.value_length() as usize)
+        .collect())
 }
 
 /// Hands each row to `visit`, in order.
@@ -157,12 +246,22 @@ pub fn read(path: &Path, mut visit: impl FnMut(Transition) -> Result<()>) -> Res
         let batch = batch?;
         let numbers = |name| as_numbers(column(&batch, name)?);
         let (episode, step, reward) = (numbers("episode")?, numbers("step")?, numbers("reward")?);
-        let (terminal, truncated, logp) = (numbers("terminal")?, numbers("truncated")?, numbers("behavior_logp")?);
+        let (terminal, truncated, logp) = (
+            numbers("terminal")?,
+            numbers("truncated")?,
+            numbers("behavior_logp")?,
+        );
         let floats = |name| vectors::<Float32Type>(&batch, name);
         let (obs, action, next_obs) = (floats("obs")?, floats("action")?, floats("next_obs")?);
-        let next_action = layout.has_next_action.then(|| floats("next_action")).transpose()?;
-        let state =
-            layout.state.iter().map(|(name, _)| vectors::<Float64Type>(&batch, name)).collect::<Result<Vec<_>>>()?;
+        let next_action = layout
+            .has_next_action
+            .then(|| floats("next_action"))
+            .transpose()?;
+        let state = layout
+            .state
+            .iter()
+            .map(|(name, _)| vectors::<Float64Type>(&batch, name))
+            .collect::<Result<Vec<_>>>()?;
         for row in 0..batch.num_rows() {
             visit(Transition {
                 episode: episode[row] as u64,
@@ -174,7 +273,9 @@ pub fn read(path: &Path, mut visit: impl FnMut(Transition) -> Result<()>) -> Res
                 terminal: terminal[row] != 0.0,
                 truncated: truncated[row] != 0.0,
                 behavior_logp: Some(logp[row]).filter(|logp| !logp.is_nan()),
-                next_action: next_action.as_ref().map_or(Vec::new(), |actions| actions[row].to_vec()),
+                next_action: next_action
+                    .as_ref()
+                    .map_or(Vec::new(), |actions| actions[row].to_vec()),
                 state: state.iter().flat_map(|field| field[row]).copied().collect(),
             })?;
         }

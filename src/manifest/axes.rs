@@ -39,14 +39,27 @@ enum Values {
 
 impl Axis {
     pub(super) fn empty(name: &str, span: Span) -> Self {
-        let values = Values::Listed { nodes: Vec::new(), labels: Vec::new(), by_text: HashMap::new() };
-        Self { name: name.to_owned(), span, values, overridden_by: None, must_be_used: false }
+        let values = Values::Listed {
+            nodes: Vec::new(),
+            labels: Vec::new(),
+            by_text: HashMap::new(),
+        };
+        Self {
+            name: name.to_owned(),
+            span,
+            values,
+            overridden_by: None,
+            must_be_used: false,
+        }
     }
 
     pub(super) fn parse(definition: &Definition, resolver: &mut Resolver) -> Checked<Self> {
         let (name, given) = (&definition.name, resolver.resolve(&definition.value)?);
         let mut axis = Self {
-            overridden_by: definition.replaced.as_ref().map(|_| definition.value.span.source),
+            overridden_by: definition
+                .replaced
+                .as_ref()
+                .map(|_| definition.value.span.source),
             must_be_used: definition.is_set || !definition.span.is_included(),
             ..Self::empty(name, definition.span)
         };
@@ -68,18 +81,30 @@ impl Axis {
             }
         }
         if axis.count() == 0 {
-            return definition.span.refuse(format!("the axis `{name}` is empty"), "give it at least one value");
+            return definition.span.refuse(
+                format!("the axis `{name}` is empty"),
+                "give it at least one value",
+            );
         }
         Ok(axis)
     }
 
     pub(super) fn push(&mut self, node: Node) -> Checked<u32> {
-        let Values::Listed { nodes, labels, by_text } = &mut self.values else {
+        let Values::Listed {
+            nodes,
+            labels,
+            by_text,
+        } = &mut self.values
+        else {
             unreachable!("a range is never extended")
         };
         let (label, index) = (label(&node)?, nodes.len() as u32);
         if by_text.insert(label_text(&label), index).is_some() {
-            let message = format!("the axis `{}` has the value `{}` twice", self.name, label_text(&label));
+            let message = format!(
+                "the axis `{}` has the value `{}` twice",
+                self.name,
+                label_text(&label)
+            );
             return node.span.refuse(message, "remove one of them");
         }
         nodes.push(node);
@@ -108,7 +133,10 @@ impl Axis {
 
     pub(super) fn node(&self, index: u32) -> Node {
         match &self.values {
-            Values::Range { span, .. } => Node { data: Data::Scalar(self.label(index)), span: *span },
+            Values::Range { span, .. } => Node {
+                data: Data::Scalar(self.label(index)),
+                span: *span,
+            },
             Values::Listed { nodes, .. } => nodes[index as usize].clone(),
         }
     }
@@ -132,7 +160,9 @@ impl Axis {
             let text = label_text(&label(item)?);
             match self.find(&text) {
                 Some(index) => found.push(index),
-                None if self.overridden_by.is_some_and(|source| source != item.span.source) => {}
+                None if self
+                    .overridden_by
+                    .is_some_and(|source| source != item.span.source) => {}
                 None => return item.span.refuse(self.lacks(&text), self.suggest(&text)),
             }
         }
@@ -145,32 +175,55 @@ impl Axis {
     }
 
     pub(super) fn suggest(&self, text: &str) -> String {
-        suggest(text, self.labels().take(100).map(|label| label_text(&label)))
+        suggest(
+            text,
+            self.labels().take(100).map(|label| label_text(&label)),
+        )
     }
 }
 
 /// The index of the axis with this name.
 pub(super) fn find_axis(axes: &[Axis], name: &str, span: Span) -> Checked<usize> {
-    let missing =
-        || span.problem(format!("there is no axis `{name}`"), suggest(name, axes.iter().map(|axis| &axis.name)));
-    axes.iter().position(|axis| axis.name == name).ok_or_else(missing)
+    let missing = || {
+        span.problem(
+            format!("there is no axis `{name}`"),
+            suggest(name, axes.iter().map(|axis| &axis.name)),
+        )
+    };
+    axes.iter()
+        .position(|axis| axis.name == name)
+        .ok_or_else(missing)
 }
 
 fn range(bounds: &Node) -> Checked<Values> {
-    let whole = |node: &Node| if let Data::Scalar(value) = &node.data { value.as_u64() } else { None };
+    let whole = |node: &Node| {
+        if let Data::Scalar(value) = &node.data {
+            value.as_u64()
+        } else {
+            None
+        }
+    };
     let (start, end) = match bounds.items().iter().map(whole).collect::<Vec<_>>()[..] {
         [Some(end)] => (0, end),
         [Some(start), Some(end)] => (start, end),
         _ => {
             let help = "`{range: 3}` is 0, 1, 2, and `{range: [3, 5]}` is 3, 4";
-            return bounds.span.refuse(format!("`range` takes one or two whole numbers, not {bounds}"), help);
+            return bounds.span.refuse(
+                format!("`range` takes one or two whole numbers, not {bounds}"),
+                help,
+            );
         }
     };
     match end.saturating_sub(start) as usize {
-        count @ ..=MOST_INSTANCES => Ok(Values::Range { start, count, span: bounds.span }),
-        count => {
-            bounds.span.refuse(format!("{count} values are more than the limit of {MOST_INSTANCES} instances"), "")
-        }
+        count @ ..=MOST_INSTANCES => Ok(Values::Range {
+            start,
+            count,
+            span: bounds.span,
+        }),
+        count => bounds.span.refuse(
+            format!("{count} values are more than the limit of {MOST_INSTANCES} instances"),
+            "",
+        ),
     }
 }
 
@@ -179,29 +232,42 @@ pub(super) fn label(node: &Node) -> Checked<Value> {
     let label = match &node.data {
         Data::Scalar(value) => value.clone(),
         Data::List(items) if items.is_empty() => "none".into(),
-        Data::List(items) => {
-            items.iter().map(|item| Ok(label_text(&label(item)?))).collect::<Checked<Vec<_>>>()?.join("x").into()
-        }
+        Data::List(items) => items
+            .iter()
+            .map(|item| Ok(label_text(&label(item)?)))
+            .collect::<Checked<Vec<_>>>()?
+            .join("x")
+            .into(),
         Data::Map(_) => match node.get("name") {
             Some(name) => label(name)?,
             None => {
-                return node
-                    .span
-                    .refuse("an axis value that is a map needs a `name`", "for example: `{name: fqe, trim: 0.3}`");
+                return node.span.refuse(
+                    "an axis value that is a map needs a `name`",
+                    "for example: `{name: fqe, trim: 0.3}`",
+                );
             }
         },
     };
     let text = label_text(&label);
-    if label.is_null() || text.is_empty() || text.len() > LONGEST_LABEL || text.chars().any(char::is_control) {
+    if label.is_null()
+        || text.is_empty()
+        || text.len() > LONGEST_LABEL
+        || text.chars().any(char::is_control)
+    {
         let help = format!(
             "a label is one line of 1 to {LONGEST_LABEL} bytes; to name a value, write `{{name: short, value: …}}`"
         );
-        return node.span.refuse(format!("this cannot label an axis value: it is {node}"), help);
+        return node.span.refuse(
+            format!("this cannot label an axis value: it is {node}"),
+            help,
+        );
     }
     Ok(label)
 }
 
 /// A label as folders and messages show it.
 pub fn label_text(label: &Value) -> String {
-    label.as_str().map_or_else(|| label.to_string(), str::to_owned)
+    label
+        .as_str()
+        .map_or_else(|| label.to_string(), str::to_owned)
 }

@@ -43,7 +43,11 @@ pub(super) type Checked<T> = Result<T, Problem>;
 
 impl Span {
     pub fn problem(self, message: impl Into<String>, help: impl Into<String>) -> Problem {
-        Problem { at: At::Node(self), message: message.into(), help: help.into() }
+        Problem {
+            at: At::Node(self),
+            message: message.into(),
+            help: help.into(),
+        }
     }
 
     pub fn refuse<T>(self, message: impl Into<String>, help: impl Into<String>) -> Checked<T> {
@@ -66,14 +70,22 @@ impl fmt::Display for Error {
 impl Error {
     /// A mistake on the command line.
     pub fn unplaced(message: impl Into<String>, help: impl Into<String>) -> Self {
-        Problem { at: At::Nowhere, message: message.into(), help: help.into() }.render(&[])
+        Problem {
+            at: At::Nowhere,
+            message: message.into(),
+            help: help.into(),
+        }
+        .render(&[])
     }
 }
 
 impl Problem {
     pub fn render(&self, sources: &[Source]) -> Error {
         let place = match self.at {
-            At::Node(span) => Some((&sources[span.source], yaml::offset_of(&sources[span.source].text, span.node))),
+            At::Node(span) => Some((
+                &sources[span.source],
+                yaml::offset_of(&sources[span.source].text, span.node),
+            )),
             At::Byte { source, offset } => Some((&sources[source], offset)),
             At::Nowhere => None,
         };
@@ -83,7 +95,12 @@ impl Problem {
                 .annotation(AnnotationKind::Primary.span(token(&source.text, offset)))
         });
         let help = (!self.help.is_empty()).then(|| Level::HELP.message(&self.help));
-        Error(Renderer::plain().render(&[Level::ERROR.primary_title(&self.message).elements(snippet).elements(help)]))
+        Error(
+            Renderer::plain().render(&[Level::ERROR
+                .primary_title(&self.message)
+                .elements(snippet)
+                .elements(help)]),
+        )
     }
 }
 
@@ -91,6 +108,9 @@ impl Problem {
 fn token(text: &str, offset: usize) -> Range<usize> {
     let start = text.floor_char_boundary(offset);
     let rest = text[start..].char_indices().skip(1);
-    let length = rest.take(80).find(|(_, it)| it.is_whitespace() || ",:]}".contains(*it)).map(|(index, _)| index);
+    let length = rest
+        .take(80)
+        .find(|(_, it)| it.is_whitespace() || ",:]}".contains(*it))
+        .map(|(index, _)| index);
     start..text.ceil_char_boundary(start + length.unwrap_or(80))
 }

@@ -14,7 +14,10 @@ impl Filter {
 
     /// Whether a point passes, or `None` if it has none of the filtered axes.
     pub fn judge(&self, point: &Point) -> Option<bool> {
-        self.0.iter().filter_map(|(&axis, values)| Some(values.contains(&point.get(axis)?))).reduce(|a, b| a && b)
+        self.0
+            .iter()
+            .filter_map(|(&axis, values)| Some(values.contains(&point.get(axis)?)))
+            .reduce(|a, b| a && b)
     }
 }
 
@@ -25,15 +28,30 @@ impl Manifest<'_> {
         for (name, text) in pairs {
             let Some(index) = self.axes.iter().position(|axis| axis.name == *name) else {
                 let help = suggest(name, self.axes.iter().map(|axis| &axis.name));
-                return Err(Error::unplaced(format!("--where {name}: there is no such axis"), help));
+                return Err(Error::unplaced(
+                    format!("--where {name}: there is no such axis"),
+                    help,
+                ));
             };
             let axis = &self.axes[index];
             let find = |text: &str| {
-                let respelled = || axis.find(&label_text(&axes::label(&yaml::parse(text, 0).ok()?).ok()?));
-                axis.find(text).or_else(respelled).ok_or_else(|| Error::unplaced(axis.lacks(text), axis.suggest(text)))
+                let respelled =
+                    || axis.find(&label_text(&axes::label(&yaml::parse(text, 0).ok()?).ok()?));
+                axis.find(text)
+                    .or_else(respelled)
+                    .ok_or_else(|| Error::unplaced(axis.lacks(text), axis.suggest(text)))
             };
-            let several = || text.trim_matches(['[', ']']).split(',').map(|part| find(part.trim())).collect();
-            filter.0.entry(index).or_default().extend(find(text).map(|value| vec![value]).or_else(|_| several())?);
+            let several = || {
+                text.trim_matches(['[', ']'])
+                    .split(',')
+                    .map(|part| find(part.trim()))
+                    .collect()
+            };
+            filter
+                .0
+                .entry(index)
+                .or_default()
+                .extend(find(text).map(|value| vec![value]).or_else(|_| several())?);
         }
         Ok(filter)
     }

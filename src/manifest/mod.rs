@@ -112,12 +112,19 @@ pub struct Link {
 
 impl Stage<'_> {
     pub fn kind_name(&self) -> &'static str {
-        if self.is_concat { outline::CONCAT } else { self.kind.signature.name }
+        if self.is_concat {
+            outline::CONCAT
+        } else {
+            self.kind.signature.name
+        }
     }
 
     /// The instances that this stage runs.
     pub fn instances(&self) -> impl Iterator<Item = InstanceId> {
-        self.rows.iter().filter(|_| !self.is_concat).map(|row| row.instance)
+        self.rows
+            .iter()
+            .filter(|_| !self.is_concat)
+            .map(|row| row.instance)
     }
 
     fn axis_set(&self) -> AxisSet {
@@ -127,27 +134,52 @@ impl Stage<'_> {
 
 impl<'k> Manifest<'k> {
     /// `sets` are the names and values of `--set`.
-    pub fn load(path: &Path, sets: &[(String, String)], kinds: &'k [Registration]) -> Result<Self, Error> {
+    pub fn load(
+        path: &Path,
+        sets: &[(String, String)],
+        kinds: &'k [Registration],
+    ) -> Result<Self, Error> {
         let mut sources = Vec::new();
-        let loaded = Definitions::load(path, sets, &mut sources).and_then(|it| Self::expand(&it, &sources, kinds));
+        let loaded = Definitions::load(path, sets, &mut sources)
+            .and_then(|it| Self::expand(&it, &sources, kinds));
         match loaded {
-            Ok(manifest) => Ok(Self { sources, ..manifest }),
+            Ok(manifest) => Ok(Self {
+                sources,
+                ..manifest
+            }),
             Err(problem) => Err(problem.render(&sources)),
         }
     }
 
-    fn expand(definitions: &Definitions, sources: &[Source], kinds: &'k [Registration]) -> Checked<Self> {
+    fn expand(
+        definitions: &Definitions,
+        sources: &[Source],
+        kinds: &'k [Registration],
+    ) -> Checked<Self> {
         let outlines = outline::outlines(definitions, kinds)?;
         let axes = all_axes(definitions, &outlines)?;
-        let builder = instances::Builder { vars: &definitions.vars, axes: &axes, sources };
+        let builder = instances::Builder {
+            vars: &definitions.vars,
+            axes: &axes,
+            sources,
+        };
         // All shapes come first, so that a manifest past the limit is refused before any parameters are built.
         let mut shaper = shape::Shaper::new(definitions, &axes)?;
-        let wirings = outlines.iter().map(|outline| shaper.add(outline, &builder)).collect::<Checked<Vec<_>>>()?;
+        let wirings = outlines
+            .iter()
+            .map(|outline| shaper.add(outline, &builder))
+            .collect::<Checked<Vec<_>>>()?;
         let mut stages = shaper.finish()?;
 
         let mut instances = Vec::new();
         for (index, (outline, wiring)) in outlines.iter().zip(&wirings).enumerate() {
-            builder.build(StageId(index), &stages[index], outline, wiring, &mut instances)?;
+            builder.build(
+                StageId(index),
+                &stages[index],
+                outline,
+                wiring,
+                &mut instances,
+            )?;
         }
         instances::drop_unneeded(&mut stages, &mut instances, |stage| {
             definitions.is_target(outlines[stage].definition)
@@ -158,14 +190,25 @@ impl<'k> Manifest<'k> {
                 stage.products = instances[row.instance.0].setup.params.products.clone();
             }
         }
-        let written = outlines.iter().map(|outline| (outline.span, outline.entries.to_vec())).collect();
-        Ok(Self { axes, stages, instances, sources: Vec::new(), written })
+        let written = outlines
+            .iter()
+            .map(|outline| (outline.span, outline.entries.to_vec()))
+            .collect();
+        Ok(Self {
+            axes,
+            stages,
+            instances,
+            sources: Vec::new(),
+            written,
+        })
     }
 
     pub fn stage_named(&self, name: &str) -> Result<StageId, Error> {
         let help = || suggest(name, self.stages.iter().map(|stage| &stage.name));
         let index = self.stages.iter().position(|stage| stage.name == name);
-        index.map(StageId).ok_or_else(|| Error::unplaced(format!("the manifest has no stage `{name}`"), help()))
+        index
+            .map(StageId)
+            .ok_or_else(|| Error::unplaced(format!("the manifest has no stage `{name}`"), help()))
     }
 
     pub fn stage_of(&self, instance: InstanceId) -> &Stage<'k> {
@@ -175,61 +218,111 @@ impl<'k> Manifest<'k> {
     /// A point's value on each of a stage's axes, in the manifest's order. It is null where a member of a
     /// `concat` lacks the axis.
     pub fn labels(&self, stage: &Stage, point: &Point) -> Vec<(&str, Value)> {
-        let label = |axis: usize| point.get(axis).map_or(Value::Null, |index| self.axes[axis].label(index));
-        stage.axes.iter().map(|&(axis, _)| (self.axes[axis].name.as_str(), label(axis))).collect()
+        let label = |axis: usize| {
+            point
+                .get(axis)
+                .map_or(Value::Null, |index| self.axes[axis].label(index))
+        };
+        stage
+            .axes
+            .iter()
+            .map(|&(axis, _)| (self.axes[axis].name.as_str(), label(axis)))
+            .collect()
     }
 
     pub fn labels_of(&self, instance: InstanceId) -> Labels {
         let labels = self.labels(self.stage_of(instance), &self.instances[instance.0].point);
-        labels.into_iter().map(|(name, label)| (name.to_owned(), label)).collect()
+        labels
+            .into_iter()
+            .map(|(name, label)| (name.to_owned(), label))
+            .collect()
     }
 
     /// `q [noise=0.1, seed=2]`
     pub fn name_of(&self, instance: InstanceId) -> String {
         let stage = self.stage_of(instance);
-        instance_name(&stage.name, self.labels(stage, &self.instances[instance.0].point))
+        instance_name(
+            &stage.name,
+            self.labels(stage, &self.instances[instance.0].point),
+        )
     }
 
     /// Shows a refusal at the key that it is about.
     pub fn refusal(&self, instance: InstanceId, refusal: &Refusal) -> Error {
         let (kind, entries) = &self.written[self.instances[instance.0].stage.0];
         let message = format!("{}: {}", self.name_of(instance), refusal.message);
-        find_path(entries, &refusal.field).unwrap_or(*kind).problem(message, &refusal.help).render(&self.sources)
+        find_path(entries, &refusal.field)
+            .unwrap_or(*kind)
+            .problem(message, &refusal.help)
+            .render(&self.sources)
     }
 }
 
-pub fn instance_name(stage: &str, labels: impl IntoIterator<Item = (impl AsRef<str>, Value)>) -> String {
-    let labels: Vec<_> =
-        labels.into_iter().map(|(axis, label)| format!("{}={}", axis.as_ref(), label_text(&label))).collect();
-    if labels.is_empty() { stage.to_owned() } else { format!("{stage} [{}]", labels.join(", ")) }
+pub fn instance_name(
+    stage: &str,
+    labels: impl IntoIterator<Item = (impl AsRef<str>, Value)>,
+) -> String {
+    let labels: Vec<_> = labels
+        .into_iter()
+        .map(|(axis, label)| format!("{}={}", axis.as_ref(), label_text(&label)))
+        .collect();
+    if labels.is_empty() {
+        stage.to_owned()
+    } else {
+        format!("{stage} [{}]", labels.join(", "))
+    }
 }
 
 /// The declared axes, then those that `concat` stages add. Two of these stages may share one.
 fn all_axes(definitions: &Definitions, outlines: &[Outline]) -> Checked<Vec<Axis>> {
     let mut resolver = Resolver::new(&definitions.vars, &[], None);
-    let mut axes = definitions.axes.iter().map(|axis| Axis::parse(axis, &mut resolver)).collect::<Checked<Vec<_>>>()?;
+    let mut axes = definitions
+        .axes
+        .iter()
+        .map(|axis| Axis::parse(axis, &mut resolver))
+        .collect::<Checked<Vec<_>>>()?;
     for outline in outlines {
-        let Form::Concat { axis: entry } = outline.form else { continue };
-        if definitions.axes.iter().chain(&definitions.vars).any(|definition| definition.name == entry.key) {
-            return entry
-                .span
-                .refuse(format!("`{}` is already an axis or a var", entry.key), "a `concat` names a new axis");
+        let Form::Concat { axis: entry } = outline.form else {
+            continue;
+        };
+        if definitions
+            .axes
+            .iter()
+            .chain(&definitions.vars)
+            .any(|definition| definition.name == entry.key)
+        {
+            return entry.span.refuse(
+                format!("`{}` is already an axis or a var", entry.key),
+                "a `concat` names a new axis",
+            );
         }
-        let index = axes.iter().position(|axis| axis.name == entry.key).unwrap_or_else(|| {
-            axes.push(Axis::empty(&entry.key, entry.span));
-            axes.len() - 1
-        });
+        let index = axes
+            .iter()
+            .position(|axis| axis.name == entry.key)
+            .unwrap_or_else(|| {
+                axes.push(Axis::empty(&entry.key, entry.span));
+                axes.len() - 1
+            });
         for member in outline.inputs.iter().map(|input| input.entry) {
             if axes[index].find(&member.key).is_none() {
-                axes[index].push(Node { data: Data::Scalar(member.key.clone().into()), span: member.span })?;
+                axes[index].push(Node {
+                    data: Data::Scalar(member.key.clone().into()),
+                    span: member.span,
+                })?;
             }
         }
     }
     for (index, axis) in axes.iter().enumerate() {
         if index == MOST_AXES {
-            return axis.span.refuse(format!("this is more than the limit of {MOST_AXES} axes"), "");
+            return axis.span.refuse(
+                format!("this is more than the limit of {MOST_AXES} axes"),
+                "",
+            );
         }
-        if let Some(twin) = axes[..index].iter().find(|other| other.name.eq_ignore_ascii_case(&axis.name)) {
+        if let Some(twin) = axes[..index]
+            .iter()
+            .find(|other| other.name.eq_ignore_ascii_case(&axis.name))
+        {
             let message = format!(
                 "the axes `{}` and `{}` differ only in case, so SQL cannot tell them apart",
                 twin.name, axis.name

@@ -8,7 +8,12 @@ use super::error::{Checked, Span, suggest};
 use super::yaml::{Data, Entry, Node, refuse_unknown_keys};
 
 /// The entries of a map as JSON.
-pub(super) fn check_map(entries: &[Entry], span: Span, schema: &Value, owner: &str) -> Checked<Value> {
+pub(super) fn check_map(
+    entries: &[Entry],
+    span: Span,
+    schema: &Value,
+    owner: &str,
+) -> Checked<Value> {
     let properties = schema["properties"].as_object().into_iter().flatten();
     let known: Vec<_> = properties.map(|(name, _)| name.as_str()).collect();
     let free = &schema["additionalProperties"];
@@ -26,30 +31,53 @@ pub(super) fn check_map(entries: &[Entry], span: Span, schema: &Value, owner: &s
     entries
         .iter()
         .map(|Entry { key, value, .. }| {
-            Ok((key.clone(), check(value, schema["properties"].get(key).unwrap_or(free), key)?))
+            Ok((
+                key.clone(),
+                check(value, schema["properties"].get(key).unwrap_or(free), key)?,
+            ))
         })
         .collect()
 }
 
 pub(super) fn check(node: &Node, whole_schema: &Value, name: &str) -> Checked<Value> {
-    let refuse =
-        |help: String| node.span.refuse(format!("`{name}` must be {}, not {node}", describe(whole_schema)), help);
-    let Some(schema) = alternatives(whole_schema).into_iter().find(|schema| has_type(node, schema)) else {
-        return refuse(whole_schema["description"].as_str().unwrap_or_default().into());
+    let refuse = |help: String| {
+        node.span.refuse(
+            format!("`{name}` must be {}, not {node}", describe(whole_schema)),
+            help,
+        )
+    };
+    let Some(schema) = alternatives(whole_schema)
+        .into_iter()
+        .find(|schema| has_type(node, schema))
+    else {
+        return refuse(
+            whole_schema["description"]
+                .as_str()
+                .unwrap_or_default()
+                .into(),
+        );
     };
     match &node.data {
         Data::Map(entries) => check_map(entries, node.span, schema, &format!("`{name}`")),
         Data::List(items) => {
             let length = items.len() as f64;
-            if beyond(schema, "minItems", |least| length < least) || beyond(schema, "maxItems", |most| length > most) {
+            if beyond(schema, "minItems", |least| length < least)
+                || beyond(schema, "maxItems", |most| length > most)
+            {
                 return refuse(String::new());
             }
-            items.iter().map(|item| check(item, &schema["items"], name)).collect()
+            items
+                .iter()
+                .map(|item| check(item, &schema["items"], name))
+                .collect()
         }
         Data::Scalar(value) => {
             let choices = list(&schema["enum"]);
             if !choices.is_empty() && !choices.contains(value) {
-                return refuse(suggest(node.text().unwrap_or_default(), choices.iter().filter_map(Value::as_str)));
+                return refuse(suggest(
+                    node.text().unwrap_or_default(),
+                    choices.iter().filter_map(Value::as_str),
+                ));
             }
             let out_of_range = value.as_f64().is_some_and(|number| {
                 beyond(schema, "minimum", |least| number < least)
@@ -58,7 +86,12 @@ pub(super) fn check(node: &Node, whole_schema: &Value, name: &str) -> Checked<Va
                     || beyond(schema, "exclusiveMaximum", |most| number >= most)
             });
             if out_of_range {
-                refuse(whole_schema["description"].as_str().unwrap_or_default().into())
+                refuse(
+                    whole_schema["description"]
+                        .as_str()
+                        .unwrap_or_default()
+                        .into(),
+                )
             } else {
                 Ok(value.clone())
             }
@@ -78,7 +111,10 @@ fn alternatives(schema: &Value) -> Vec<&Value> {
 }
 
 fn types(schema: &Value) -> impl Iterator<Item = &str> {
-    schema["type"].as_str().into_iter().chain(list(&schema["type"]).iter().filter_map(Value::as_str))
+    schema["type"]
+        .as_str()
+        .into_iter()
+        .chain(list(&schema["type"]).iter().filter_map(Value::as_str))
 }
 
 fn beyond(schema: &Value, keyword: &str, is_beyond: impl Fn(f64) -> bool) -> bool {
@@ -101,28 +137,44 @@ fn has_type(node: &Node, schema: &Value) -> bool {
 /// What a schema accepts, in words.
 pub fn describe(schema: &Value) -> String {
     let options = alternatives(schema).into_iter().flat_map(|schema| {
-        types(schema).filter(|&name| name != "null").map(move |name| match (name, list(&schema["enum"])) {
-            (_, [only]) => format!("`{}`", only.as_str().unwrap_or_default()),
-            (_, choices @ [_, ..]) => {
-                let choices: Vec<_> = choices.iter().filter_map(Value::as_str).map(|it| format!("`{it}`")).collect();
-                format!("one of {}", choices.join(", "))
-            }
-            ("integer", _) => format!("a whole number{}", range(schema, "minimum", "maximum")),
-            ("number", _) => format!("a number{}", range(schema, "minimum", "maximum")),
-            ("array", _) => match range(schema, "minItems", "maxItems").as_str() {
-                "" => format!("a list (each {})", describe(&schema["items"])),
-                length => format!("a list (length{length}, each {})", describe(&schema["items"])),
-            },
-            ("object", _) if schema["additionalProperties"].is_object() => {
-                format!("a map of names (each to {})", describe(&schema["additionalProperties"]))
-            }
-            ("object", _) => {
-                let keys = schema["properties"].as_object().into_iter().flatten().map(|(key, _)| format!("`{key}`"));
-                format!("a map of {}", keys.collect::<Vec<_>>().join(" and "))
-            }
-            ("boolean", _) => "`true` or `false`".into(),
-            _ => "text".into(),
-        })
+        types(schema)
+            .filter(|&name| name != "null")
+            .map(move |name| match (name, list(&schema["enum"])) {
+                (_, [only]) => format!("`{}`", only.as_str().unwrap_or_default()),
+                (_, choices @ [_, ..]) => {
+                    let choices: Vec<_> = choices
+                        .iter()
+                        .filter_map(Value::as_str)
+                        .map(|it| format!("`{it}`"))
+                        .collect();
+                    format!("one of {}", choices.join(", "))
+                }
+                ("integer", _) => format!("a whole number{}", range(schema, "minimum", "maximum")),
+                ("number", _) => format!("a number{}", range(schema, "minimum", "maximum")),
+                ("array", _) => match range(schema, "minItems", "maxItems").as_str() {
+                    "" => format!("a list (each {})", describe(&schema["items"])),
+                    length => format!(
+                        "a list (length{length}, each {})",
+                        describe(&schema["items"])
+                    ),
+                },
+                ("object", _) if schema["additionalProperties"].is_object() => {
+                    format!(
+                        "a map of names (each to {})",
+                        describe(&schema["additionalProperties"])
+                    )
+                }
+                ("object", _) => {
+                    let keys = schema["properties"]
+                        .as_object()
+                        .into_iter()
+                        .flatten()
+                        .map(|(key, _)| format!("`{key}`"));
+                    format!("a map of {}", keys.collect::<Vec<_>>().join(" and "))
+                }
+                ("boolean", _) => "`true` or `false`".into(),
+                _ => "text".into(),
+            })
     });
     options.collect::<Vec<_>>().join(" or ")
 }
@@ -132,9 +184,15 @@ fn range(schema: &Value, least: &str, most: &str) -> String {
         (Some(least), Some(most)) if least == most => format!(" {least}"),
         (Some(least), Some(most)) => format!(" from {least} to {most}"),
         _ => {
-            let words =
-                [(least, "of at least"), ("exclusiveMinimum", "above"), (most, "up to"), ("exclusiveMaximum", "below")];
-            let parts = words.iter().filter_map(|(keyword, words)| Some(format!(" {words} {}", schema.get(keyword)?)));
+            let words = [
+                (least, "of at least"),
+                ("exclusiveMinimum", "above"),
+                (most, "up to"),
+                ("exclusiveMaximum", "below"),
+            ];
+            let parts = words
+                .iter()
+                .filter_map(|(keyword, words)| Some(format!(" {words} {}", schema.get(keyword)?)));
             parts.collect::<Vec<_>>().join(" and")
         }
     }

@@ -55,16 +55,30 @@ impl Point {
     }
 
     pub(super) fn axes(&self) -> AxisSet {
-        (0..self.0.len()).filter(|&axis| self.0[axis] != NONE).collect()
+        (0..self.0.len())
+            .filter(|&axis| self.0[axis] != NONE)
+            .collect()
     }
 
     pub(super) fn only(&self, axes: AxisSet) -> Self {
-        Self(self.0.iter().enumerate().map(|(axis, &index)| if axes.contains(axis) { index } else { NONE }).collect())
+        Self(
+            self.0
+                .iter()
+                .enumerate()
+                .map(|(axis, &index)| if axes.contains(axis) { index } else { NONE })
+                .collect(),
+        )
     }
 
     /// The two must agree wherever both have a value.
     pub(super) fn merged(&self, other: &Self) -> Self {
-        Self(self.0.iter().zip(&other.0).map(|(a, b)| *a.min(b)).collect())
+        Self(
+            self.0
+                .iter()
+                .zip(&other.0)
+                .map(|(a, b)| *a.min(b))
+                .collect(),
+        )
     }
 }
 
@@ -85,13 +99,24 @@ pub(super) fn join<'a>(
             let shared = pattern.without(pattern.without(point.axes()));
             let index = indexes.entry((pattern, shared)).or_insert_with(|| {
                 let mut index: HashMap<_, Vec<_>> = HashMap::new();
-                for (right_index, other) in right.iter().enumerate().filter(|(_, other)| other.axes() == pattern) {
-                    index.entry(other.only(shared)).or_default().push(right_index);
+                for (right_index, other) in right
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, other)| other.axes() == pattern)
+                {
+                    index
+                        .entry(other.only(shared))
+                        .or_default()
+                        .push(right_index);
                 }
                 index
             });
             pairs.extend(
-                index.get(&point.only(shared)).into_iter().flatten().map(|&right_index| (left_index, right_index)),
+                index
+                    .get(&point.only(shared))
+                    .into_iter()
+                    .flatten()
+                    .map(|&right_index| (left_index, right_index)),
             );
             if pairs.len() > limit {
                 return None;

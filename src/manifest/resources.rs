@@ -68,35 +68,62 @@ fn options(_: &mut SchemaGenerator) -> Schema {
 
 /// A number and its unit, in the unit that has the factor 1.
 fn measure(value: &Value, bare: f64, units: &[(&str, f64)]) -> Option<f64> {
-    let text = value.as_str().map_or_else(|| value.to_string(), str::to_lowercase);
-    let (number, unit) = text.split_at(text.find(|it: char| it.is_alphabetic()).unwrap_or(text.len()));
+    let text = value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_lowercase);
+    let (number, unit) = text.split_at(
+        text.find(|it: char| it.is_alphabetic())
+            .unwrap_or(text.len()),
+    );
     let factor = if unit.is_empty() {
         bare
     } else {
-        units.iter().find(|(names, _)| names.split(' ').any(|name| name == unit))?.1
+        units
+            .iter()
+            .find(|(names, _)| names.split(' ').any(|name| name == unit))?
+            .1
     };
-    Some(number.trim().parse::<f64>().ok()? * factor).filter(|&amount| amount > 0.0 && amount < 1e17)
+    Some(number.trim().parse::<f64>().ok()? * factor)
+        .filter(|&amount| amount > 0.0 && amount < 1e17)
 }
 
 pub fn bytes(value: &Value) -> Option<u64> {
     let [mega, giga, tera] = [20, 30, 40].map(|bits| (1u64 << bits) as f64);
-    measure(value, giga, &[("m mb mib", mega), ("g gb gib", giga), ("t tb tib", tera)]).map(|bytes| bytes as u64)
+    measure(
+        value,
+        giga,
+        &[("m mb mib", mega), ("g gb gib", giga), ("t tb tib", tera)],
+    )
+    .map(|bytes| bytes as u64)
 }
 
 pub fn seconds(value: &Value) -> Option<f64> {
     let Some(clock) = value.as_str().filter(|text| text.contains([':', '-'])) else {
-        return measure(value, 60.0, &[("s", 1.0), ("m min", 60.0), ("h", 3600.0), ("d", 86400.0)]);
+        return measure(
+            value,
+            60.0,
+            &[("s", 1.0), ("m min", 60.0), ("h", 3600.0), ("d", 86400.0)],
+        );
     };
     // Slurm's forms: M:S, H:M:S, D-H, D-H:M and D-H:M:S.
-    let parts = clock.split([':', '-']).map(|part| part.parse::<u32>().ok()).collect::<Option<Vec<_>>>()?;
+    let parts = clock
+        .split([':', '-'])
+        .map(|part| part.parse::<u32>().ok())
+        .collect::<Option<Vec<_>>>()?;
     let units = [86400.0, 3600.0, 60.0, 1.0];
     let units = if clock.contains('-') {
         units.get(..parts.len())?
     } else {
         units.get(units.len().checked_sub(parts.len())?.max(1)..)?
     };
-    Some(parts.iter().zip(units).map(|(&part, unit)| f64::from(part) * unit).sum())
-        .filter(|&sum| sum > 0.0 && units.len() == parts.len())
+    Some(
+        parts
+            .iter()
+            .zip(units)
+            .map(|(&part, unit)| f64::from(part) * unit)
+            .sum(),
+    )
+    .filter(|&sum| sum > 0.0 && units.len() == parts.len())
 }
 
 /// Settings that come as a map, and have more rules than their schema.
@@ -104,7 +131,10 @@ pub trait Section: DeserializeOwned + JsonSchema {
     fn settle(&self) -> Result<(), Refusal>;
 }
 
-pub fn check_amounts(memory: (&str, &Option<Value>), time: (&str, &Option<Value>)) -> Result<(), Refusal> {
+pub fn check_amounts(
+    memory: (&str, &Option<Value>),
+    time: (&str, &Option<Value>),
+) -> Result<(), Refusal> {
     if let Some(given) = memory.1.as_ref().filter(|given| bytes(given).is_none()) {
         return Err(Refusal::new(
             memory.0,
@@ -151,8 +181,14 @@ impl Section for Resources {
 
 impl Resources {
     pub fn applied_to(&self, cost: Cost) -> Cost {
-        let Some(memory) = self.memory.as_ref().and_then(bytes) else { return cost };
-        Cost { memory, shared: cost.shared.map(|(digest, _)| (digest, 0)), ..cost }
+        let Some(memory) = self.memory.as_ref().and_then(bytes) else {
+            return cost;
+        };
+        Cost {
+            memory,
+            shared: cost.shared.map(|(digest, _)| (digest, 0)),
+            ..cost
+        }
     }
 }
 
@@ -166,16 +202,31 @@ pub fn schema_of<T: JsonSchema>() -> Value {
 
 pub(super) fn section<T: Section>(node: &Node, name: &str) -> Checked<T> {
     let entries = node.entries(&format!("`{name}`"), "`{partition: long}`")?;
-    let value = if entries.is_empty() { serde_json::json!({}) } else { check(node, &schema_of::<T>(), name)? };
-    let section: T = serde_json::from_value(value).map_err(|error| node.span.problem(error.to_string(), ""))?;
-    section.settle().map_err(|it| find_path(entries, &it.field).unwrap_or(node.span).problem(it.message, it.help))?;
+    let value = if entries.is_empty() {
+        serde_json::json!({})
+    } else {
+        check(node, &schema_of::<T>(), name)?
+    };
+    let section: T =
+        serde_json::from_value(value).map_err(|error| node.span.problem(error.to_string(), ""))?;
+    section.settle().map_err(|it| {
+        find_path(entries, &it.field)
+            .unwrap_or(node.span)
+            .problem(it.message, it.help)
+    })?;
     Ok(section)
 }
 
 /// A YAML file of settings, with mistakes shown as they are in a manifest.
 pub fn read_section<T: Section>(path: &Path, name: &str) -> Result<T, Error> {
-    let (_, text) =
-        read_text(path).map_err(|error| Error::unplaced(format!("cannot read {}: {error}", path.display()), ""))?;
-    let sources = [Source { name: path.display().to_string(), folder: Default::default(), text }];
-    yaml::parse(&sources[0].text, 0).and_then(|root| section(&root, name)).map_err(|problem| problem.render(&sources))
+    let (_, text) = read_text(path)
+        .map_err(|error| Error::unplaced(format!("cannot read {}: {error}", path.display()), ""))?;
+    let sources = [Source {
+        name: path.display().to_string(),
+        folder: Default::default(),
+        text,
+    }];
+    yaml::parse(&sources[0].text, 0)
+        .and_then(|root| section(&root, name))
+        .map_err(|problem| problem.render(&sources))
 }

@@ -7,8 +7,12 @@ use super::resources::{Resources, schema_of};
 use crate::kind::{Gathers, Place, Registration};
 
 pub fn json_schema(kinds: &[Registration]) -> Value {
-    let mut stage: Map<_, _> = kinds.iter().map(|kind| (kind.signature.name.to_owned(), kind_schema(kind))).collect();
-    let members = json!({"type": "object", "additionalProperties": {"$ref": "#/definitions/input"}});
+    let mut stage: Map<_, _> = kinds
+        .iter()
+        .map(|kind| (kind.signature.name.to_owned(), kind_schema(kind)))
+        .collect();
+    let members =
+        json!({"type": "object", "additionalProperties": {"$ref": "#/definitions/input"}});
     let about = "Puts stages with the same kind of result side by side, along a new axis.";
     stage.insert(
         CONCAT.into(),
@@ -59,13 +63,20 @@ fn kind_schema(kind: &Registration) -> Value {
                 properties.insert(role.name.into(), map);
             }
             Place::Within(key) => {
-                parameters["properties"][role.name]["anyOf"][0]["additionalProperties"]["anyOf"][0]["properties"]
-                    [key] = input;
+                parameters["properties"][role.name]["anyOf"][0]["additionalProperties"]["anyOf"]
+                    [0]["properties"][key] = input;
             }
         }
-        required.extend((!role.optional && !matches!(role.place, Place::Within(_))).then(|| json!(role.name)));
+        required.extend(
+            (!role.optional && !matches!(role.place, Place::Within(_))).then(|| json!(role.name)),
+        );
     }
-    if let Some(role) = kind.signature.roles.iter().find(|role| role.gathers.reads_over()) {
+    if let Some(role) = kind
+        .signature
+        .roles
+        .iter()
+        .find(|role| role.gathers.reads_over())
+    {
         let about = "The axes to pool. The stage still varies over the others.";
         properties.insert(
             "over".into(),
@@ -73,8 +84,18 @@ fn kind_schema(kind: &Registration) -> Value {
         );
         required.extend((role.gathers == Gathers::Over).then(|| json!("over")));
     }
-    properties.extend(parameters["properties"].as_object().cloned().unwrap_or_default());
-    required.extend(parameters["required"].as_array().cloned().unwrap_or_default());
+    properties.extend(
+        parameters["properties"]
+            .as_object()
+            .cloned()
+            .unwrap_or_default(),
+    );
+    required.extend(
+        parameters["required"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default(),
+    );
     json!({
         "description": parameters["description"],
         "type": "object",
@@ -88,7 +109,9 @@ fn kind_schema(kind: &Registration) -> Value {
 fn allow_references(schema: &mut Value) {
     for (keyword, inner) in schema.as_object_mut().into_iter().flatten() {
         match (keyword.as_str(), inner) {
-            ("properties", Value::Object(properties)) => properties.values_mut().for_each(or_reference),
+            ("properties", Value::Object(properties)) => {
+                properties.values_mut().for_each(or_reference)
+            }
             ("anyOf", Value::Array(options)) => options.iter_mut().for_each(allow_references),
             ("items" | "additionalProperties", items @ Value::Object(_)) => or_reference(items),
             _ => {}
@@ -98,8 +121,11 @@ fn allow_references(schema: &mut Value) {
 
 fn or_reference(schema: &mut Value) {
     allow_references(schema);
-    let notes =
-        ["description", "default"].map(|key| Some((key.to_owned(), schema.as_object_mut()?.shift_remove(key)?)));
-    let options = ("anyOf".to_owned(), json!([schema, {"$ref": "#/definitions/indirect"}]));
+    let notes = ["description", "default"]
+        .map(|key| Some((key.to_owned(), schema.as_object_mut()?.shift_remove(key)?)));
+    let options = (
+        "anyOf".to_owned(),
+        json!([schema, {"$ref": "#/definitions/indirect"}]),
+    );
     *schema = notes.into_iter().flatten().chain([options]).collect();
 }

@@ -38,7 +38,11 @@ pub(super) struct Entry {
 
 impl Node {
     pub fn text(&self) -> Option<&str> {
-        if let Data::Scalar(Value::String(text)) = &self.data { Some(text) } else { None }
+        if let Data::Scalar(Value::String(text)) = &self.data {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     /// A map's entries. Nothing at all counts as an empty map.
@@ -46,18 +50,30 @@ impl Node {
         match &self.data {
             Data::Map(entries) => Ok(entries),
             Data::Scalar(Value::Null) => Ok(&[]),
-            _ => self.span.refuse(format!("{what} must be a map, not {self}"), format!("for example: {example}")),
+            _ => self.span.refuse(
+                format!("{what} must be a map, not {self}"),
+                format!("for example: {example}"),
+            ),
         }
     }
 
     pub fn get(&self, key: &str) -> Option<&Self> {
-        let Data::Map(entries) = &self.data else { return None };
-        entries.iter().find(|entry| entry.key == key).map(|entry| &entry.value)
+        let Data::Map(entries) = &self.data else {
+            return None;
+        };
+        entries
+            .iter()
+            .find(|entry| entry.key == key)
+            .map(|entry| &entry.value)
     }
 
     /// A list's items. Anything else counts as a list of one.
     pub fn items(&self) -> &[Self] {
-        if let Data::List(items) = &self.data { items } else { std::slice::from_ref(self) }
+        if let Data::List(items) = &self.data {
+            items
+        } else {
+            std::slice::from_ref(self)
+        }
     }
 }
 
@@ -81,8 +97,14 @@ pub(super) fn find_path(entries: &[Entry], path: &str) -> Option<Span> {
 }
 
 pub(super) fn refuse_unknown_keys(entries: &[Entry], known: &[&str], owner: &str) -> Checked<()> {
-    match entries.iter().find(|entry| !known.contains(&entry.key.as_str())) {
-        Some(entry) => entry.span.refuse(format!("{owner} has no key `{}`", entry.key), suggest(&entry.key, known)),
+    match entries
+        .iter()
+        .find(|entry| !known.contains(&entry.key.as_str()))
+    {
+        Some(entry) => entry.span.refuse(
+            format!("{owner} has no key `{}`", entry.key),
+            suggest(&entry.key, known),
+        ),
         None => Ok(()),
     }
 }
@@ -104,9 +126,14 @@ pub(super) fn parse(text: &str, source: usize) -> Checked<Node> {
 fn refuse_runaway_brackets(text: &str, source: usize) -> Checked<()> {
     let mut depth = 0usize;
     for (offset, byte) in text.bytes().enumerate() {
-        depth = (depth + usize::from(b"[{".contains(&byte))).saturating_sub(usize::from(b"]}".contains(&byte)));
+        depth = (depth + usize::from(b"[{".contains(&byte)))
+            .saturating_sub(usize::from(b"]}".contains(&byte)));
         if depth > 8 * DEEPEST_NESTING {
-            return Err(Problem { at: At::Byte { source, offset }, message: too_deep(), help: String::new() });
+            return Err(Problem {
+                at: At::Byte { source, offset },
+                message: too_deep(),
+                help: String::new(),
+            });
         }
     }
     Ok(())
@@ -118,8 +145,12 @@ fn too_deep() -> String {
 
 /// The parser keeps no positions, but it gives one with an error. So read again, and fail at that node.
 pub(super) fn offset_of(text: &str, node: usize) -> usize {
-    let failure = Reader::new(0, Some(node)).deserialize(serde_yaml::Deserializer::from_str(text)).err();
-    failure.and_then(|error| error.location()).map_or(0, |location| location.index())
+    let failure = Reader::new(0, Some(node))
+        .deserialize(serde_yaml::Deserializer::from_str(text))
+        .err();
+    failure
+        .and_then(|error| error.location())
+        .map_or(0, |location| location.index())
 }
 
 struct Reader {
@@ -133,16 +164,31 @@ struct Reader {
 
 impl Reader {
     fn new(source: usize, fail_at: Option<usize>) -> Self {
-        Self { source, fail_at, nodes: Cell::new(0), size: Cell::new(0), depth: Cell::new(0), problem: Cell::new(None) }
+        Self {
+            source,
+            fail_at,
+            nodes: Cell::new(0),
+            size: Cell::new(0),
+            depth: Cell::new(0),
+            problem: Cell::new(None),
+        }
     }
 
-    fn fail<T, E: de::Error>(&self, span: Span, message: impl Into<String>, help: &str) -> Result<T, E> {
+    fn fail<T, E: de::Error>(
+        &self,
+        span: Span,
+        message: impl Into<String>,
+        help: &str,
+    ) -> Result<T, E> {
         self.problem.set(Some(span.problem(message, help)));
         Err(E::custom("refused"))
     }
 
     fn begin_node<E: de::Error>(&self, text_length: usize) -> Result<Span, E> {
-        let span = Span { source: self.source, node: self.nodes.replace(self.nodes.get() + 1) };
+        let span = Span {
+            source: self.source,
+            node: self.nodes.replace(self.nodes.get() + 1),
+        };
         self.size.set(self.size.get() + NODE_SIZE + text_length);
         if self.fail_at == Some(span.node) {
             Err(E::custom("found"))
@@ -161,7 +207,10 @@ impl Reader {
 
     fn scalar<E: de::Error>(&self, value: impl Into<Value>) -> Result<Node, E> {
         let value = value.into();
-        Ok(Node { span: self.begin_node(value.as_str().map_or(0, str::len))?, data: Data::Scalar(value) })
+        Ok(Node {
+            span: self.begin_node(value.as_str().map_or(0, str::len))?,
+            data: Data::Scalar(value),
+        })
     }
 }
 
@@ -205,7 +254,11 @@ impl<'de> Visitor<'de> for &Reader {
 
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<Node, E> {
         if !value.is_finite() {
-            self.fail(self.begin_node(0)?, format!("{value} is not a usable number"), "give a finite number")
+            self.fail(
+                self.begin_node(0)?,
+                format!("{value} is not a usable number"),
+                "give a finite number",
+            )
         } else if value.fract() == 0.0 && value.abs() < (1u64 << 53) as f64 {
             self.scalar(value as i64)
         } else {
@@ -216,8 +269,8 @@ impl<'de> Visitor<'de> for &Reader {
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Node, E> {
         // YAML 1.2 reads 1_000_000 as text.
         let mut groups = text.split('_');
-        let grouped =
-            groups.next().is_some_and(|first| first.len() < text.len()) && groups.all(|group| group.len() == 3);
+        let grouped = groups.next().is_some_and(|first| first.len() < text.len())
+            && groups.all(|group| group.len() == 3);
         match grouped.then(|| text.replace('_', "").parse::<u64>()) {
             Some(Ok(number)) if !text.starts_with(['_', '0']) => self.scalar(number),
             _ => self.scalar(text),
@@ -229,7 +282,10 @@ impl<'de> Visitor<'de> for &Reader {
         while let Some(item) = list.next_element_seed(self)? {
             items.push(item);
         }
-        Ok(Node { data: Data::List(items), span })
+        Ok(Node {
+            data: Data::List(items),
+            span,
+        })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
@@ -242,11 +298,19 @@ impl<'de> Visitor<'de> for &Reader {
                 _ => return self.fail(name.span, format!("a key must be a name, not {name}"), ""),
             };
             if !keys.insert(key.clone()) {
-                return self.fail(name.span, format!("the key `{key}` is given twice"), "remove one of them");
+                return self.fail(
+                    name.span,
+                    format!("the key `{key}` is given twice"),
+                    "remove one of them",
+                );
             }
             let value = map.next_value_seed(self)?;
             if key != "<<" {
-                entries.push(Entry { key, span: name.span, value });
+                entries.push(Entry {
+                    key,
+                    span: name.span,
+                    value,
+                });
                 continue;
             }
             for base in value.items() {
@@ -260,7 +324,14 @@ impl<'de> Visitor<'de> for &Reader {
                 merged.extend(inherited.iter().cloned());
             }
         }
-        entries.extend(merged.into_iter().filter(|entry| keys.insert(entry.key.clone())));
-        Ok(Node { data: Data::Map(entries), span })
+        entries.extend(
+            merged
+                .into_iter()
+                .filter(|entry| keys.insert(entry.key.clone())),
+        );
+        Ok(Node {
+            data: Data::Map(entries),
+            span,
+        })
     }
 }

@@ -22,29 +22,50 @@ pub fn consensus(pool: &Pool) -> Vec<f64> {
     }
     // By content, so that names and order play no part in which of them meet.
     let mut sorted: Vec<_> = pool.candidates.iter().collect();
-    sorted.sort_by(|a, b| (&a.q, &a.v).partial_cmp(&(&b.q, &b.v)).expect("candidates are finite"));
+    sorted.sort_by(|a, b| {
+        (&a.q, &a.v)
+            .partial_cmp(&(&b.q, &b.v))
+            .expect("candidates are finite")
+    });
     let solves = (0..SOLVES).filter_map(|number| {
         let mut members = sorted.clone();
-        Streams::new("consensus", &[]).stream(number).shuffle(&mut members);
+        Streams::new("consensus", &[])
+            .stream(number)
+            .shuffle(&mut members);
         fixed_point(pool, &members[..(count * 3 / 4).clamp(1, MOST_FEATURES)])
     });
     let (solves, weights): (Vec<_>, _) = (solves.collect(), weights(pool));
     let rows = (0..pool.reward.len()).map(|row| {
-        let voted = weighted_median(pool.candidates.iter().map(|it| it.q[row]).zip(weights.iter().copied()));
+        let voted = weighted_median(
+            pool.candidates
+                .iter()
+                .map(|it| it.q[row])
+                .zip(weights.iter().copied()),
+        );
         let solved = weighted_median(solves.iter().map(|values| (values[row], 1.0)));
-        if solved.abs() > voted.abs() { solved } else { voted }
+        if solved.abs() > voted.abs() {
+            solved
+        } else {
+            voted
+        }
     });
     rows.collect()
 }
 
 fn weights(pool: &Pool) -> Vec<f64> {
-    let drifts: Vec<_> =
-        pool.candidates.iter().map(|it| (mean(&it.q) - mean(pool.reward) - mean(&it.v)).abs()).collect();
+    let drifts: Vec<_> = pool
+        .candidates
+        .iter()
+        .map(|it| (mean(&it.q) - mean(pool.reward) - mean(&it.v)).abs())
+        .collect();
     let mut sorted = drifts.clone();
     sorted.sort_by(f64::total_cmp);
     // Without this, a candidate whose residuals cancel by chance would get the whole vote.
     let floor = quantile(&sorted, 0.25).max(1e-100);
-    drifts.iter().map(|drift| (floor / (drift + floor)) * (floor / (drift + floor))).collect()
+    drifts
+        .iter()
+        .map(|drift| (floor / (drift + floor)) * (floor / (drift + floor)))
+        .collect()
 }
 
 /// Of no values, 0.
@@ -65,18 +86,33 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
 
 /// A constant and the members, made orthonormal. A member that adds next to nothing is left out.
 fn basis(pool: &Pool, members: &[&Candidate]) -> Vec<Candidate> {
-    let mut basis = vec![Candidate { q: vec![1.0; pool.reward.len()], v: pool.discount.to_vec() }];
+    let mut basis = vec![Candidate {
+        q: vec![1.0; pool.reward.len()],
+        v: pool.discount.to_vec(),
+    }];
     for &member in members {
         let (mut feature, mut spread) = (member.clone(), 0.0);
         for (index, earlier) in basis.iter().enumerate() {
             let share = dot(&feature.q, &earlier.q);
-            let pairs = feature.q.iter_mut().zip(&earlier.q).chain(feature.v.iter_mut().zip(&earlier.v));
+            let pairs = feature
+                .q
+                .iter_mut()
+                .zip(&earlier.q)
+                .chain(feature.v.iter_mut().zip(&earlier.v));
             pairs.for_each(|(own, earlier)| *own -= share * earlier);
-            spread = if index == 0 { dot(&feature.q, &feature.q).sqrt().max(1e-6 * share.abs()) } else { spread };
+            spread = if index == 0 {
+                dot(&feature.q, &feature.q).sqrt().max(1e-6 * share.abs())
+            } else {
+                spread
+            };
         }
         let size = dot(&feature.q, &feature.q).sqrt();
         if size > 1e-3 * spread {
-            feature.q.iter_mut().chain(&mut feature.v).for_each(|value| *value /= size);
+            feature
+                .q
+                .iter_mut()
+                .chain(&mut feature.v)
+                .for_each(|value| *value /= size);
             basis.push(feature);
         }
     }
@@ -87,22 +123,37 @@ fn basis(pool: &Pool, members: &[&Candidate]) -> Vec<Candidate> {
 fn fixed_point(pool: &Pool, members: &[&Candidate]) -> Option<Vec<f64>> {
     let basis = basis(pool, members);
     let equations = basis.iter().enumerate().map(|(row, test)| {
-        let factors =
-            basis.iter().enumerate().map(|(column, feature)| f64::from(row == column) - dot(&test.q, &feature.v));
-        factors.chain([dot(&test.q, pool.reward)]).collect::<Vec<_>>()
+        let factors = basis
+            .iter()
+            .enumerate()
+            .map(|(column, feature)| f64::from(row == column) - dot(&test.q, &feature.v));
+        factors
+            .chain([dot(&test.q, pool.reward)])
+            .collect::<Vec<_>>()
     });
     let mut rows: Vec<_> = equations.collect();
     for index in 0..rows.len() {
-        let largest = (index..rows.len()).max_by(|&a, &b| rows[a][index].abs().total_cmp(&rows[b][index].abs()))?;
+        let largest = (index..rows.len())
+            .max_by(|&a, &b| rows[a][index].abs().total_cmp(&rows[b][index].abs()))?;
         rows.swap(index, largest);
-        let pivot: Vec<_> = rows[index].iter().map(|value| value / rows[index][index]).collect();
+        let pivot: Vec<_> = rows[index]
+            .iter()
+            .map(|value| value / rows[index][index])
+            .collect();
         for row in &mut rows {
             let factor = row[index];
-            row.iter_mut().zip(&pivot).for_each(|(value, pivot)| *value -= factor * pivot);
+            row.iter_mut()
+                .zip(&pivot)
+                .for_each(|(value, pivot)| *value -= factor * pivot);
         }
         rows[index] = pivot;
     }
-    let values = (0..pool.reward.len())
-        .map(|row| basis.iter().zip(&rows).map(|(feature, solved)| solved[basis.len()] * feature.q[row]).sum());
+    let values = (0..pool.reward.len()).map(|row| {
+        basis
+            .iter()
+            .zip(&rows)
+            .map(|(feature, solved)| solved[basis.len()] * feature.q[row])
+            .sum()
+    });
     Some(values.collect::<Vec<f64>>()).filter(|values| values.iter().all(|value| value.is_finite()))
 }

@@ -10,7 +10,13 @@ pub const VERSION: u32 = 1;
 /// Undefined for fewer than two points, a constant variable or a non-finite value.
 pub fn pearson(x: &[f64], y: &[f64]) -> Option<f64> {
     let (x, y) = (standardised(x)?, standardised(y)?);
-    finite(x.iter().zip(&y).map(|(x, y)| x * y).sum::<f64>().clamp(-1.0, 1.0))
+    finite(
+        x.iter()
+            .zip(&y)
+            .map(|(x, y)| x * y)
+            .sum::<f64>()
+            .clamp(-1.0, 1.0),
+    )
 }
 
 pub fn spearman(x: &[f64], y: &[f64]) -> Option<f64> {
@@ -21,7 +27,9 @@ pub fn spearman(x: &[f64], y: &[f64]) -> Option<f64> {
 pub fn interval(r: f64, count: usize) -> Option<[f64; 2]> {
     const NORMAL_QUANTILE: f64 = 1.959_963_984_540_054;
     (count > 3).then(|| {
-        [-1.0, 1.0].map(|side| libm::tanh(libm::atanh(r) + side * NORMAL_QUANTILE / ((count - 3) as f64).sqrt()))
+        [-1.0, 1.0].map(|side| {
+            libm::tanh(libm::atanh(r) + side * NORMAL_QUANTILE / ((count - 3) as f64).sqrt())
+        })
     })
 }
 
@@ -32,11 +40,20 @@ pub fn clustered_interval(x: &[f64], y: &[f64], cluster_of: &[&str]) -> Option<[
     let clusters: BTreeSet<_> = cluster_of.iter().collect();
     let left_out = clusters.iter().map(|cluster| {
         let others = |values: &[f64]| -> Vec<f64> {
-            values.iter().zip(cluster_of).filter(|(_, own)| own != cluster).map(|(value, _)| *value).collect()
+            values
+                .iter()
+                .zip(cluster_of)
+                .filter(|(_, own)| own != cluster)
+                .map(|(value, _)| *value)
+                .collect()
         };
         z(&others(x), &others(y))
     });
-    let margin = jackknife_margin(&left_out.collect::<Option<Vec<_>>>().filter(|values| values.len() > 2)?)?;
+    let margin = jackknife_margin(
+        &left_out
+            .collect::<Option<Vec<_>>>()
+            .filter(|values| values.len() > 2)?,
+    )?;
     z(x, y).map(|z| [libm::tanh(z - margin), libm::tanh(z + margin)])
 }
 
@@ -59,15 +76,33 @@ fn standardised(values: &[f64]) -> Option<Vec<f64>> {
         return None;
     }
     let centre = finite(mean(values.iter().copied()))?;
-    let length = values.iter().fold(0.0, |length, value| libm::hypot(length, value - centre));
-    Some(values.iter().map(|value| (value - centre) / length).collect())
+    let length = values
+        .iter()
+        .fold(0.0, |length, value| libm::hypot(length, value - centre));
+    Some(
+        values
+            .iter()
+            .map(|value| (value - centre) / length)
+            .collect(),
+    )
 }
 
 /// Tied values share the mean of their ranks.
 fn ranks(values: &[f64]) -> Option<Vec<f64>> {
-    let mut sorted = values.iter().map(|&value| finite(value)).collect::<Option<Vec<_>>>()?;
+    let mut sorted = values
+        .iter()
+        .map(|&value| finite(value))
+        .collect::<Option<Vec<_>>>()?;
     sorted.sort_by(f64::total_cmp);
-    let rank =
-        |value| sorted.partition_point(|other| other < value) + sorted.partition_point(|other| other <= value) + 1;
-    Some(values.iter().map(|value| rank(value) as f64 / 2.0).collect())
+    let rank = |value| {
+        sorted.partition_point(|other| other < value)
+            + sorted.partition_point(|other| other <= value)
+            + 1
+    };
+    Some(
+        values
+            .iter()
+            .map(|value| rank(value) as f64 / 2.0)
+            .collect(),
+    )
 }

@@ -42,25 +42,48 @@ pub struct Values {
 
 /// `counts` says how often each episode is taken.
 pub fn values(episodes: &[Episode], counts: &[f64], gamma: f64) -> Values {
-    let taken: Vec<_> = episodes.iter().zip(counts).filter(|(_, count)| **count > 0.0).collect();
-    let direct =
-        taken.iter().map(|(episode, count)| *count * episode.steps[0].v).sum::<f64>() / counts.iter().sum::<f64>();
-    let mut values = Values { direct, ..Values::default() };
+    let taken: Vec<_> = episodes
+        .iter()
+        .zip(counts)
+        .filter(|(_, count)| **count > 0.0)
+        .collect();
+    let direct = taken
+        .iter()
+        .map(|(episode, count)| *count * episode.steps[0].v)
+        .sum::<f64>()
+        / counts.iter().sum::<f64>();
+    let mut values = Values {
+        direct,
+        ..Values::default()
+    };
     let (mut log_weights, mut discount, mut discounts) = (vec![0.0; taken.len()], 1.0, 0.0);
-    for time in 0..taken.iter().map(|(episode, _)| episode.steps.len()).max().unwrap_or(0) {
+    for time in 0..taken
+        .iter()
+        .map(|(episode, _)| episode.steps.len())
+        .max()
+        .unwrap_or(0)
+    {
         let step = |index: usize| taken[index].0.steps.get(time).copied().unwrap_or_default();
-        let present: Vec<_> =
-            (0..taken.len()).filter(|&index| taken[index].0.is_terminal || time < taken[index].0.steps.len()).collect();
+        let present: Vec<_> = (0..taken.len())
+            .filter(|&index| taken[index].0.is_terminal || time < taken[index].0.steps.len())
+            .collect();
         // Products of hundreds of ratios leave the range of a float, so they are scaled by the largest.
         let shares = |log_weights: &[f64]| {
-            let largest = present.iter().map(|&index| log_weights[index]).fold(f64::MIN, f64::max);
-            let weights: Vec<_> =
-                present.iter().map(|&index| taken[index].1 * libm::exp(log_weights[index] - largest)).collect();
+            let largest = present
+                .iter()
+                .map(|&index| log_weights[index])
+                .fold(f64::MIN, f64::max);
+            let weights: Vec<_> = present
+                .iter()
+                .map(|&index| taken[index].1 * libm::exp(log_weights[index] - largest))
+                .collect();
             let sum = weights.iter().sum::<f64>().max(f64::MIN_POSITIVE);
             weights.into_iter().map(move |weight| weight / sum)
         };
         let before = shares(&log_weights);
-        present.iter().for_each(|&index| log_weights[index] += step(index).log_ratio);
+        present
+            .iter()
+            .for_each(|&index| log_weights[index] += step(index).log_ratio);
         let mut squares = 0.0;
         for ((&index, before), now) in present.iter().zip(before).zip(shares(&log_weights)) {
             let Step { reward, q, v, .. } = step(index);
@@ -68,13 +91,20 @@ pub fn values(episodes: &[Episode], counts: &[f64], gamma: f64) -> Values {
             values.doubly_robust += discount * (now * (reward - q) + before * v);
             squares += now * now / taken[index].1;
         }
-        values.effective_episodes += if squares > 0.0 { discount / squares } else { 0.0 };
+        values.effective_episodes += if squares > 0.0 {
+            discount / squares
+        } else {
+            0.0
+        };
         (discounts, discount) = (discounts + discount, discount * gamma);
         if discount < NEGLIGIBLE {
             break;
         }
     }
-    Values { effective_episodes: values.effective_episodes / discounts, ..values }
+    Values {
+        effective_episodes: values.effective_episodes / discounts,
+        ..values
+    }
 }
 
 /// The values on resamples of the episodes.

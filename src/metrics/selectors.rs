@@ -50,21 +50,39 @@ impl Pool<'_> {
     ) -> anyhow::Result<Vec<(&'static str, Vec<f64>)>> {
         let rows = self.rows();
         let each = |score: &dyn Fn(&Candidate) -> f64| {
-            self.candidates.iter().map(|it| pause().map(|()| score(it))).collect::<Result<Vec<_>, _>>()
+            self.candidates
+                .iter()
+                .map(|it| pause().map(|()| score(it)))
+                .collect::<Result<Vec<_>, _>>()
         };
-        let distance = |reference: &[f64]| each(&|it| mean_over(rows, |row| (it.q[row] - reference[row]).abs()));
+        let distance = |reference: &[f64]| {
+            each(&|it| mean_over(rows, |row| (it.q[row] - reference[row]).abs()))
+        };
         let mut scores = vec![
             (DEFAULT, distance(&consensus(self))?),
-            ("bellman_error", each(&|it| mean_over(rows, |row| self.residual(it, row) * self.residual(it, row)))?),
-            ("mean_residual", each(&|it| mean_over(rows, |row| self.residual(it, row)).abs())?),
-            ("highest_mean_q", each(&|it| -mean_over(rows, |row| it.q[row]))?),
+            (
+                "bellman_error",
+                each(&|it| mean_over(rows, |row| self.residual(it, row) * self.residual(it, row)))?,
+            ),
+            (
+                "mean_residual",
+                each(&|it| mean_over(rows, |row| self.residual(it, row)).abs())?,
+            ),
+            (
+                "highest_mean_q",
+                each(&|it| -mean_over(rows, |row| it.q[row]))?,
+            ),
             ("lstd_tournament", each(&|it| self.lstd_tournament(it))?),
             ("pairwise_bellman", each(&|it| self.pairwise_bellman(it))?),
             ("bvft", self.bvft(pause)?),
         ];
         if let Some(reference) = reference {
-            let error = |it: &Candidate, row: usize| it.q[row] - self.reward[row] - reference.v[row];
-            scores.push(("fixed_target", each(&|it| mean_over(rows, |row| error(it, row) * error(it, row)))?));
+            let error =
+                |it: &Candidate, row: usize| it.q[row] - self.reward[row] - reference.v[row];
+            scores.push((
+                "fixed_target",
+                each(&|it| mean_over(rows, |row| error(it, row) * error(it, row)))?,
+            ));
             scores.push(("reference_distance", distance(&reference.q)?));
         }
         Ok(scores)
@@ -73,11 +91,26 @@ impl Pool<'_> {
     /// Liu et al., 2025: the largest |mean(f d)| / std f, for f = q and for f = q − q_j.
     fn lstd_tournament(&self, own: &Candidate) -> f64 {
         let tests = self.candidates.iter().map(|other| {
-            let f = |row: usize| own.q[row] - if std::ptr::eq(own, other) { 0.0 } else { other.q[row] };
+            let f = |row: usize| {
+                own.q[row]
+                    - if std::ptr::eq(own, other) {
+                        0.0
+                    } else {
+                        other.q[row]
+                    }
+            };
             // Where f is constant, its size takes the place of its spread, which gives the mean residual.
-            let (spread, size) = (deviation(self.rows(), f), mean_over(self.rows(), |row| f(row).abs()));
+            let (spread, size) = (
+                deviation(self.rows(), f),
+                mean_over(self.rows(), |row| f(row).abs()),
+            );
             let moment = mean_over(self.rows(), |row| f(row) * self.residual(own, row)).abs();
-            moment / if spread > 1e-9 * size { spread } else { size.max(f64::MIN_POSITIVE) }
+            moment
+                / if spread > 1e-9 * size {
+                    spread
+                } else {
+                    size.max(f64::MIN_POSITIVE)
+                }
         });
         tests.fold(0.0, f64::max)
     }
@@ -85,7 +118,10 @@ impl Pool<'_> {
     /// van der Laan et al.: the largest mean(h d) − ¼ max(0, mean(h (h − h′))), for h = q − q_j and h′ = v − v_j.
     fn pairwise_bellman(&self, own: &Candidate) -> f64 {
         let tests = self.candidates.iter().map(|other| {
-            let (h, next_h) = (|row: usize| own.q[row] - other.q[row], |row: usize| own.v[row] - other.v[row]);
+            let (h, next_h) = (
+                |row: usize| own.q[row] - other.q[row],
+                |row: usize| own.v[row] - other.v[row],
+            );
             let penalty = mean_over(self.rows(), |row| h(row) * (h(row) - next_h(row))).max(0.0);
             mean_over(self.rows(), |row| h(row) * self.residual(own, row)) - penalty / 4.0
         });
@@ -95,24 +131,38 @@ impl Pool<'_> {
     /// Xie and Jiang, 2021. Of ten bin widths, the one with the lowest winning score counts.
     fn bvft(&self, pause: &dyn Fn() -> anyhow::Result<()>) -> anyhow::Result<Vec<f64>> {
         let range = |it: &Candidate| {
-            it.q.iter().fold(f64::MIN, |a, b| a.max(*b)) - it.q.iter().fold(f64::MAX, |a, b| a.min(*b))
+            it.q.iter().fold(f64::MIN, |a, b| a.max(*b))
+                - it.q.iter().fold(f64::MAX, |a, b| a.min(*b))
         };
         let mut ranges: Vec<_> = self.candidates.iter().map(range).collect();
         ranges.sort_by(f64::total_cmp);
-        let (typical, mut best) =
-            (ranges.get(ranges.len() / 2).map_or(1.0, |range| range.max(1e-12)), vec![f64::INFINITY]);
+        let (typical, mut best) = (
+            ranges
+                .get(ranges.len() / 2)
+                .map_or(1.0, |range| range.max(1e-12)),
+            vec![f64::INFINITY],
+        );
         let winning = |scores: &[f64]| scores.iter().copied().fold(f64::INFINITY, f64::min);
         for halvings in 0..10 {
             let width = typical / f64::from(1 << halvings);
-            let bins: Vec<Vec<_>> =
-                self.candidates.iter().map(|it| it.q.iter().map(|q| (q / width).floor() as i64).collect()).collect();
+            let bins: Vec<Vec<_>> = self
+                .candidates
+                .iter()
+                .map(|it| it.q.iter().map(|q| (q / width).floor() as i64).collect())
+                .collect();
             let scores = self.candidates.iter().zip(&bins).map(|(own, own_bins)| {
                 pause().map(|()| {
-                    bins.iter().map(|other_bins| self.projected_error(own, own_bins, other_bins)).fold(0.0, f64::max)
+                    bins.iter()
+                        .map(|other_bins| self.projected_error(own, own_bins, other_bins))
+                        .fold(0.0, f64::max)
                 })
             });
             let scores = scores.collect::<Result<Vec<_>, _>>()?;
-            best = if halvings == 0 || winning(&scores) < winning(&best) { scores } else { best };
+            best = if halvings == 0 || winning(&scores) < winning(&best) {
+                scores
+            } else {
+                best
+            };
         }
         Ok(best)
     }
@@ -121,9 +171,14 @@ impl Pool<'_> {
     fn projected_error(&self, own: &Candidate, own_bins: &[i64], other_bins: &[i64]) -> f64 {
         let (mut numbers, mut groups) = (HashMap::new(), Vec::new());
         let group_of = (0..self.rows()).map(|row| {
-            let group = *numbers.entry((own_bins[row], other_bins[row])).or_insert(groups.len());
+            let group = *numbers
+                .entry((own_bins[row], other_bins[row]))
+                .or_insert(groups.len());
             groups.resize(numbers.len(), (0.0, 0.0));
-            groups[group] = (groups[group].0 + self.reward[row] + own.v[row], groups[group].1 + 1.0);
+            groups[group] = (
+                groups[group].0 + self.reward[row] + own.v[row],
+                groups[group].1 + 1.0,
+            );
             group
         });
         let group_of: Vec<_> = group_of.collect();
@@ -134,11 +189,20 @@ impl Pool<'_> {
 
 /// From 1 for the lowest score. Equal scores are ranked in their order, and what is not a number comes last.
 pub fn ranks(scores: &[f64]) -> Vec<usize> {
-    let key = |index: usize| if scores[index].is_nan() { f64::INFINITY } else { scores[index] + 0.0 };
+    let key = |index: usize| {
+        if scores[index].is_nan() {
+            f64::INFINITY
+        } else {
+            scores[index] + 0.0
+        }
+    };
     let mut order: Vec<_> = (0..scores.len()).collect();
     order.sort_by(|&a, &b| key(a).total_cmp(&key(b)));
     let mut ranks = vec![0; scores.len()];
-    order.iter().enumerate().for_each(|(place, &index)| ranks[index] = place + 1);
+    order
+        .iter()
+        .enumerate()
+        .for_each(|(place, &index)| ranks[index] = place + 1);
     ranks
 }
 
@@ -152,5 +216,11 @@ pub fn regret(ranks: &[usize], losses: &[f64], k: usize, worst: f64) -> Option<f
             .fold(f64::INFINITY, |best, (_, loss)| best.min(*loss))
     };
     let (best, picked) = (best_within(usize::MAX), best_within(k));
-    best.is_finite().then(|| if picked == best { 0.0 } else { ((picked - best) / (worst - best).max(0.0)).min(1.0) })
+    best.is_finite().then(|| {
+        if picked == best {
+            0.0
+        } else {
+            ((picked - best) / (worst - best).max(0.0)).min(1.0)
+        }
+    })
 }

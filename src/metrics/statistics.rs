@@ -11,13 +11,16 @@ pub fn mean(values: &[f64]) -> f64 {
 /// Of a sample, so it needs two values.
 pub fn standard_deviation(values: &[f64]) -> Option<f64> {
     let centre = mean(values);
-    let length = values.iter().fold(0.0, |length, value| libm::hypot(length, value - centre));
+    let length = values
+        .iter()
+        .fold(0.0, |length, value| libm::hypot(length, value - centre));
     finite(length / (values.len() as f64 - 1.0).sqrt())
 }
 
 /// Half the width of Student's 95% interval for the mean.
 pub fn margin_of_mean(values: &[f64]) -> Option<f64> {
-    standard_deviation(values).map(|spread| student_95(values.len() - 1) * spread / (values.len() as f64).sqrt())
+    standard_deviation(values)
+        .map(|spread| student_95(values.len() - 1) * spread / (values.len() as f64).sqrt())
 }
 
 /// Half the width of a 95% interval for a statistic, from its values with each part of the sample left out in turn.
@@ -44,12 +47,20 @@ pub fn student_95(freedom: usize) -> f64 {
             sum += term;
             term *= cosine * cosine * (power + 1) as f64 / (power + 2) as f64;
         }
-        if freedom % 2 == 1 { (angle + sine * sum) / FRAC_PI_2 } else { sine * sum }
+        if freedom % 2 == 1 {
+            (angle + sine * sum) / FRAC_PI_2
+        } else {
+            sine * sum
+        }
     };
     let (mut low, mut high) = (0.0, FRAC_PI_2);
     for _ in 0..56 {
         let middle = (low + high) / 2.0;
-        *(if coverage(middle) < 0.95 { &mut low } else { &mut high }) = middle;
+        *(if coverage(middle) < 0.95 {
+            &mut low
+        } else {
+            &mut high
+        }) = middle;
     }
     (freedom as f64).sqrt() * libm::tan(low)
 }

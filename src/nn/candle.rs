@@ -5,7 +5,10 @@ use candle_core::backprop::GradStore;
 use candle_core::{Device, Module, Tensor, Var};
 use candle_nn::Linear;
 
-use super::{ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON, Layer, Matrix, Network, NetworkState, Weights, adam_corrections};
+use super::{
+    ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON, Layer, Matrix, Network, NetworkState, Weights,
+    adam_corrections,
+};
 
 /// Each list holds a weight and a bias per layer, in turn.
 pub struct CandleNetwork {
@@ -23,7 +26,10 @@ pub struct CandleNetwork {
 impl CandleNetwork {
     pub fn new(state: &NetworkState) -> Result<Self> {
         Ok(Self {
-            parameters: tensors(&state.weights)?.iter().map(variable).collect::<Result<_>>()?,
+            parameters: tensors(&state.weights)?
+                .iter()
+                .map(variable)
+                .collect::<Result<_>>()?,
             target: state.target.as_ref().map(tensors).transpose()?,
             first_moment: tensors(&state.first_moment)?,
             second_moment: tensors(&state.second_moment)?,
@@ -35,9 +41,17 @@ impl CandleNetwork {
     }
 
     fn differentiate(&self, output_gradient: &Matrix) -> Result<(GradStore, Tensor)> {
-        let (inputs, outputs) = self.last.as_ref().context("backward needs a forward first")?;
+        let (inputs, outputs) = self
+            .last
+            .as_ref()
+            .context("backward needs a forward first")?;
         // By the chain rule this sum has the same gradient as the caller's loss.
-        Ok(((outputs * tensor(output_gradient)?)?.sum_all()?.backward()?, inputs.clone()))
+        Ok((
+            (outputs * tensor(output_gradient)?)?
+                .sum_all()?
+                .backward()?,
+            inputs.clone(),
+        ))
     }
 
     fn hand_back(&mut self, result: &Tensor) -> Result<&Matrix> {
@@ -57,7 +71,10 @@ impl Network for CandleNetwork {
 
     fn forward_target(&mut self, inputs: &Matrix) -> Result<&Matrix> {
         self.last = None;
-        let outputs = perceptron(self.target.as_ref().context("the network has no target")?, &tensor(inputs)?)?;
+        let outputs = perceptron(
+            self.target.as_ref().context("the network has no target")?,
+            &tensor(inputs)?,
+        )?;
         self.hand_back(&outputs)
     }
 
@@ -68,17 +85,30 @@ impl Network for CandleNetwork {
 
     fn backward_to_inputs(&mut self, output_gradient: &Matrix) -> Result<&Matrix> {
         let (gradients, inputs) = self.differentiate(output_gradient)?;
-        self.hand_back(gradients.get(&inputs).context("the inputs have no gradient")?)
+        self.hand_back(
+            gradients
+                .get(&inputs)
+                .context("the inputs have no gradient")?,
+        )
     }
 
     // candle-nn's optimiser hides its moments, and a checkpoint needs them.
     fn step(&mut self, learning_rate: f64, tau: Option<f64>) -> Result<()> {
-        let gradients = self.gradients.take().context("step needs a backward first")?;
+        let gradients = self
+            .gradients
+            .take()
+            .context("step needs a backward first")?;
         self.adam_steps += 1;
         let (rate_correction, root_correction) = adam_corrections(self.adam_steps);
         for (index, parameter) in self.parameters.iter_mut().enumerate() {
-            let gradient = gradients.get(parameter).context("a parameter has no gradient")?.detach();
-            let (first, second) = (&mut self.first_moment[index], &mut self.second_moment[index]);
+            let gradient = gradients
+                .get(parameter)
+                .context("a parameter has no gradient")?
+                .detach();
+            let (first, second) = (
+                &mut self.first_moment[index],
+                &mut self.second_moment[index],
+            );
             *first = ((&*first * ADAM_BETA1)? + (&gradient * (1.0 - ADAM_BETA1))?)?;
             *second = ((&*second * ADAM_BETA2)? + (gradient.sqr()? * (1.0 - ADAM_BETA2))?)?;
             let direction = (&*first / second.sqrt()?.affine(root_correction, ADAM_EPSILON)?)?;
@@ -122,7 +152,11 @@ fn variable(tensor: &Tensor) -> Result<Tensor> {
 }
 
 fn tensor(matrix: &Matrix) -> Result<Tensor> {
-    Ok(Tensor::from_vec(matrix.values(), (matrix.rows(), matrix.cols()), &Device::Cpu)?)
+    Ok(Tensor::from_vec(
+        matrix.values(),
+        (matrix.rows(), matrix.cols()),
+        &Device::Cpu,
+    )?)
 }
 
 fn values(tensor: &Tensor) -> Result<Vec<f32>> {
@@ -132,14 +166,28 @@ fn values(tensor: &Tensor) -> Result<Vec<f32>> {
 fn tensors(weights: &Weights) -> Result<Vec<Tensor>> {
     let mut tensors = Vec::new();
     for layer in &weights.layers {
-        tensors.push(Tensor::from_slice(&layer.weight, (layer.outputs(), layer.inputs()), &Device::Cpu)?);
-        tensors.push(Tensor::from_slice(&layer.bias, layer.outputs(), &Device::Cpu)?);
+        tensors.push(Tensor::from_slice(
+            &layer.weight,
+            (layer.outputs(), layer.inputs()),
+            &Device::Cpu,
+        )?);
+        tensors.push(Tensor::from_slice(
+            &layer.bias,
+            layer.outputs(),
+            &Device::Cpu,
+        )?);
     }
     Ok(tensors)
 }
 
 fn weights(tensors: &[Tensor]) -> Result<Weights> {
-    let layers =
-        tensors.chunks_exact(2).map(|layer| Ok(Layer { weight: values(&layer[0])?, bias: values(&layer[1])? }));
-    Ok(Weights { layers: layers.collect::<Result<_>>()? })
+    let layers = tensors.chunks_exact(2).map(|layer| {
+        Ok(Layer {
+            weight: values(&layer[0])?,
+            bias: values(&layer[1])?,
+        })
+    });
+    Ok(Weights {
+        layers: layers.collect::<Result<_>>()?,
+    })
 }

@@ -41,7 +41,9 @@ pub fn open() -> Result<(Device, u64)> {
 /// While this is held, candle keeps the shapes that its kernels read on the device, and does not send them each time.
 pub fn keep_shapes(device: &Device) -> impl Sized {
     #[cfg(feature = "cuda")]
-    return device.as_cuda_device().map(|device| device.enable_cuda_graph_htod_cache());
+    return device
+        .as_cuda_device()
+        .map(|device| device.enable_cuda_graph_htod_cache());
     #[cfg(not(feature = "cuda"))]
     device.is_cuda()
 }

@@ -24,13 +24,25 @@ pub struct Frozen {
 impl Frozen {
     pub fn new(weights: &Weights, activation: Activation) -> Self {
         let isa = Isa::best();
-        Self { layers: weights.layers.iter().map(|layer| fused::forward_layout(isa, layer)).collect(), activation, isa }
+        Self {
+            layers: weights
+                .layers
+                .iter()
+                .map(|layer| fused::forward_layout(isa, layer))
+                .collect(),
+            activation,
+            isa,
+        }
     }
 
     /// The first output for each row, of any number of rows.
     pub fn values(&self, inputs: &Matrix) -> Vec<f64> {
         const CHUNK: usize = 256;
-        let (mut chunk, mut buffers, mut values) = (Matrix::default(), Vec::new(), Vec::with_capacity(inputs.rows()));
+        let (mut chunk, mut buffers, mut values) = (
+            Matrix::default(),
+            Vec::new(),
+            Vec::with_capacity(inputs.rows()),
+        );
         for start in (0..inputs.rows()).step_by(CHUNK) {
             chunk.reshape(CHUNK.min(inputs.rows() - start), inputs.cols());
             for row in 0..chunk.rows() {
@@ -47,8 +59,18 @@ impl Frozen {
         for (index, (weight, bias)) in self.layers.iter().enumerate() {
             let (earlier, later) = buffers.split_at_mut(index);
             let hidden = index + 1 < self.layers.len();
-            let finish = Finish { bias: Some(bias), relu: hidden && self.activation == Activation::Relu, gate: None };
-            fused::multiply(self.isa, Left::Rows(earlier.last().unwrap_or(inputs)), weight, finish, &mut later[0]);
+            let finish = Finish {
+                bias: Some(bias),
+                relu: hidden && self.activation == Activation::Relu,
+                gate: None,
+            };
+            fused::multiply(
+                self.isa,
+                Left::Rows(earlier.last().unwrap_or(inputs)),
+                weight,
+                finish,
+                &mut later[0],
+            );
             if hidden && self.activation == Activation::Tanh {
                 fused::tanh(self.isa, &mut later[0]);
             }

@@ -50,7 +50,8 @@ impl Matrix {
         self.stride = lines + usize::from(lines.is_multiple_of(8));
         (self.rows, self.cols) = (rows, cols);
         if self.data.len() < rows * self.stride {
-            self.data.reserve_exact(rows * self.stride - self.data.len());
+            self.data
+                .reserve_exact(rows * self.stride - self.data.len());
             super::fused::expect_random_reads(self.data.spare_capacity_mut());
             self.data.resize(rows * self.stride, Line::default());
         }
@@ -81,7 +82,10 @@ impl Matrix {
     }
 
     pub fn values(&self) -> Vec<f32> {
-        (0..self.rows).flat_map(|row| self.row(row)).copied().collect()
+        (0..self.rows)
+            .flat_map(|row| self.row(row))
+            .copied()
+            .collect()
     }
 
     /// The lines that hold one row's values.

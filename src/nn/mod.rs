@@ -77,28 +77,49 @@ impl Engine {
         if name == Self::CUDA {
             return Ok(Self::Cuda);
         }
-        let fixed = Isa::available().into_iter().map(|isa| (format!("fused-{}", isa.name()), Self::Fused(isa)));
-        let engines: Vec<_> = [("fused".into(), Self::Fused(Isa::best())), ("candle".into(), Self::Candle)]
+        let fixed = Isa::available()
             .into_iter()
-            .chain(fixed)
-            .collect();
-        engines.iter().find(|(known, _)| known == name).map(|(_, engine)| *engine).ok_or_else(|| {
-            let names: Vec<_> = engines.iter().map(|(name, _)| name.as_str()).collect();
-            format!("this machine's engines are {}", names.join(", "))
-        })
+            .map(|isa| (format!("fused-{}", isa.name()), Self::Fused(isa)));
+        let engines: Vec<_> = [
+            ("fused".into(), Self::Fused(Isa::best())),
+            ("candle".into(), Self::Candle),
+        ]
+        .into_iter()
+        .chain(fixed)
+        .collect();
+        engines
+            .iter()
+            .find(|(known, _)| known == name)
+            .map(|(_, engine)| *engine)
+            .ok_or_else(|| {
+                let names: Vec<_> = engines.iter().map(|(name, _)| name.as_str()).collect();
+                format!("this machine's engines are {}", names.join(", "))
+            })
     }
 
     /// The engine for a network that is trained by itself. A GPU would only wait for the host.
     pub fn for_one_network(self) -> Self {
-        if self == Self::Cuda { Self::Fused(Isa::best()) } else { self }
+        if self == Self::Cuda {
+            Self::Fused(Isa::best())
+        } else {
+            self
+        }
     }
 
     /// Where a [`Stack`] lives.
     pub fn device(self) -> Result<candle_core::Device> {
-        if self == Self::Cuda { Ok(cuda::open()?.0) } else { Ok(candle_core::Device::Cpu) }
+        if self == Self::Cuda {
+            Ok(cuda::open()?.0)
+        } else {
+            Ok(candle_core::Device::Cpu)
+        }
     }
 
-    pub fn network(self, state: &NetworkState, precision: Precision) -> Result<Box<dyn Network + Send>> {
+    pub fn network(
+        self,
+        state: &NetworkState,
+        precision: Precision,
+    ) -> Result<Box<dyn Network + Send>> {
         Ok(match self {
             Self::Fused(isa) => Box::new(fused::FusedNetwork::new(state, isa, precision)),
             Self::Candle | Self::Cuda => Box::new(candle::CandleNetwork::new(state)?),
@@ -109,7 +130,9 @@ impl Engine {
     pub fn arithmetic(self, precision: Precision) -> String {
         match (self, precision) {
             (Self::Fused(isa), Precision::F32) => format!("f32, fused {} kernels", isa.name()),
-            (Self::Fused(isa), Precision::Mixed) => format!("f32 and 16-bit integers, fused {} kernels", isa.name()),
+            (Self::Fused(isa), Precision::Mixed) => {
+                format!("f32 and 16-bit integers, fused {} kernels", isa.name())
+            }
             (Self::Candle, _) => "f32, candle".into(),
             (Self::Cuda, _) => "f32, candle on CUDA".into(),
         }
@@ -120,5 +143,8 @@ impl Engine {
 fn adam_corrections(step: u64) -> (f64, f64) {
     // libm gives the same bits on every machine, which the system's pow does not promise.
     let remaining = |beta| 1.0 - libm::pow(beta, step as f64);
-    (1.0 / remaining(ADAM_BETA1), 1.0 / remaining(ADAM_BETA2).sqrt())
+    (
+        1.0 / remaining(ADAM_BETA1),
+        1.0 / remaining(ADAM_BETA2).sqrt(),
+    )
 }

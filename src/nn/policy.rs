@@ -106,7 +106,10 @@ impl Policy {
         let actions = self.network.forward(&buffers.inputs, &mut buffers.layers);
         if let Some(clip) = self.output_clip {
             for row in 0..actions.rows() {
-                actions.row_mut(row).iter_mut().for_each(|value| *value = value.clamp(-clip, clip));
+                actions
+                    .row_mut(row)
+                    .iter_mut()
+                    .for_each(|value| *value = value.clamp(-clip, clip));
             }
         }
         if self.output == Output::Tanh {

@@ -31,10 +31,19 @@ impl Weights {
         let widths = [&[inputs], hidden, &[outputs]].concat();
         let layers = widths.windows(2).map(|pair| {
             let bound = 1.0 / (pair[0] as f64).sqrt();
-            let mut draw = |count| (0..count).map(|_| stream.between(-bound, bound) as f32).collect();
-            Layer { weight: draw(pair[0] * pair[1]), bias: draw(pair[1]) }
+            let mut draw = |count| {
+                (0..count)
+                    .map(|_| stream.between(-bound, bound) as f32)
+                    .collect()
+            };
+            Layer {
+                weight: draw(pair[0] * pair[1]),
+                bias: draw(pair[1]),
+            }
         });
-        Self { layers: layers.collect() }
+        Self {
+            layers: layers.collect(),
+        }
     }
 
     pub fn inputs(&self) -> usize {
@@ -50,29 +59,50 @@ impl Weights {
         let (count, depth) = (members.len(), members[0].layers.len());
         let layers = members[0].layers.iter().enumerate().map(|(index, shape)| {
             // All members read the same inputs, and add to the same outputs.
-            let (input_step, output_step) =
-                (usize::from(index > 0) * shape.inputs(), usize::from(index + 1 < depth) * shape.outputs());
-            let (inputs, outputs) =
-                (shape.inputs() + (count - 1) * input_step, shape.outputs() + (count - 1) * output_step);
-            let share = if index + 1 < depth { 1.0 } else { 1.0 / count as f32 };
-            let mut wide = Layer { weight: vec![0.0; inputs * outputs], bias: vec![0.0; outputs] };
+            let (input_step, output_step) = (
+                usize::from(index > 0) * shape.inputs(),
+                usize::from(index + 1 < depth) * shape.outputs(),
+            );
+            let (inputs, outputs) = (
+                shape.inputs() + (count - 1) * input_step,
+                shape.outputs() + (count - 1) * output_step,
+            );
+            let share = if index + 1 < depth {
+                1.0
+            } else {
+                1.0 / count as f32
+            };
+            let mut wide = Layer {
+                weight: vec![0.0; inputs * outputs],
+                bias: vec![0.0; outputs],
+            };
             for (member, layer) in members.iter().map(|it| &it.layers[index]).enumerate() {
-                for (output, (row, bias)) in
-                    (member * output_step..).zip(layer.weight.chunks_exact(shape.inputs()).zip(&layer.bias))
+                for (output, (row, bias)) in (member * output_step..)
+                    .zip(layer.weight.chunks_exact(shape.inputs()).zip(&layer.bias))
                 {
                     let places = &mut wide.weight[output * inputs + member * input_step..];
-                    places.iter_mut().zip(row).for_each(|(place, weight)| *place += share * weight);
+                    places
+                        .iter_mut()
+                        .zip(row)
+                        .for_each(|(place, weight)| *place += share * weight);
                     wide.bias[output] += share * bias;
                 }
             }
             wide
         });
-        Self { layers: layers.collect() }
+        Self {
+            layers: layers.collect(),
+        }
     }
 
     fn zeroed(&self) -> Self {
-        let zeroed = |layer: &Layer| Layer { weight: vec![0.0; layer.weight.len()], bias: vec![0.0; layer.bias.len()] };
-        Self { layers: self.layers.iter().map(zeroed).collect() }
+        let zeroed = |layer: &Layer| Layer {
+            weight: vec![0.0; layer.weight.len()],
+            bias: vec![0.0; layer.bias.len()],
+        };
+        Self {
+            layers: self.layers.iter().map(zeroed).collect(),
+        }
     }
 }
 

@@ -6,10 +6,24 @@ use super::cells::Levels;
 use super::spec::METRIC;
 
 /// Okabe and Ito's palette, without its yellow, which vanishes on white.
-const DISTINCT: [Rgb; 7] =
-    [[0, 114, 178], [213, 94, 0], [0, 158, 115], [204, 121, 167], [230, 159, 0], [86, 180, 233], [0, 0, 0]];
+const DISTINCT: [Rgb; 7] = [
+    [0, 114, 178],
+    [213, 94, 0],
+    [0, 158, 115],
+    [204, 121, 167],
+    [230, 159, 0],
+    [86, 180, 233],
+    [0, 0, 0],
+];
 /// Stops along viridis, short of its palest end.
-const ORDERED: [Rgb; 6] = [[68, 1, 84], [65, 68, 135], [42, 120, 142], [34, 168, 132], [122, 209, 81], [189, 223, 38]];
+const ORDERED: [Rgb; 6] = [
+    [68, 1, 84],
+    [65, 68, 135],
+    [42, 120, 142],
+    [34, 168, 132],
+    [122, 209, 81],
+    [189, 223, 38],
+];
 /// Blue through white to orange, all light enough for black text.
 const DIVERGING: [Rgb; 3] = [[103, 169, 222], [255, 255, 255], [240, 145, 75]];
 const DASHES: [&str; 4] = ["", "6 3", "2 2", "7 2 2 2"];
@@ -26,7 +40,8 @@ fn blend(stops: &[Rgb], share: f64) -> String {
     let place = share.clamp(0.0, 1.0) * (stops.len() - 1) as f64;
     let (below, above) = (stops[place as usize], stops[place.ceil() as usize]);
     hex(std::array::from_fn(|it| {
-        (f64::from(below[it]) + place.fract() * (f64::from(above[it]) - f64::from(below[it]))).round() as u8
+        (f64::from(below[it]) + place.fract() * (f64::from(above[it]) - f64::from(below[it])))
+            .round() as u8
     }))
 }
 
@@ -47,22 +62,37 @@ pub struct Palette(HashMap<Vec<String>, Vec<Vec<String>>>);
 
 impl Palette {
     pub(super) fn looks(&mut self, series: &Levels) -> Vec<Look> {
-        let is_ordered =
-            series.len() > 2 && series.values.iter().all(|it| matches!(&it[..], [only] if only.number().is_some()));
+        let is_ordered = series.len() > 2
+            && series
+                .values
+                .iter()
+                .all(|it| matches!(&it[..], [only] if only.number().is_some()));
         if is_ordered {
-            let look =
-                |shape| Look { color: blend(&ORDERED, shape as f64 / (series.len() - 1) as f64), dashes: "", shape };
+            let look = |shape| Look {
+                color: blend(&ORDERED, shape as f64 / (series.len() - 1) as f64),
+                dashes: "",
+                shape,
+            };
             return (0..series.len()).map(look).collect();
         }
         let known = self.0.entry(series.names.clone()).or_default();
-        if series.names.iter().any(|name| name == METRIC) || known.len() + series.len() > MOST_SERIES {
+        if series.names.iter().any(|name| name == METRIC)
+            || known.len() + series.len() > MOST_SERIES
+        {
             known.clear();
         }
         let looks = series.values.iter().map(|values| {
             let texts: Vec<_> = values.iter().map(|value| value.text()).collect();
-            let index = known.iter().position(|other| *other == texts).unwrap_or(known.len());
+            let index = known
+                .iter()
+                .position(|other| *other == texts)
+                .unwrap_or(known.len());
             known.extend((index == known.len()).then_some(texts));
-            Look { color: hex(DISTINCT[index % DISTINCT.len()]), dashes: DASHES[index / DISTINCT.len()], shape: index }
+            Look {
+                color: hex(DISTINCT[index % DISTINCT.len()]),
+                dashes: DASHES[index / DISTINCT.len()],
+                shape: index,
+            }
         });
         looks.collect()
     }

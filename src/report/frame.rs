@@ -56,7 +56,9 @@ impl Datum {
             Value::Bool(flag) => Self::Flag(*flag),
             Value::String(text) => Self::Text(text.clone()),
             // A seed may be too large for a float to hold.
-            Value::Number(large) if large.as_u64().is_some_and(|it| it >> 53 > 0) => Self::Text(large.to_string()),
+            Value::Number(large) if large.as_u64().is_some_and(|it| it >> 53 > 0) => {
+                Self::Text(large.to_string())
+            }
             other => other.as_f64().map_or(Self::Null, Self::Number),
         }
     }
@@ -76,15 +78,34 @@ impl Datum {
 
 fn data(array: &ArrayRef, name: &str) -> Result<Vec<Datum>> {
     let kind = array.data_type();
-    ensure!(!kind.is_nested(), "the column `{name}` holds vectors, which cannot be shown");
+    ensure!(
+        !kind.is_nested(),
+        "the column `{name}` holds vectors, which cannot be shown"
+    );
     Ok(if *kind == DataType::Boolean {
-        array.as_boolean().iter().map(|flag| flag.map_or(Datum::Null, Datum::Flag)).collect()
+        array
+            .as_boolean()
+            .iter()
+            .map(|flag| flag.map_or(Datum::Null, Datum::Flag))
+            .collect()
     } else if kind.is_numeric() {
         let numbers = as_numbers(array)?.into_iter();
-        numbers.map(|number| if number.is_finite() { Datum::Number(number) } else { Datum::Null }).collect()
+        numbers
+            .map(|number| {
+                if number.is_finite() {
+                    Datum::Number(number)
+                } else {
+                    Datum::Null
+                }
+            })
+            .collect()
     } else {
         let texts = arrow::compute::cast(array, &DataType::Utf8)?;
-        texts.as_string::<i32>().iter().map(|text| text.map_or(Datum::Null, |it| Datum::Text(it.into()))).collect()
+        texts
+            .as_string::<i32>()
+            .iter()
+            .map(|text| text.map_or(Datum::Null, |it| Datum::Text(it.into())))
+            .collect()
     })
 }
 
@@ -119,19 +140,37 @@ pub fn read(plan: &Plan, members: &[Member]) -> Result<Vec<Observation>> {
     for (index, member) in members.iter().enumerate() {
         let table = Table::open(&member.path)?;
         rows_read += table.rows();
-        ensure!(rows_read <= MOST_ROWS, "it reads more than the limit of {MOST_ROWS} rows");
+        ensure!(
+            rows_read <= MOST_ROWS,
+            "it reads more than the limit of {MOST_ROWS} rows"
+        );
         let schema = table.schema();
         let has = |name: &str| schema.index_of(name).is_ok();
         let is_named = |name: &str| plan.places(name) || plan.layout.only.contains_key(name);
-        let main_rows = member.main_rows.filter(|(flag, key)| !is_named(flag) && !is_named(key)).map(|(flag, _)| flag);
+        let main_rows = member
+            .main_rows
+            .filter(|(flag, key)| !is_named(flag) && !is_named(key))
+            .map(|(flag, _)| flag);
         let mut first_row = 0;
         for batch in table.batches()? {
             let batch = batch?;
-            let named = plan.placed().map(|(_, name)| name).chain(plan.values.columns()).chain(plan.layout.only.keys());
-            let named = named.chain(plan.layout.interval.iter().flatten()).map(String::as_str);
-            let counts = ["diverged", "dropped", "n", "candidates"].into_iter().filter(|name| has(name));
+            let named = plan
+                .placed()
+                .map(|(_, name)| name)
+                .chain(plan.values.columns())
+                .chain(plan.layout.only.keys());
+            let named = named
+                .chain(plan.layout.interval.iter().flatten())
+                .map(String::as_str);
+            let counts = ["diverged", "dropped", "n", "candidates"]
+                .into_iter()
+                .filter(|name| has(name));
             let mut columns = HashMap::new();
-            for name in named.chain(counts).chain(main_rows).filter(|name| !is_metric(plan, name)) {
+            for name in named
+                .chain(counts)
+                .chain(main_rows)
+                .filter(|name| !is_metric(plan, name))
+            {
                 let values = match member.labels.get(name) {
                     Some(label) => vec![Datum::of_label(label); batch.num_rows()],
                     None => data(column(&batch, name)?, name)?,
@@ -139,10 +178,24 @@ pub fn read(plan: &Plan, members: &[Member]) -> Result<Vec<Observation>> {
                 columns.insert(name, values);
             }
             for row in 0..batch.num_rows() {
-                let cell = |name: &str| columns.get(name).map_or(&Datum::Null, |values| &values[row]);
-                let is_wanted = plan.layout.only.iter().all(|(name, wanted)| cell(name).is_among(wanted));
+                let cell = |name: &str| {
+                    columns
+                        .get(name)
+                        .map_or(&Datum::Null, |values| &values[row])
+                };
+                let is_wanted = plan
+                    .layout
+                    .only
+                    .iter()
+                    .all(|(name, wanted)| cell(name).is_among(wanted));
                 if is_wanted && main_rows.is_none_or(|flag| *cell(flag) == Datum::Flag(true)) {
-                    observe(plan, &cell, (index, member), first_row + row, &mut observations)?;
+                    observe(
+                        plan,
+                        &cell,
+                        (index, member),
+                        first_row + row,
+                        &mut observations,
+                    )?;
                 }
             }
             first_row += batch.num_rows();
@@ -167,7 +220,10 @@ fn observe<'a>(
         Values::Columns(names) => names.all(),
         Values::ByColor(columns) => {
             let series = cell(&plan.color[0]).text();
-            ensure!(columns.contains_key(&series), "`y` has no column for `{series}`");
+            ensure!(
+                columns.contains_key(&series),
+                "`y` has no column for `{series}`"
+            );
             std::slice::from_ref(&columns[&series])
         }
     };
@@ -178,9 +234,17 @@ fn observe<'a>(
         trimmed: count("dropped"),
     });
     for metric in metrics {
-        ensure!(!matches!(cell(metric), Datum::Text(_)), "`{metric}` holds text, not numbers");
-        let place =
-            |name: &String| if is_metric(plan, name) { Datum::Text(metric.clone()) } else { cell(name).clone() };
+        ensure!(
+            !matches!(cell(metric), Datum::Text(_)),
+            "`{metric}` holds text, not numbers"
+        );
+        let place = |name: &String| {
+            if is_metric(plan, name) {
+                Datum::Text(metric.clone())
+            } else {
+                cell(name).clone()
+            }
+        };
         into.push(Observation {
             places: plan.placed().map(|(_, name)| place(name)).collect(),
             member: index,

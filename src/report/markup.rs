@@ -17,9 +17,13 @@ pub fn xml(text: &str) -> String {
     let mut escaped = String::new();
     for letter in text.chars() {
         match letter {
-            '&' | '<' | '>' | '"' | '\'' => write!(escaped, "&#{};", letter as u32).expect("a string takes any text"),
+            '&' | '<' | '>' | '"' | '\'' => {
+                write!(escaped, "&#{};", letter as u32).expect("a string takes any text")
+            }
             // XML has no way to write most of these.
-            _ if letter.is_control() || matches!(letter, '\u{fffe}' | '\u{ffff}') => escaped.push(' '),
+            _ if letter.is_control() || matches!(letter, '\u{fffe}' | '\u{ffff}') => {
+                escaped.push(' ')
+            }
             _ => escaped.push(letter),
         }
     }
@@ -55,7 +59,9 @@ pub fn wrapped(text: &str, size: f64, room: f64) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
     for word in text.split_whitespace() {
         match lines.last_mut() {
-            Some(line) if width(line, size) + width(word, size) + size / 2.0 <= room => *line += &format!(" {word}"),
+            Some(line) if width(line, size) + width(word, size) + size / 2.0 <= room => {
+                *line += &format!(" {word}")
+            }
             _ => lines.push(word.into()),
         }
     }
@@ -67,7 +73,10 @@ pub fn number(value: f64, decimals: Option<usize>) -> String {
     let text = match (value.abs(), decimals) {
         (..1e7, Some(decimals)) => format!("{value:.decimals$}"),
         (..1e7, _) if value.fract() == 0.0 => value.to_string(),
-        (size @ 1e-3..1e7, _) => format!("{value:.*}", (3.0 - libm::log10(size).floor()).max(0.0) as usize),
+        (size @ 1e-3..1e7, _) => format!(
+            "{value:.*}",
+            (3.0 - libm::log10(size).floor()).max(0.0) as usize
+        ),
         _ => format!("{value:.2e}"),
     };
     let is_zero = text.chars().all(|letter| "-0.".contains(letter));

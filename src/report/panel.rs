@@ -33,30 +33,55 @@ pub struct Panel<'a> {
 
 /// Whether names must lean to fit below a panel.
 pub fn names_lean(names: &[String], room: f64) -> bool {
-    names.iter().any(|name| width(name, SMALL) > room / names.len() as f64)
+    names
+        .iter()
+        .any(|name| width(name, SMALL) > room / names.len() as f64)
 }
 
 /// A series's shape, centred on a point.
 pub fn marker(look: &Look, x: f64, y: f64, size: f64, filled: bool) -> String {
-    let (sides, turn) = [(16, 0.0), (4, 0.5), (4, 0.0), (3, 0.5), (5, 0.0), (3, 0.25), (3, 0.75)][look.shape % 7];
-    let paint = format!("fill=\"{}\" stroke=\"{}\"", if filled { &look.color } else { "white" }, look.color);
+    let (sides, turn) = [
+        (16, 0.0),
+        (4, 0.5),
+        (4, 0.0),
+        (3, 0.5),
+        (5, 0.0),
+        (3, 0.25),
+        (3, 0.75),
+    ][look.shape % 7];
+    let paint = format!(
+        "fill=\"{}\" stroke=\"{}\"",
+        if filled { &look.color } else { "white" },
+        look.color
+    );
     if sides == 16 {
         return format!("<circle cx=\"{x:.1}\" cy=\"{y:.1}\" r=\"{size:.1}\" {paint}/>");
     }
     let corners = (0..sides).map(|corner| {
-        let (sine, cosine) = libm::sincos((f64::from(corner) + turn) * std::f64::consts::TAU / f64::from(sides));
+        let (sine, cosine) =
+            libm::sincos((f64::from(corner) + turn) * std::f64::consts::TAU / f64::from(sides));
         (x + 1.25 * size * sine, y - 1.25 * size * cosine)
     });
     format!("<polygon points=\"{}\" {paint}/>", path(corners))
 }
 
 pub fn stroke(look: &Look) -> String {
-    let dashes = if look.dashes.is_empty() { String::new() } else { format!(" stroke-dasharray=\"{}\"", look.dashes) };
-    format!("fill=\"none\" stroke=\"{}\" stroke-width=\"1.6\" stroke-linejoin=\"round\"{dashes}", look.color)
+    let dashes = if look.dashes.is_empty() {
+        String::new()
+    } else {
+        format!(" stroke-dasharray=\"{}\"", look.dashes)
+    };
+    format!(
+        "fill=\"none\" stroke=\"{}\" stroke-width=\"1.6\" stroke-linejoin=\"round\"{dashes}",
+        look.color
+    )
 }
 
 fn path(points: impl Iterator<Item = (f64, f64)>) -> String {
-    points.map(|(x, y)| format!("{x:.1},{y:.1}")).collect::<Vec<_>>().join(" ")
+    points
+        .map(|(x, y)| format!("{x:.1},{y:.1}"))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 impl Panel<'_> {
@@ -67,13 +92,25 @@ impl Panel<'_> {
     /// Where a cell's mean is drawn, if it can be.
     pub fn place(&self, cell: &Cell) -> Option<(f64, f64)> {
         let share = match &self.across {
-            Across::Numbers(scale, values) => scale.share(values[cell.x].filter(|&value| scale.can_show(value))?),
+            Across::Numbers(scale, values) => {
+                scale.share(values[cell.x].filter(|&value| scale.can_show(value))?)
+            }
             Across::Names(names) => {
                 let offset = (cell.color as f64 + 0.5) / self.looks.len() as f64 - 0.5;
-                (cell.x as f64 + 0.5 + if self.draw == Draw::Lines { 0.0 } else { 0.8 * offset }) / names.len() as f64
+                (cell.x as f64
+                    + 0.5
+                    + if self.draw == Draw::Lines {
+                        0.0
+                    } else {
+                        0.8 * offset
+                    })
+                    / names.len() as f64
             }
         };
-        Some((share * self.width, self.y(cell.mean.filter(|&mean| self.up.can_show(mean))?)))
+        Some((
+            share * self.width,
+            self.y(cell.mean.filter(|&mean| self.up.can_show(mean))?),
+        ))
     }
 
     fn is_clipped_across(&self, cell: &Cell) -> bool {
@@ -86,13 +123,23 @@ impl Panel<'_> {
         for cells in self.cells.chunk_by(|a, b| a.color == b.color) {
             match self.draw {
                 Draw::Lines => self.curve(cells, &mut svg),
-                Draw::Bars | Draw::Points => cells.iter().for_each(|cell| self.mark(cell, &mut svg)),
+                Draw::Bars | Draw::Points => {
+                    cells.iter().for_each(|cell| self.mark(cell, &mut svg))
+                }
             }
         }
-        for cell in self.cells.iter().filter(|cell| cell.clipped > 0 || self.is_clipped_across(cell)) {
-            let Some((x, y)) = self.place(cell) else { continue };
-            let (corners, color) =
-                ([(x - 3.5, y - 4.0), (x + 3.5, y - 4.0), (x, y - 10.0)], &self.looks[cell.color].color);
+        for cell in self
+            .cells
+            .iter()
+            .filter(|cell| cell.clipped > 0 || self.is_clipped_across(cell))
+        {
+            let Some((x, y)) = self.place(cell) else {
+                continue;
+            };
+            let (corners, color) = (
+                [(x - 3.5, y - 4.0), (x + 3.5, y - 4.0), (x, y - 10.0)],
+                &self.looks[cell.color].color,
+            );
             put!(
                 svg,
                 "<polygon class=\"clipped\" points=\"{}\" fill=\"white\" stroke=\"{color}\"/>",
@@ -107,71 +154,145 @@ impl Panel<'_> {
         for &value in &self.up.ticks {
             let y = self.y(value);
             put!(svg, "<path d=\"M0,{y:.1}H{width}\" stroke=\"{GRID}\"/>");
-            put!(svg, "<text x=\"-5\" y=\"{:.1}\" text-anchor=\"end\">{}</text>", y + 3.5, tick(value));
+            put!(
+                svg,
+                "<text x=\"-5\" y=\"{:.1}\" text-anchor=\"end\">{}</text>",
+                y + 3.5,
+                tick(value)
+            );
         }
         let (ticks, leans): (Vec<_>, _) = match &self.across {
-            Across::Numbers(scale, _) => (scale.ticks.iter().map(|&it| (scale.share(it), tick(it))).collect(), false),
+            Across::Numbers(scale, _) => (
+                scale
+                    .ticks
+                    .iter()
+                    .map(|&it| (scale.share(it), tick(it)))
+                    .collect(),
+                false,
+            ),
             Across::Names(names) => {
-                let shares = (0..names.len()).map(|index| (index as f64 + 0.5) / names.len() as f64);
-                (shares.zip(names.iter().cloned()).collect(), names_lean(names, width))
+                let shares =
+                    (0..names.len()).map(|index| (index as f64 + 0.5) / names.len() as f64);
+                (
+                    shares.zip(names.iter().cloned()).collect(),
+                    names_lean(names, width),
+                )
             }
         };
         for (share, text) in ticks {
             let (x, text) = (share * width, xml(&text));
-            let pose = if leans { "rotate(-40)\" text-anchor=\"end" } else { "translate(0,3)\" text-anchor=\"middle" };
+            let pose = if leans {
+                "rotate(-40)\" text-anchor=\"end"
+            } else {
+                "translate(0,3)\" text-anchor=\"middle"
+            };
             put!(svg, "<path d=\"M{x:.1},{height}v3\" stroke=\"{INK}\"/>");
-            put!(svg, "<text transform=\"translate({x:.1},{}) {pose}\">{text}</text>", height + 11.0);
+            put!(
+                svg,
+                "<text transform=\"translate({x:.1},{}) {pose}\">{text}</text>",
+                height + 11.0
+            );
         }
         let dashed = format!("stroke=\"{INK}\" stroke-width=\"0.7\" stroke-dasharray=\"3 3\"");
         for &limit in &self.y_limits {
-            put!(svg, "<path d=\"M0,{:.1}H{width}\" {dashed}/>", self.y(limit));
+            put!(
+                svg,
+                "<path d=\"M0,{:.1}H{width}\" {dashed}/>",
+                self.y(limit)
+            );
         }
         if let Across::Numbers(scale, _) = &self.across {
-            self.x_limits
-                .iter()
-                .for_each(|&it| put!(svg, "<path d=\"M{:.1},0V{height}\" {dashed}/>", scale.share(it) * width));
+            self.x_limits.iter().for_each(|&it| {
+                put!(
+                    svg,
+                    "<path d=\"M{:.1},0V{height}\" {dashed}/>",
+                    scale.share(it) * width
+                )
+            });
         }
-        put!(svg, "<path d=\"M0,0V{height}H{width}\" fill=\"none\" stroke=\"{INK}\"/>");
+        put!(
+            svg,
+            "<path d=\"M0,0V{height}H{width}\" fill=\"none\" stroke=\"{INK}\"/>"
+        );
         svg
     }
 
     fn curve(&self, cells: &[Cell], svg: &mut String) {
         let look = &self.looks[cells[0].color];
         // A value that cannot be drawn leaves a gap.
-        for stretch in cells.split(|cell| self.place(cell).is_none()).filter(|stretch| !stretch.is_empty()) {
-            let places = || stretch.iter().filter_map(|cell| Some((cell, self.place(cell)?)));
-            let edge =
-                |side: usize| places().map(move |(cell, (x, y))| (x, cell.band.map_or(y, |it| self.y(it[side]))));
+        for stretch in cells
+            .split(|cell| self.place(cell).is_none())
+            .filter(|stretch| !stretch.is_empty())
+        {
+            let places = || {
+                stretch
+                    .iter()
+                    .filter_map(|cell| Some((cell, self.place(cell)?)))
+            };
+            let edge = |side: usize| {
+                places().map(move |(cell, (x, y))| (x, cell.band.map_or(y, |it| self.y(it[side]))))
+            };
             if stretch.iter().any(|cell| cell.band.is_some()) {
                 let outline = path(edge(0).chain(edge(1).rev()));
-                put!(svg, "<polygon points=\"{outline}\" fill=\"{}\" fill-opacity=\"0.18\"/>", look.color);
+                put!(
+                    svg,
+                    "<polygon points=\"{outline}\" fill=\"{}\" fill-opacity=\"0.18\"/>",
+                    look.color
+                );
             }
-            put!(svg, "<polyline points=\"{}\" {}/>", path(places().map(|(_, place)| place)), stroke(look));
+            put!(
+                svg,
+                "<polyline points=\"{}\" {}/>",
+                path(places().map(|(_, place)| place)),
+                stroke(look)
+            );
             let every = cells.len().div_ceil(8);
             for (index, (cell, (x, y))) in places().enumerate() {
                 if stretch.len() == 1 {
                     self.whisker(cell, x, &look.color, svg);
                 }
                 if (index + cell.color).is_multiple_of(every) || stretch.len() == 1 {
-                    put!(svg, "<g>{}{}</g>", self.tooltip(cell), marker(look, x, y, 2.2, true));
+                    put!(
+                        svg,
+                        "<g>{}{}</g>",
+                        self.tooltip(cell),
+                        marker(look, x, y, 2.2, true)
+                    );
                 }
             }
         }
     }
 
     fn mark(&self, cell: &Cell, svg: &mut String) {
-        let (Some((x, y)), look) = (self.place(cell), &self.looks[cell.color]) else { return };
+        let (Some((x, y)), look) = (self.place(cell), &self.looks[cell.color]) else {
+            return;
+        };
         if let (Draw::Bars, Across::Names(names)) = (self.draw, &self.across) {
-            let (thickness, base) = (0.74 * self.width / (names.len() * self.looks.len()) as f64, self.y(0.0));
+            let (thickness, base) = (
+                0.74 * self.width / (names.len() * self.looks.len()) as f64,
+                self.y(0.0),
+            );
             let (left, top, length) = (x - thickness / 2.0, y.min(base), (y - base).abs().max(0.8));
             // Colours come round again in the series that have dashes.
-            let paint = if look.dashes.is_empty() { format!("fill=\"{}\"", look.color) } else { stroke(look) };
-            let size = format!("x=\"{left:.1}\" y=\"{top:.1}\" width=\"{thickness:.1}\" height=\"{length:.1}\"");
+            let paint = if look.dashes.is_empty() {
+                format!("fill=\"{}\"", look.color)
+            } else {
+                stroke(look)
+            };
+            let size = format!(
+                "x=\"{left:.1}\" y=\"{top:.1}\" width=\"{thickness:.1}\" height=\"{length:.1}\""
+            );
             put!(svg, "<rect {size} {paint}>{}</rect>", self.tooltip(cell));
             self.whisker(cell, x, INK, svg);
         } else {
             self.whisker(cell, x, &look.color, svg);
-            let shape = marker(look, x, y, 2.6, cell.runs.iter().all(|(_, diverged)| !diverged));
+            let shape = marker(
+                look,
+                x,
+                y,
+                2.6,
+                cell.runs.iter().all(|(_, diverged)| !diverged),
+            );
             put!(svg, "<g opacity=\"0.85\">{}{shape}</g>", self.tooltip(cell));
         }
     }
@@ -188,14 +309,23 @@ impl Panel<'_> {
 
     fn tooltip(&self, cell: &Cell) -> String {
         let x = match &self.across {
-            Across::Numbers(_, values) => values[cell.x].map(|value| number(value, None)).unwrap_or_default(),
+            Across::Numbers(_, values) => values[cell.x]
+                .map(|value| number(value, None))
+                .unwrap_or_default(),
             Across::Names(names) => names[cell.x].clone(),
         };
         let mean = cell.mean.map(|mean| number(mean, None)).unwrap_or_default();
-        let band = cell.band.map(|[low, high]| format!(" ({} to {})", number(low, None), number(high, None)));
+        let band = cell
+            .band
+            .map(|[low, high]| format!(" ({} to {})", number(low, None), number(high, None)));
         format!(
             "<title>{}</title>",
-            xml(format!("{} at {x}: {mean}{}", self.series[cell.color], band.unwrap_or_default()).trim())
+            xml(format!(
+                "{} at {x}: {mean}{}",
+                self.series[cell.color],
+                band.unwrap_or_default()
+            )
+            .trim())
         )
     }
 }

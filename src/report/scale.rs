@@ -16,23 +16,54 @@ impl Scale {
     /// A scale that holds all `values`, but for those that a logarithm cannot take.
     pub fn new(values: impl Iterator<Item = f64>, is_log: bool, padding: f64) -> Self {
         let values = values.filter(|&value| !is_log || value > 0.0);
-        let values = values.map(|value| if is_log { libm::log10(value) } else { value.clamp(-LARGEST, LARGEST) });
-        let (least, most) = values.fold((LARGEST, -LARGEST), |(least, most), it| (it.min(least), it.max(most)));
-        let (least, most) = if least > most { (0.0, 1.0) } else { (least, most) };
+        let values = values.map(|value| {
+            if is_log {
+                libm::log10(value)
+            } else {
+                value.clamp(-LARGEST, LARGEST)
+            }
+        });
+        let (least, most) = values.fold((LARGEST, -LARGEST), |(least, most), it| {
+            (it.min(least), it.max(most))
+        });
+        let (least, most) = if least > most {
+            (0.0, 1.0)
+        } else {
+            (least, most)
+        };
         let margin = match most - least {
             span if span > 1e-9 * most.abs().max(1e-290) => span * padding,
             _ if is_log || most == 0.0 => 0.5,
             _ => most.abs() / 10.0,
         };
         // Bars and errors start at zero, and a margin there would suggest that they need not.
-        let padded = |end: f64, margin: f64| if end == 0.0 && !is_log && least != most { end } else { end + margin };
+        let padded = |end: f64, margin: f64| {
+            if end == 0.0 && !is_log && least != most {
+                end
+            } else {
+                end + margin
+            }
+        };
         let (low, high) = (padded(least, -margin), padded(most, margin));
-        Self { is_log, low, high, ticks: if is_log { log_ticks(low, high) } else { linear_ticks(low, high) } }
+        Self {
+            is_log,
+            low,
+            high,
+            ticks: if is_log {
+                log_ticks(low, high)
+            } else {
+                linear_ticks(low, high)
+            },
+        }
     }
 
     /// From 0 to 1. What lies outside stays at the edge.
     pub fn share(&self, value: f64) -> f64 {
-        let value = if self.is_log { libm::log10(value.max(f64::MIN_POSITIVE)) } else { value };
+        let value = if self.is_log {
+            libm::log10(value.max(f64::MIN_POSITIVE))
+        } else {
+            value
+        };
         ((value - self.low) / (self.high - self.low)).clamp(0.0, 1.0)
     }
 
@@ -44,8 +75,14 @@ impl Scale {
 fn linear_ticks(low: f64, high: f64) -> Vec<f64> {
     let rough = (high - low) / 5.0;
     let unit = libm::exp10(libm::log10(rough).floor());
-    let step = unit * [1.0, 2.0, 2.5, 5.0].into_iter().find(|factor| factor * unit >= rough * 0.999).unwrap_or(10.0);
-    ((low / step - 1e-9).ceil() as i64..=(high / step + 1e-9).floor() as i64).map(|index| index as f64 * step).collect()
+    let step = unit
+        * [1.0, 2.0, 2.5, 5.0]
+            .into_iter()
+            .find(|factor| factor * unit >= rough * 0.999)
+            .unwrap_or(10.0);
+    ((low / step - 1e-9).ceil() as i64..=(high / step + 1e-9).floor() as i64)
+        .map(|index| index as f64 * step)
+        .collect()
 }
 
 fn log_ticks(low: f64, high: f64) -> Vec<f64> {
@@ -57,6 +94,12 @@ fn log_ticks(low: f64, high: f64) -> Vec<f64> {
     };
     let every = ((high - low) / 6.0).ceil() as i32;
     let powers = (low.floor() as i32..=high.ceil() as i32).filter(|power| power % every == 0);
-    let ticks = powers.flat_map(|power| factors.iter().map(move |factor| factor * libm::exp10(power.into())));
-    ticks.filter(|&tick| (low..=high).contains(&libm::log10(tick))).collect()
+    let ticks = powers.flat_map(|power| {
+        factors
+            .iter()
+            .map(move |factor| factor * libm::exp10(power.into()))
+    });
+    ticks
+        .filter(|&tick| (low..=high).contains(&libm::log10(tick)))
+        .collect()
 }

@@ -195,12 +195,25 @@ pub struct Plan<'a> {
 impl<'a> Plan<'a> {
     fn new(layout: &'a Layout, values: Values) -> Self {
         let (rows, columns) = (layout.rows.all().to_vec(), layout.columns.all().to_vec());
-        Self { layout, values, rows, columns, color: &[], x: &[], scatters: false }
+        Self {
+            layout,
+            values,
+            rows,
+            columns,
+            color: &[],
+            x: &[],
+            scatters: false,
+        }
     }
 
     /// Each axis or column that has a place, and the key that gives it that place.
     pub fn placed(&self) -> impl Iterator<Item = (&'static str, &String)> {
-        let places = [("rows", &self.rows[..]), ("columns", &self.columns), ("color", self.color), ("x", self.x)];
+        let places = [
+            ("rows", &self.rows[..]),
+            ("columns", &self.columns),
+            ("color", self.color),
+            ("x", self.x),
+        ];
         let places = places.into_iter().chain([("over", self.layout.over.all())]);
         places.flat_map(|(key, names)| names.iter().map(move |name| (key, name)))
     }
@@ -217,7 +230,12 @@ impl<'a> Plan<'a> {
 impl Figure {
     pub fn plan(&self) -> Plan<'_> {
         let (x, scatters) = (std::slice::from_ref(&self.x), self.draw == Draw::Points);
-        let mut plan = Plan { color: self.color.all(), x, scatters, ..Plan::new(&self.layout, self.y.clone()) };
+        let mut plan = Plan {
+            color: self.color.all(),
+            x,
+            scatters,
+            ..Plan::new(&self.layout, self.y.clone())
+        };
         plan.rows.extend(plan.needs_metric().then(|| METRIC.into()));
         plan
     }
@@ -226,7 +244,8 @@ impl Figure {
 impl Table {
     pub fn plan(&self) -> Plan<'_> {
         let mut plan = Plan::new(&self.layout, Values::Columns(self.value.clone()));
-        plan.columns.extend(plan.needs_metric().then(|| METRIC.into()));
+        plan.columns
+            .extend(plan.needs_metric().then(|| METRIC.into()));
         plan
     }
 }

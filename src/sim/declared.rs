@@ -63,26 +63,48 @@ impl Names<'_> {
     fn part(&self, sort: &str, name: &str) -> Result<(Field, Range<usize>)> {
         let model = self.data.model();
         let find = |object: MjtObjBase, what: &str| {
-            let known = (0..).map_while(|id| (id < 1000).then(|| model.id_to_name(object, id))).flatten();
+            let known = (0..)
+                .map_while(|id| (id < 1000).then(|| model.id_to_name(object, id)))
+                .flatten();
             let help = || suggest(name, known.filter(|name| !name.is_empty()));
-            model.name_to_id(object, name).with_context(|| format!("the model has no {what} `{name}`; {}", help()))
+            model
+                .name_to_id(object, name)
+                .with_context(|| format!("the model has no {what} `{name}`; {}", help()))
         };
         let span = |starts: &[i32], id: usize, end: usize| {
             starts[id] as usize..starts.get(id + 1).map_or(end, |&it| it as usize)
         };
         let fixed = |id: usize, width: usize| id * width..(id + 1) * width;
-        let (joint, body) = (|| find(MjtObjBase::mjOBJ_JOINT, "joint"), || find(MjtObjBase::mjOBJ_BODY, "body"));
+        let (joint, body) = (
+            || find(MjtObjBase::mjOBJ_JOINT, "joint"),
+            || find(MjtObjBase::mjOBJ_BODY, "body"),
+        );
         Ok(match sort {
-            "qpos" => (|data| data.qpos(), span(model.jnt_qposadr(), joint()?, self.data.qpos().len())),
-            "qvel" => (|data| data.qvel(), span(model.jnt_dofadr(), joint()?, self.data.qvel().len())),
+            "qpos" => (
+                |data| data.qpos(),
+                span(model.jnt_qposadr(), joint()?, self.data.qpos().len()),
+            ),
+            "qvel" => (
+                |data| data.qvel(),
+                span(model.jnt_dofadr(), joint()?, self.data.qvel().len()),
+            ),
             "body" => (|data| data.xpos().as_flattened(), fixed(body()?, 3)),
             "quat" => (|data| data.xquat().as_flattened(), fixed(body()?, 4)),
-            "site" => (|data| data.site_xpos().as_flattened(), fixed(find(MjtObjBase::mjOBJ_SITE, "site")?, 3)),
+            "site" => (
+                |data| data.site_xpos().as_flattened(),
+                fixed(find(MjtObjBase::mjOBJ_SITE, "site")?, 3),
+            ),
             "sensor" => {
                 let id = find(MjtObjBase::mjOBJ_SENSOR, "sensor")?;
-                (|data| data.sensordata(), span(model.sensor_adr(), id, self.data.sensordata().len()))
+                (
+                    |data| data.sensordata(),
+                    span(model.sensor_adr(), id, self.data.sensordata().len()),
+                )
             }
-            _ => bail!("`{sort}` has no parts; {}", suggest(sort, ["qpos", "qvel", "body", "quat", "site", "sensor"])),
+            _ => bail!(
+                "`{sort}` has no parts; {}",
+                suggest(sort, ["qpos", "qvel", "body", "quat", "site", "sensor"])
+            ),
         })
     }
 }
@@ -91,7 +113,11 @@ impl Scope for Names<'_> {
     type Variable = Variable;
 
     fn variable(&mut self, name: &str) -> Result<(Variable, usize)> {
-        let (field, range) = match (name, name.split_once('.'), WHOLE_FIELDS.iter().find(|(own, _)| *own == name)) {
+        let (field, range) = match (
+            name,
+            name.split_once('.'),
+            WHOLE_FIELDS.iter().find(|(own, _)| *own == name),
+        ) {
             ("time", ..) => return Ok((Variable::Time, 1)),
             ("dt", ..) => return Ok((Variable::Constant(self.seconds), 1)),
             ("pi", ..) => return Ok((Variable::Constant(std::f64::consts::PI), 1)),
@@ -109,14 +135,18 @@ impl Scope for Names<'_> {
                     "site.NAME",
                     "sensor.NAME",
                 ];
-                bail!("there is no `{name}`; {}", suggest(name, WHOLE_FIELDS.iter().map(|(own, _)| *own).chain(others)))
+                bail!(
+                    "there is no `{name}`; {}",
+                    suggest(name, WHOLE_FIELDS.iter().map(|(own, _)| *own).chain(others))
+                )
             }
         };
         Ok((Variable::Part(field, range.clone()), range.len()))
     }
 
     fn previous(&mut self, inner: Expression<Variable>) -> Result<Variable> {
-        let start = 1 + self.data.act().len() + self.remembered.iter().map(|it| it.width).sum::<usize>();
+        let start =
+            1 + self.data.act().len() + self.remembered.iter().map(|it| it.width).sum::<usize>();
         let range = start..start + inner.width;
         self.remembered.push(inner);
         Ok(Variable::Carried(range))
@@ -125,11 +155,22 @@ impl Scope for Names<'_> {
 
 impl Declaration {
     /// An error comes with the key that it is about.
-    pub fn model(&self, name: &str, mujoco: MjModel) -> Result<Model, (&'static str, anyhow::Error)> {
+    pub fn model(
+        &self,
+        name: &str,
+        mujoco: MjModel,
+    ) -> Result<Model, (&'static str, anyhow::Error)> {
         check(&mujoco).map_err(|error| ("path", error))?;
         let mujoco = Arc::new(mujoco);
-        let (data, seconds) = (Data::new(mujoco.clone()), mujoco.opt().timestep * self.frame_skip as f64);
-        let mut names = Names { data: &data, seconds, remembered: Vec::new() };
+        let (data, seconds) = (
+            Data::new(mujoco.clone()),
+            mujoco.opt().timestep * self.frame_skip as f64,
+        );
+        let mut names = Names {
+            data: &data,
+            seconds,
+            remembered: Vec::new(),
+        };
         let mut parse = |key: &'static str, text: &str| {
             let formula = Expression::parse(text, &mut names).and_then(|formula| {
                 let width = formula.width;
@@ -141,13 +182,25 @@ impl Declaration {
             });
             formula.map_err(|error| (key, error))
         };
-        let observation: Vec<_> =
-            self.observation.iter().map(|text| parse("observation", text)).collect::<Result<_, _>>()?;
+        let observation: Vec<_> = self
+            .observation
+            .iter()
+            .map(|text| parse("observation", text))
+            .collect::<Result<_, _>>()?;
         let reward = parse("reward", &self.reward)?;
-        let terminal = self.terminal.as_ref().map(|text| parse("terminal", text)).transpose()?;
+        let terminal = self
+            .terminal
+            .as_ref()
+            .map(|text| parse("terminal", text))
+            .transpose()?;
         let obs_width = observation.iter().map(|part| part.width).sum();
-        let declared =
-            Declared { observation, reward, terminal, remembered: names.remembered, reset_noise: self.reset_noise };
+        let declared = Declared {
+            observation,
+            reward,
+            terminal,
+            remembered: names.remembered,
+            reset_noise: self.reset_noise,
+        };
         Ok(Model::new(
             name.into(),
             Rules::Declared(Arc::new(declared)),
@@ -160,13 +213,22 @@ impl Declaration {
 }
 
 fn check(model: &MjModel) -> Result<()> {
-    ensure!(model.nu() > 0 && model.nv() > 0, "the model needs a joint and an actuator");
+    ensure!(
+        model.nu() > 0 && model.nv() > 0,
+        "the model needs a joint and an actuator"
+    );
     ensure!(
         model.nplugin() == 0 && model.nhistory() == 0,
         "the model has plugins or delays, whose state cannot be saved with a transition"
     );
-    match model.actuator_ctrlrange().iter().position(|[low, high]| low >= high) {
-        Some(index) => bail!("its actuator number {index} has no `ctrlrange`, which the action's bounds come from"),
+    match model
+        .actuator_ctrlrange()
+        .iter()
+        .position(|[low, high]| low >= high)
+    {
+        Some(index) => bail!(
+            "its actuator number {index} has no `ctrlrange`, which the action's bounds come from"
+        ),
         None => Ok(()),
     }
 }
@@ -182,7 +244,8 @@ fn value(formula: &Expression<Variable>, data: &Data, carried: &[f64]) -> Vec<f6
 
 impl Declared {
     pub fn perturb(&self, data: &mut Data, stream: &mut Stream) {
-        let mut shift = |value: &mut f64| *value += stream.between(-self.reset_noise, self.reset_noise);
+        let mut shift =
+            |value: &mut f64| *value += stream.between(-self.reset_noise, self.reset_noise);
         data.qpos_mut().iter_mut().for_each(&mut shift);
         data.qvel_mut().iter_mut().for_each(&mut shift);
     }
@@ -208,13 +271,27 @@ impl Declared {
 
     pub fn observe(&self, data: &Data, before: &[f64], into: &mut Vec<f64>) {
         into.clear();
-        into.extend(self.observation.iter().flat_map(|part| value(part, data, before)));
+        into.extend(
+            self.observation
+                .iter()
+                .flat_map(|part| value(part, data, before)),
+        );
     }
 
     pub fn outcome(&self, data: &Data, before: &[f64]) -> Outcome {
-        let terminal = self.terminal.as_ref().map_or(0.0, |formula| value(formula, data, before)[0]);
+        let terminal = self
+            .terminal
+            .as_ref()
+            .map_or(0.0, |formula| value(formula, data, before)[0]);
         // The simulator refuses a reward that is not finite.
-        let reward = if terminal.is_nan() { terminal } else { value(&self.reward, data, before)[0] };
-        Outcome { reward, terminal: terminal != 0.0 }
+        let reward = if terminal.is_nan() {
+            terminal
+        } else {
+            value(&self.reward, data, before)[0]
+        };
+        Outcome {
+            reward,
+            terminal: terminal != 0.0,
+        }
     }
 }

@@ -52,10 +52,21 @@ const MAX: Operator = |a, b| if a > b || a.is_nan() { a } else { b };
 
 impl<V> Expression<V> {
     pub fn parse(text: &str, scope: &mut impl Scope<Variable = V>) -> Result<Self> {
-        ensure!(text.len() <= LONGEST, "a formula has at most {LONGEST} characters");
-        let mut parser = Parser { rest: text.trim(), scope, depth: 0 };
+        ensure!(
+            text.len() <= LONGEST,
+            "a formula has at most {LONGEST} characters"
+        );
+        let mut parser = Parser {
+            rest: text.trim(),
+            scope,
+            depth: 0,
+        };
         let whole = parser.level(0).and_then(|expression| {
-            ensure!(parser.rest.is_empty(), "an operator is missing before `{}`", parser.rest);
+            ensure!(
+                parser.rest.is_empty(),
+                "an operator is missing before `{}`",
+                parser.rest
+            );
             Ok(expression)
         });
         whole.with_context(|| format!("in the formula `{text}`"))
@@ -70,23 +81,37 @@ impl<V> Expression<V> {
             Node::Reduce(function, inner) => vec![function(&inner.evaluate(read))],
             Node::Pair(operator, pair) => {
                 let (a, b) = (pair[0].evaluate(read), pair[1].evaluate(read));
-                (0..self.width).map(|index| operator(a[index % a.len()], b[index % b.len()])).collect()
+                (0..self.width)
+                    .map(|index| operator(a[index % a.len()], b[index % b.len()]))
+                    .collect()
             }
         }
     }
 
     fn each(self, function: fn(f64) -> f64) -> Self {
-        Self { width: self.width, node: Node::Each(function, Box::new(self)) }
+        Self {
+            width: self.width,
+            node: Node::Each(function, Box::new(self)),
+        }
     }
 
     fn reduce(self, function: fn(&[f64]) -> f64) -> Self {
-        Self { width: 1, node: Node::Reduce(function, Box::new(self)) }
+        Self {
+            width: 1,
+            node: Node::Reduce(function, Box::new(self)),
+        }
     }
 
     fn with(self, operator: Operator, other: Self) -> Result<Self> {
         let (a, b) = (self.width, other.width);
-        ensure!(a == b || a == 1 || b == 1, "{a} values cannot be combined with {b}");
-        Ok(Self { width: a.max(b), node: Node::Pair(operator, Box::new([self, other])) })
+        ensure!(
+            a == b || a == 1 || b == 1,
+            "{a} values cannot be combined with {b}"
+        );
+        Ok(Self {
+            width: a.max(b),
+            node: Node::Pair(operator, Box::new([self, other])),
+        })
     }
 }
 
@@ -120,7 +145,10 @@ fn is_in_name(letter: char) -> bool {
 impl<'a, S: Scope> Parser<'a, S> {
     fn take(&mut self, token: &str) -> bool {
         let is_word = token.starts_with(is_in_name);
-        let rest = self.rest.strip_prefix(token).filter(|rest| !(is_word && rest.starts_with(is_in_name)));
+        let rest = self
+            .rest
+            .strip_prefix(token)
+            .filter(|rest| !(is_word && rest.starts_with(is_in_name)));
         self.rest = rest.map_or(self.rest, str::trim_start);
         rest.is_some()
     }
@@ -131,7 +159,11 @@ impl<'a, S: Scope> Parser<'a, S> {
     }
 
     fn place(&self) -> String {
-        if self.rest.is_empty() { "at the end".into() } else { format!("before `{}`", self.rest) }
+        if self.rest.is_empty() {
+            "at the end".into()
+        } else {
+            format!("before `{}`", self.rest)
+        }
     }
 
     fn advance(&mut self, length: usize) -> &'a str {
@@ -142,21 +174,31 @@ impl<'a, S: Scope> Parser<'a, S> {
 
     fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.depth += 1;
-        ensure!(self.depth <= DEEPEST, "it is nested deeper than {DEEPEST} levels");
+        ensure!(
+            self.depth <= DEEPEST,
+            "it is nested deeper than {DEEPEST} levels"
+        );
         let parsed = parse(self);
         self.depth -= 1;
         parsed
     }
 
     fn level(&mut self, level: usize) -> Result<Expression<S::Variable>> {
-        let Some(operators) = OPERATORS.get(level) else { return self.signed() };
+        let Some(operators) = OPERATORS.get(level) else {
+            return self.signed();
+        };
         if level == COMPARISONS && self.take("not") {
-            return Ok(self.nested(|it| it.level(level))?.each(|value| f64::from(value == 0.0)));
+            return Ok(self
+                .nested(|it| it.level(level))?
+                .each(|value| f64::from(value == 0.0)));
         }
         let (mut left, mut count) = (self.level(level + 1)?, 0);
         while let Some((_, operator)) = operators.iter().find(|(token, _)| self.take(token)) {
             count += 1;
-            ensure!(level != COMPARISONS || count == 1, "write `a < b < c` as `a < b and b < c`");
+            ensure!(
+                level != COMPARISONS || count == 1,
+                "write `a < b < c` as `a < b and b < c`"
+            );
             left = left.with(*operator, self.level(level + 1)?)?;
         }
         Ok(left)
@@ -170,14 +212,23 @@ impl<'a, S: Scope> Parser<'a, S> {
         while self.take("[") {
             base = self.slice(base)?;
         }
-        if self.take("**") || self.take("^") { base.with(libm::pow, self.nested(Self::signed)?) } else { Ok(base) }
+        if self.take("**") || self.take("^") {
+            base.with(libm::pow, self.nested(Self::signed)?)
+        } else {
+            Ok(base)
+        }
     }
 
     fn slice(&mut self, whole: Expression<S::Variable>) -> Result<Expression<S::Variable>> {
         let width = whole.width as i64;
         let index = |parser: &mut Self| {
-            let length = parser.rest.find(|it: char| !it.is_ascii_digit() && it != '-').unwrap_or(parser.rest.len());
-            let number = (length > 0).then(|| parser.advance(length).parse::<i64>()).transpose()?;
+            let length = parser
+                .rest
+                .find(|it: char| !it.is_ascii_digit() && it != '-')
+                .unwrap_or(parser.rest.len());
+            let number = (length > 0)
+                .then(|| parser.advance(length).parse::<i64>())
+                .transpose()?;
             anyhow::Ok(number.map(|number| if number < 0 { number + width } else { number }))
         };
         let first = index(self)?;
@@ -192,7 +243,10 @@ impl<'a, S: Scope> Parser<'a, S> {
             "an index lies outside {width} values"
         );
         let range = range.start as usize..range.end as usize;
-        Ok(Expression { width: range.len(), node: Node::Slice(Box::new(whole), range) })
+        Ok(Expression {
+            width: range.len(),
+            node: Node::Slice(Box::new(whole), range),
+        })
     }
 
     fn atom(&mut self) -> Result<Expression<S::Variable>> {
@@ -200,17 +254,31 @@ impl<'a, S: Scope> Parser<'a, S> {
             let inner = self.nested(|it| it.level(0))?;
             return self.expect(")").map(|()| inner);
         }
-        let end_of_name =
-            |from: usize| from + self.rest[from..].find(|it| !is_in_name(it)).unwrap_or(self.rest.len() - from);
+        let end_of_name = |from: usize| {
+            from + self.rest[from..]
+                .find(|it| !is_in_name(it))
+                .unwrap_or(self.rest.len() - from)
+        };
         let mut length = end_of_name(0);
         ensure!(length > 0, "a value is missing {}", self.place());
-        if self.rest.starts_with(|first: char| first.is_ascii_digit() || first == '.') {
-            if self.rest[..length].ends_with(['e', 'E']) && self.rest[length..].starts_with(['-', '+']) {
+        if self
+            .rest
+            .starts_with(|first: char| first.is_ascii_digit() || first == '.')
+        {
+            if self.rest[..length].ends_with(['e', 'E'])
+                && self.rest[length..].starts_with(['-', '+'])
+            {
                 length = end_of_name(length + 1);
             }
             let text = self.advance(length);
-            let number = text.parse().ok().with_context(|| format!("`{text}` is not a number"))?;
-            return Ok(Expression { node: Node::Number(number), width: 1 });
+            let number = text
+                .parse()
+                .ok()
+                .with_context(|| format!("`{text}` is not a number"))?;
+            return Ok(Expression {
+                node: Node::Number(number),
+                width: 1,
+            });
         }
         let name = self.advance(length);
         if self.take("(") {
@@ -218,13 +286,23 @@ impl<'a, S: Scope> Parser<'a, S> {
             return self.expect(")").map(|()| call);
         }
         let mut name = name.to_owned();
-        if let Some(quote) = self.rest.chars().next().filter(|it| name.ends_with('.') && "'\"".contains(*it)) {
-            let length = self.rest[1..].find(quote).context("a quote is not closed")?;
+        if let Some(quote) = self
+            .rest
+            .chars()
+            .next()
+            .filter(|it| name.ends_with('.') && "'\"".contains(*it))
+        {
+            let length = self.rest[1..]
+                .find(quote)
+                .context("a quote is not closed")?;
             name += &self.advance(length + 2)[1..=length];
         }
         let (variable, width) = self.scope.variable(&name)?;
         ensure!(width > 0, "`{name}` has no values in this model");
-        Ok(Expression { node: Node::Variable(variable), width })
+        Ok(Expression {
+            node: Node::Variable(variable),
+            width,
+        })
     }
 
     fn call(&mut self, name: &str) -> Result<Expression<S::Variable>> {
@@ -239,13 +317,18 @@ impl<'a, S: Scope> Parser<'a, S> {
             "cos" => first.each(libm::cos),
             "tanh" => first.each(libm::tanh),
             "sum" => first.reduce(|values| values.iter().sum()),
-            "norm" => first.reduce(|values| values.iter().map(|value| value * value).sum::<f64>().sqrt()),
+            "norm" => {
+                first.reduce(|values| values.iter().map(|value| value * value).sum::<f64>().sqrt())
+            }
             "any" => first.reduce(|values| f64::from(values.iter().any(|&value| value != 0.0))),
             "all" => first.reduce(|values| f64::from(values.iter().all(|&value| value != 0.0))),
             "min" => first.with(MIN, next()?)?,
             "max" => first.with(MAX, next()?)?,
             "clip" => first.with(MAX, next()?)?.with(MIN, next()?)?,
-            "previous" => Expression { width: first.width, node: Node::Variable(self.scope.previous(first)?) },
+            "previous" => Expression {
+                width: first.width,
+                node: Node::Variable(self.scope.previous(first)?),
+            },
             _ => bail!(
                 "there is no function `{name}`; choose from abs, sqrt, exp, log, sin, cos, tanh, sum, norm, any, \
                  all, min, max, clip and previous"

@@ -17,14 +17,20 @@ crate::late::stubs!("mj");
 pub(super) fn load() -> Result<()> {
     static LOADED: OnceLock<Result<(), String>> = OnceLock::new();
     let loaded = LOADED.get_or_init(|| link().map_err(|error| format!("{error:#}")));
-    loaded.clone().map_err(|error| anyhow!("cannot load MuJoCo: {error}"))
+    loaded
+        .clone()
+        .map_err(|error| anyhow!("cannot load MuJoCo: {error}"))
 }
 
 fn link() -> Result<()> {
     #[cfg(target_arch = "x86_64")]
-    anyhow::ensure!(is_x86_feature_detected!("avx"), "it needs a processor with AVX");
-    let mut file =
-        std::fs::File::from(memfd_create("libmujoco", MemfdFlags::CLOEXEC).context("cannot make a file in memory")?);
+    anyhow::ensure!(
+        is_x86_feature_detected!("avx"),
+        "it needs a processor with AVX"
+    );
+    let mut file = std::fs::File::from(
+        memfd_create("libmujoco", MemfdFlags::CLOEXEC).context("cannot make a file in memory")?,
+    );
     file.write_all(LIBRARY)?;
     let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
     // The loader knows a library by its path, so that number must never name another file.

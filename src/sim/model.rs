@@ -47,29 +47,59 @@ impl Model {
         frame_skip: usize,
         time_limit: usize,
     ) -> Self {
-        let bounds =
-            mujoco.actuator_ctrlrange().iter().map(|&[low, high]| Bounds { low: low as f32, high: high as f32 });
+        let bounds = mujoco
+            .actuator_ctrlrange()
+            .iter()
+            .map(|&[low, high]| Bounds {
+                low: low as f32,
+                high: high as f32,
+            });
         let bounds: Vec<_> = bounds.collect();
-        Self { name, rules, widths: (obs, bounds.len()), frame_skip, time_limit, bounds, mujoco }
+        Self {
+            name,
+            rules,
+            widths: (obs, bounds.len()),
+            frame_skip,
+            time_limit,
+            bounds,
+            mujoco,
+        }
     }
 
     /// The names and widths of the parts of a saved state, in order.
     pub fn state_fields(&self) -> [(&'static str, usize); 4] {
         let (positions, velocities) = (self.mujoco.nq() as usize, self.mujoco.nv() as usize);
-        let carried = if let Rules::Declared(rules) = &self.rules { rules.carried_width(&self.mujoco) } else { 1 };
-        [("qpos", positions), ("qvel", velocities), ("warmstart", velocities), ("carried", carried)]
+        let carried = if let Rules::Declared(rules) = &self.rules {
+            rules.carried_width(&self.mujoco)
+        } else {
+            1
+        };
+        [
+            ("qpos", positions),
+            ("qvel", velocities),
+            ("warmstart", velocities),
+            ("carried", carried),
+        ]
     }
 
     /// How many of the observations a step from `qpos` and `qvel` alone repeats. The humanoids' solver stops before
     /// it converges, so without its warm start only their positions do.
     pub fn repeatable_observations(&self) -> usize {
         let is_humanoid = matches!(self.rules, Rules::Gymnasium(task) if matches!(task.robot, Robot::Humanoid | Robot::HumanoidStandup));
-        if is_humanoid { self.mujoco.nq() as usize - 2 } else { self.widths.0 }
+        if is_humanoid {
+            self.mujoco.nq() as usize - 2
+        } else {
+            self.widths.0
+        }
     }
 
     /// How far a reward can be off when the step starts from `qpos` and `qvel` alone.
     pub fn reward_slack(&self) -> f64 {
-        if matches!(self.rules, Rules::Gymnasium(task) if task.carries_a_lagging_value()) { 0.1 } else { 0.0 }
+        if matches!(self.rules, Rules::Gymnasium(task) if task.carries_a_lagging_value()) {
+            0.1
+        } else {
+            0.0
+        }
     }
 }
 

@@ -23,13 +23,18 @@ impl Task {
     /// Moves the model's default pose to a random start state.
     pub(super) fn perturb(self, data: &mut Data, stream: &mut Stream) {
         let (position_scale, velocity_scale) = match self.robot {
-            Robot::HalfCheetah | Robot::Ant | Robot::Swimmer | Robot::InvertedDoublePendulum => (0.1, 0.1),
+            Robot::HalfCheetah | Robot::Ant | Robot::Swimmer | Robot::InvertedDoublePendulum => {
+                (0.1, 0.1)
+            }
             Robot::Hopper | Robot::Walker2d => (5e-3, 5e-3),
             Robot::Humanoid | Robot::HumanoidStandup | Robot::InvertedPendulum => (1e-2, 1e-2),
             Robot::Reacher => (0.1, 5e-3),
             Robot::Pusher => (0.0, 5e-3),
         };
-        let is_normal = matches!(self.robot, Robot::HalfCheetah | Robot::Ant | Robot::InvertedDoublePendulum);
+        let is_normal = matches!(
+            self.robot,
+            Robot::HalfCheetah | Robot::Ant | Robot::InvertedDoublePendulum
+        );
         for position in data.qpos_mut() {
             *position += stream.between(-position_scale, position_scale);
         }
@@ -46,15 +51,24 @@ impl Task {
             Robot::Pusher => (7, [-0.3, 0.0], |radius| radius > 0.17),
             _ => return,
         };
-        let mut draws = std::iter::repeat_with(|| [stream.between(x_range[0], x_range[1]), stream.between(-0.2, 0.2)]);
-        let place =
-            draws.find(|place| fits(sum_of_squares(place.iter().copied()).sqrt())).expect("the draws never end");
+        let mut draws = std::iter::repeat_with(|| {
+            [
+                stream.between(x_range[0], x_range[1]),
+                stream.between(-0.2, 0.2),
+            ]
+        });
+        let place = draws
+            .find(|place| fits(sum_of_squares(place.iter().copied()).sqrt()))
+            .expect("the draws never end");
         data.qpos_mut()[first..first + 2].copy_from_slice(&place);
         data.qvel_mut()[first..].fill(0.0);
     }
 
     pub(super) fn uses_contact_forces(self) -> bool {
-        matches!((self.robot, self.version), (Robot::Humanoid | Robot::HumanoidStandup, _) | (Robot::Ant, Version::V5))
+        matches!(
+            (self.robot, self.version),
+            (Robot::Humanoid | Robot::HumanoidStandup, _) | (Robot::Ant, Version::V5)
+        )
     }
 
     /// The position whose change is rewarded, or for Reacher the distance to its target.
@@ -63,7 +77,11 @@ impl Task {
             Robot::Ant => data.xpos()[1][0],
             Robot::Humanoid => {
                 let masses = data.model().body_mass();
-                let moment: f64 = masses.iter().zip(data.xipos()).map(|(mass, position)| mass * position[0]).sum();
+                let moment: f64 = masses
+                    .iter()
+                    .zip(data.xipos())
+                    .map(|(mass, position)| mass * position[0])
+                    .sum();
                 moment / masses.iter().sum::<f64>()
             }
             Robot::Reacher => distance(data, FINGERTIP, TARGET),
@@ -73,7 +91,10 @@ impl Task {
 
     /// After a step, the positions of bodies lag behind `qpos`.
     pub(super) fn carries_a_lagging_value(self) -> bool {
-        matches!((self.robot, self.version), (Robot::Ant | Robot::Humanoid, _) | (Robot::Reacher, Version::V4))
+        matches!(
+            (self.robot, self.version),
+            (Robot::Ant | Robot::Humanoid, _) | (Robot::Reacher, Version::V4)
+        )
     }
 
     pub(super) fn observe(self, data: &Data, into: &mut Vec<f64>) {
@@ -88,28 +109,60 @@ impl Task {
             Robot::Ant => {
                 into.extend(qpos[2..].iter().chain(qvel));
                 if self.version == Version::V5 {
-                    into.extend(data.cfrc_ext()[1..].as_flattened().iter().map(|force| force.clamp(-1.0, 1.0)));
+                    into.extend(
+                        data.cfrc_ext()[1..]
+                            .as_flattened()
+                            .iter()
+                            .map(|force| force.clamp(-1.0, 1.0)),
+                    );
                 }
             }
             Robot::Swimmer => into.extend(qpos[2..].iter().chain(qvel)),
             Robot::InvertedPendulum => into.extend(qpos.iter().chain(qvel)),
             Robot::InvertedDoublePendulum => {
-                let forces = &data.qfrc_constraint()[..if self.version == Version::V5 { 1 } else { 3 }];
-                into.extend([qpos[0], libm::sin(qpos[1]), libm::sin(qpos[2]), libm::cos(qpos[1]), libm::cos(qpos[2])]);
-                into.extend(qvel.iter().chain(forces).map(|value| value.clamp(-10.0, 10.0)));
+                let forces =
+                    &data.qfrc_constraint()[..if self.version == Version::V5 { 1 } else { 3 }];
+                into.extend([
+                    qpos[0],
+                    libm::sin(qpos[1]),
+                    libm::sin(qpos[2]),
+                    libm::cos(qpos[1]),
+                    libm::cos(qpos[2]),
+                ]);
+                into.extend(
+                    qvel.iter()
+                        .chain(forces)
+                        .map(|value| value.clamp(-10.0, 10.0)),
+                );
             }
             Robot::Reacher => {
-                into.extend([libm::cos(qpos[0]), libm::cos(qpos[1]), libm::sin(qpos[0]), libm::sin(qpos[1])]);
+                into.extend([
+                    libm::cos(qpos[0]),
+                    libm::cos(qpos[1]),
+                    libm::sin(qpos[0]),
+                    libm::sin(qpos[1]),
+                ]);
                 into.extend(qpos[2..].iter().chain(&qvel[..2]));
-                into.extend(&offset(data, TARGET, FINGERTIP)[..if self.version == Version::V5 { 2 } else { 3 }]);
+                into.extend(
+                    &offset(data, TARGET, FINGERTIP)
+                        [..if self.version == Version::V5 { 2 } else { 3 }],
+                );
             }
             Robot::Pusher => {
                 into.extend(qpos[..7].iter().chain(&qvel[..7]));
-                into.extend([TIPS_ARM, OBJECT, GOAL].iter().flat_map(|&body| data.xpos()[body]));
+                into.extend(
+                    [TIPS_ARM, OBJECT, GOAL]
+                        .iter()
+                        .flat_map(|&body| data.xpos()[body]),
+                );
             }
             Robot::Humanoid | Robot::HumanoidStandup => {
                 // v5 leaves out the world body and the free joint, whose entries are always zero.
-                let (body, joint) = if self.version == Version::V5 { (1, 6) } else { (0, 0) };
+                let (body, joint) = if self.version == Version::V5 {
+                    (1, 6)
+                } else {
+                    (0, 0)
+                };
                 into.extend(qpos[2..].iter().chain(qvel));
                 into.extend(data.cinert()[body..].as_flattened());
                 into.extend(data.cvel()[body..].as_flattened());
@@ -122,11 +175,20 @@ impl Task {
     pub(super) fn is_healthy(self, data: &Data) -> bool {
         let (qpos, qvel) = (data.qpos(), data.qvel());
         match self.robot {
-            Robot::HalfCheetah | Robot::Swimmer | Robot::HumanoidStandup | Robot::Reacher | Robot::Pusher => true,
+            Robot::HalfCheetah
+            | Robot::Swimmer
+            | Robot::HumanoidStandup
+            | Robot::Reacher
+            | Robot::Pusher => true,
             Robot::InvertedPendulum => qpos[1].abs() <= 0.2,
             Robot::InvertedDoublePendulum => data.site_xpos()[0][2] > 1.0,
             Robot::Hopper => {
-                qpos[1] > 0.7 && qpos[2].abs() < 0.2 && qpos[2..].iter().chain(qvel).all(|value| value.abs() < 100.0)
+                qpos[1] > 0.7
+                    && qpos[2].abs() < 0.2
+                    && qpos[2..]
+                        .iter()
+                        .chain(qvel)
+                        .all(|value| value.abs() < 100.0)
             }
             Robot::Walker2d => qpos[1] > 0.8 && qpos[1] < 2.0 && qpos[2].abs() < 1.0,
             Robot::Ant => (0.2..=1.0).contains(&qpos[2]),
@@ -135,15 +197,27 @@ impl Task {
     }
 
     /// `before` is what was carried into the step, and `velocity` how fast that changed.
-    pub(super) fn reward(self, data: &Data, action: &[f32], before: f64, velocity: f64, healthy: bool) -> f64 {
-        let alive = if healthy || self.version == Version::V4 { 1.0 } else { 0.0 };
+    pub(super) fn reward(
+        self,
+        data: &Data,
+        action: &[f32],
+        before: f64,
+        velocity: f64,
+        healthy: bool,
+    ) -> f64 {
+        let alive = if healthy || self.version == Version::V4 {
+            1.0
+        } else {
+            0.0
+        };
         let forces = data.cfrc_ext().as_flattened().iter();
         match (self.robot, self.version) {
             (Robot::HalfCheetah, _) => velocity - control_cost(0.1, action),
             (Robot::Hopper | Robot::Walker2d, _) => velocity + alive - control_cost(1e-3, action),
             (Robot::Ant, Version::V4) => velocity + alive - control_cost(0.5, action),
             (Robot::Ant, Version::V5) => {
-                let contact_cost = 5e-4 * sum_of_squares(forces.map(|force| force.clamp(-1.0, 1.0)));
+                let contact_cost =
+                    5e-4 * sum_of_squares(forces.map(|force| force.clamp(-1.0, 1.0)));
                 velocity + alive - (control_cost(0.5, action) + contact_cost)
             }
             (Robot::Swimmer, _) => velocity - control_cost(1e-4, action),
@@ -154,20 +228,31 @@ impl Task {
                 10.0 * alive - away - (1e-3 * qvel[1] * qvel[1] + 5e-3 * qvel[2] * qvel[2])
             }
             (Robot::HumanoidStandup, _) => {
-                let (control, impact) = (sum_of_squares(data.ctrl().iter().copied()), sum_of_squares(forces.copied()));
-                data.qpos()[2] / data.model().opt().timestep - 0.1 * control - (5e-7 * impact).min(10.0) + 1.0
+                let (control, impact) = (
+                    sum_of_squares(data.ctrl().iter().copied()),
+                    sum_of_squares(forces.copied()),
+                );
+                data.qpos()[2] / data.model().opt().timestep
+                    - 0.1 * control
+                    - (5e-7 * impact).min(10.0)
+                    + 1.0
             }
             (Robot::Reacher, Version::V4) => -before - control_cost(1.0, action),
-            (Robot::Reacher, Version::V5) => -distance(data, FINGERTIP, TARGET) - control_cost(1.0, action),
+            (Robot::Reacher, Version::V5) => {
+                -distance(data, FINGERTIP, TARGET) - control_cost(1.0, action)
+            }
             (Robot::Pusher, _) => {
-                -distance(data, OBJECT, GOAL) - control_cost(0.1, action) - 0.5 * distance(data, OBJECT, TIPS_ARM)
+                -distance(data, OBJECT, GOAL)
+                    - control_cost(0.1, action)
+                    - 0.5 * distance(data, OBJECT, TIPS_ARM)
             }
             (Robot::Humanoid, version) => {
                 let contact_cost = match version {
                     Version::V4 => 0.0,
                     Version::V5 => (5e-7 * sum_of_squares(forces.copied())).min(10.0),
                 };
-                1.25 * velocity + 5.0 * alive - (0.1 * sum_of_squares(data.ctrl().iter().copied()) + contact_cost)
+                1.25 * velocity + 5.0 * alive
+                    - (0.1 * sum_of_squares(data.ctrl().iter().copied()) + contact_cost)
             }
         }
     }

@@ -69,7 +69,12 @@ impl Simulator {
     }
 
     pub fn step(&mut self, action: &[f32]) -> Result<Outcome> {
-        let Self { model, data, carried, observation } = self;
+        let Self {
+            model,
+            data,
+            carried,
+            observation,
+        } = self;
         for (control, &value) in data.ctrl_mut().iter_mut().zip(action) {
             *control = f64::from(value);
         }
@@ -78,7 +83,11 @@ impl Simulator {
         }
         // MuJoCo answers a blow-up by resetting itself, which would pass for a transition.
         let stable = data.warning().iter().all(|warning| warning.number == 0);
-        ensure!(stable, "the {} simulation became unstable after the action {action:?}", model.name);
+        ensure!(
+            stable,
+            "the {} simulation became unstable after the action {action:?}",
+            model.name
+        );
         match &model.rules {
             Rules::Gymnasium(task) => {
                 if task.uses_contact_forces() {
@@ -88,8 +97,17 @@ impl Simulator {
                 let seconds = data.model().opt().timestep * model.frame_skip as f64;
                 let healthy = task.is_healthy(data);
                 task.observe(data, observation);
-                let reward = task.reward(data, action, before, (carried[0] - before) / seconds, healthy);
-                Ok(Outcome { reward, terminal: !healthy })
+                let reward = task.reward(
+                    data,
+                    action,
+                    before,
+                    (carried[0] - before) / seconds,
+                    healthy,
+                );
+                Ok(Outcome {
+                    reward,
+                    terminal: !healthy,
+                })
             }
             Rules::Declared(rules) => {
                 // A step leaves positions of bodies and sensors as they were before its last substep.
@@ -98,7 +116,11 @@ impl Simulator {
                 rules.observe(data, carried, observation);
                 let outcome = rules.outcome(data, carried);
                 *carried = rules.carried(data, Some(carried));
-                ensure!(outcome.reward.is_finite(), "the task's `reward` came to {}", outcome.reward);
+                ensure!(
+                    outcome.reward.is_finite(),
+                    "the task's `reward` came to {}",
+                    outcome.reward
+                );
                 ensure!(
                     observation.iter().all(|it| it.is_finite()),
                     "the task's `observation` came to {observation:?}"
@@ -110,7 +132,13 @@ impl Simulator {
 
     /// The state, laid out as [`Model::state_fields`] says.
     pub fn save(&self) -> Vec<f64> {
-        [self.data.qpos(), self.data.qvel(), self.data.qacc_warmstart(), &self.carried].concat()
+        [
+            self.data.qpos(),
+            self.data.qvel(),
+            self.data.qacc_warmstart(),
+            &self.carried,
+        ]
+        .concat()
     }
 
     /// Makes the next step repeat the one that followed `save`. There is no observation until then.

@@ -92,8 +92,12 @@ static ENTRIES: &[Entry] = entries! {
 
 impl Task {
     pub fn all() -> impl Iterator<Item = Self> {
-        let tasks =
-            ENTRIES.iter().flat_map(|it| [Version::V4, Version::V5].map(|version| Self { robot: it.robot, version }));
+        let tasks = ENTRIES.iter().flat_map(|it| {
+            [Version::V4, Version::V5].map(|version| Self {
+                robot: it.robot,
+                version,
+            })
+        });
         // Gymnasium itself refuses Pusher-v4 on MuJoCo 3, where its object is lighter than air.
         tasks.filter(|task| (task.robot, task.version) != (Robot::Pusher, Version::V4))
     }
@@ -101,19 +105,27 @@ impl Task {
     pub fn named(name: &str) -> Result<Self> {
         let (robot, version) = name.rsplit_once("-v").unwrap_or_default();
         let mut same_version = Self::all().filter(|task| version.parse() == Ok(task.version as u8));
-        same_version.find(|task| format!("{:?}", task.robot) == robot).ok_or_else(|| {
-            let names: Vec<_> = Self::all().map(|task| task.to_string()).collect();
-            anyhow::anyhow!("`{name}` is not a task; the tasks are {}", names.join(", "))
-        })
+        same_version
+            .find(|task| format!("{:?}", task.robot) == robot)
+            .ok_or_else(|| {
+                let names: Vec<_> = Self::all().map(|task| task.to_string()).collect();
+                anyhow::anyhow!("`{name}` is not a task; the tasks are {}", names.join(", "))
+            })
     }
 
     fn entry(self) -> &'static Entry {
-        ENTRIES.iter().find(|entry| entry.robot == self.robot).expect("every robot has an entry")
+        ENTRIES
+            .iter()
+            .find(|entry| entry.robot == self.robot)
+            .expect("every robot has an entry")
     }
 
     /// The widths of an observation and of an action.
     pub fn widths(self) -> (usize, usize) {
-        (self.entry().obs[usize::from(self.version == Version::V5)], self.entry().action)
+        (
+            self.entry().obs[usize::from(self.version == Version::V5)],
+            self.entry().action,
+        )
     }
 
     pub fn time_limit(self) -> usize {
@@ -128,7 +140,10 @@ impl Task {
     /// Everything that the task's transitions depend on.
     pub fn fingerprint(self) -> String {
         let model = blake3::hash(self.xml().as_bytes()).to_hex();
-        format!("{self}, rules {RULES_VERSION}, model {}, MuJoCo {MUJOCO_VERSION}", &model[..16])
+        format!(
+            "{self}, rules {RULES_VERSION}, model {}, MuJoCo {MUJOCO_VERSION}",
+            &model[..16]
+        )
     }
 
     fn xml(self) -> &'static str {

@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::inputs::{
-    TRANSITIONS_FILE, facts, inference_code, load_policy, metadata, needs_simulator, pair_width, same_world,
-    step_seconds, task_code,
+    TRANSITIONS_FILE, facts, inference_code, load_policy, metadata, needs_simulator, pair_width,
+    same_world, step_seconds, task_code,
 };
 use super::parameters::{AllOr, Count, Fraction, no_noise, paper};
 use crate::algorithms::collect::{VERSION, collect};
@@ -39,14 +39,23 @@ impl Collect {
 
     /// Every parameter seeds the episodes, so stages that differ in any of them share none.
     fn identity(&self) -> [u64; 4] {
-        [self.noise.0.to_bits(), self.transitions.0 as u64, self.rows() as u64, self.seed]
+        [
+            self.noise.0.to_bits(),
+            self.transitions.0 as u64,
+            self.rows() as u64,
+            self.seed,
+        ]
     }
 }
 
 impl Kind for Collect {
     const SIGNATURE: Signature = Signature {
         name: "collect",
-        roles: &[Role::new("policy", "policy", "The policy to run. It names the task.")],
+        roles: &[Role::new(
+            "policy",
+            "policy",
+            "The policy to run. It names the task.",
+        )],
         sources: &[],
         makes: "dataset",
         outputs: &[Output::table(TRANSITIONS_FILE, transitions::COLUMNS)],
@@ -54,8 +63,16 @@ impl Kind for Collect {
 
     fn settle(&mut self) -> Result<(), Refusal> {
         if self.rows() > self.transitions.0 {
-            let message = format!("cannot keep {} of {} transitions", self.rows(), self.transitions.0);
-            return Err(Refusal::new("keep", message, "lower `keep` or raise `transitions`"));
+            let message = format!(
+                "cannot keep {} of {} transitions",
+                self.rows(),
+                self.transitions.0
+            );
+            return Err(Refusal::new(
+                "keep",
+                message,
+                "lower `keep` or raise `transitions`",
+            ));
         }
         if self.rows() == self.transitions.0 {
             self.keep = AllOr::default();
@@ -66,11 +83,23 @@ impl Kind for Collect {
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
         needs_simulator(inputs)?;
         let (policy, mut known) = (inputs.get("policy"), same_world(inputs)?);
-        let source =
-            Digest::of(&[&policy.id.as_bytes()[..], self.identity().map(u64::to_le_bytes).as_flattened()].concat());
+        let source = Digest::of(
+            &[
+                &policy.id.as_bytes()[..],
+                self.identity().map(u64::to_le_bytes).as_flattened(),
+            ]
+            .concat(),
+        );
         known.extend(facts([
             ("state", &"exact"),
-            ("behavior_logp", &if self.noise.0 > 0.0 { "clipped" } else { "none" }),
+            (
+                "behavior_logp",
+                &if self.noise.0 > 0.0 {
+                    "clipped"
+                } else {
+                    "none"
+                },
+            ),
             ("behavior_policy", &policy.id),
             ("noise", &self.noise.0),
             ("source", &source),
@@ -81,13 +110,21 @@ impl Kind for Collect {
     }
 
     fn code(&self, inputs: &Inputs) -> Vec<(&'static str, String)> {
-        vec![("collect", VERSION.to_string()), inference_code(), task_code(inputs.get("policy"))]
+        vec![
+            ("collect", VERSION.to_string()),
+            inference_code(),
+            task_code(inputs.get("policy")),
+        ]
     }
 
     fn cost(&self, inputs: &Inputs) -> Cost {
         let policy = inputs.get("policy");
         let memory = (32 << 20) + 500_000 * pair_width(policy) as u64;
-        Cost { seconds: self.transitions.0 as f64 * step_seconds(policy), memory, shared: None }
+        Cost {
+            seconds: self.transitions.0 as f64 * step_seconds(policy),
+            memory,
+            shared: None,
+        }
     }
 
     fn run(&self, job: &Job) -> Result<()> {
@@ -97,12 +134,26 @@ impl Kind for Collect {
             &metadata(job.facts),
             job.host.create(TRANSITIONS_FILE)?,
         )?;
-        let mut kept = Streams::new("collect keep", &self.identity()).stream(0).choose(self.rows(), self.transitions.0);
+        let mut kept = Streams::new("collect keep", &self.identity())
+            .stream(0)
+            .choose(self.rows(), self.transitions.0);
         let episodes = Streams::new("collect episodes", &self.identity());
         let progress = |done, total| job.host.progress(done, total);
-        collect(&model, &policy, self.noise.0, episodes, self.transitions.0, &progress, |row| {
-            if kept.next() == Some(true) { writer.push(row) } else { Ok(()) }
-        })?;
+        collect(
+            &model,
+            &policy,
+            self.noise.0,
+            episodes,
+            self.transitions.0,
+            &progress,
+            |row| {
+                if kept.next() == Some(true) {
+                    writer.push(row)
+                } else {
+                    Ok(())
+                }
+            },
+        )?;
         writer.finish(false)
     }
 }

@@ -13,7 +13,9 @@ use super::parameters::{BelowOne, OneOrMany};
 use super::score::{Scores, inputs_behind};
 use crate::formats::table::{Rows, Table, as_numbers, column, table};
 use crate::kind::{Facts, Gathers, Inputs, Job, Kind, Output, Refusal, Role, Signature};
-use crate::metrics::correlation::{VERSION, clustered_interval, interval, pearson, spearman, trimmed};
+use crate::metrics::correlation::{
+    VERSION, clustered_interval, interval, pearson, spearman, trimmed,
+};
 
 const CORRELATIONS_FILE: &str = "correlations.parquet";
 
@@ -46,7 +48,9 @@ impl JsonSchema for Metric {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        let numeric = Scores::COLUMNS.iter().filter(|[_, kind, _]| *kind != "boolean");
+        let numeric = Scores::COLUMNS
+            .iter()
+            .filter(|[_, kind, _]| *kind != "boolean");
         json_schema!({"type": "string", "enum": numeric.map(|[name, ..]| name).collect::<Vec<_>>()})
     }
 }
@@ -85,11 +89,16 @@ table! {
 impl Kind for Correlate {
     const SIGNATURE: Signature = Signature {
         name: "correlate",
-        roles: &[Role { gathers: Gathers::Over, ..Role::new("scores", "scores", "The scores to pool.") }],
+        roles: &[Role {
+            gathers: Gathers::Over,
+            ..Role::new("scores", "scores", "The scores to pool.")
+        }],
         sources: &[],
         makes: "correlations",
         outputs: &[Output {
-            headline: &["x", "y", "n", "dropped", "diverged", "pearson", "spearman", "ci_low", "ci_high"],
+            headline: &[
+                "x", "y", "n", "dropped", "diverged", "pearson", "spearman", "ci_low", "ci_high",
+            ],
             ..Output::table(CORRELATIONS_FILE, Correlation::COLUMNS)
         }],
     };
@@ -103,17 +112,31 @@ impl Kind for Correlate {
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
-        let others = [("y", &self.y)].into_iter().chain(self.trim.as_ref().map(|trim| ("trim", &trim.highest)));
-        for (field, Metric(name)) in self.x.all().iter().map(|metric| ("x", metric)).chain(others) {
+        let others = [("y", &self.y)]
+            .into_iter()
+            .chain(self.trim.as_ref().map(|trim| ("trim", &trim.highest)));
+        for (field, Metric(name)) in self
+            .x
+            .all()
+            .iter()
+            .map(|metric| ("x", metric))
+            .chain(others)
+        {
             for &role in inputs_behind(name) {
                 let mut yardsticks = HashMap::new();
                 for scores in inputs.group("scores").map(|scores| &scores.artifact) {
                     let input = scores.fact(role);
                     if input.is_empty() {
                         let help = format!("add `{role}` to the `score` stage");
-                        return Err(Refusal::new(field, format!("`{name}` is null in these scores"), help));
+                        return Err(Refusal::new(
+                            field,
+                            format!("`{name}` is null in these scores"),
+                            help,
+                        ));
                     }
-                    let first = *yardsticks.entry([scores.fact("policy"), scores.fact("gamma")]).or_insert(input);
+                    let first = *yardsticks
+                        .entry([scores.fact("policy"), scores.fact("gamma")])
+                        .or_insert(input);
                     if role != "oracle" && first != input {
                         let message = format!(
                             "these scores have different `{role}` inputs, so their `{name}` cannot be compared"
@@ -137,23 +160,38 @@ impl Kind for Correlate {
     fn run(&self, job: &Job) -> Result<()> {
         // An axis that makes no difference, such as `tau` for BRM, must not pass for more evidence.
         let mut seen = HashSet::new();
-        let members: Vec<_> = job.inputs.group("scores").filter(|scores| seen.insert(scores.artifact.id)).collect();
+        let members: Vec<_> = job
+            .inputs
+            .group("scores")
+            .filter(|scores| seen.insert(scores.artifact.id))
+            .collect();
         let finals = members.iter().map(|scores| {
-            let last =
-                Table::open(&job.path(&scores.artifact, SCORES_FILE)?)?.batches()?.last().context("no scores")??;
+            let last = Table::open(&job.path(&scores.artifact, SCORES_FILE)?)?
+                .batches()?
+                .last()
+                .context("no scores")??;
             Ok(last.slice(last.num_rows() - 1, 1))
         });
         let finals = finals.collect::<Result<Vec<RecordBatch>>>()?;
         let values = |name: &str, members: &[usize]| -> Result<Vec<f64>> {
-            members.iter().map(|&member| Ok(as_numbers(column(&finals[member], name)?)?[0])).collect()
+            members
+                .iter()
+                .map(|&member| Ok(as_numbers(column(&finals[member], name)?)?[0]))
+                .collect()
         };
         let everyone: Vec<_> = (0..finals.len()).collect();
         let kept = match &self.trim {
             Some(trim) => trimmed(&values(&trim.highest.0, &everyone)?, trim.fraction.0),
             None => everyone.clone(),
         };
-        let (y, diverged) = (values(&self.y.0, &kept)?, values("diverged", &everyone)?.iter().sum::<f64>() as u64);
-        let datasets: Vec<_> = kept.iter().map(|&member| members[member].artifact.fact("trained_on")).collect();
+        let (y, diverged) = (
+            values(&self.y.0, &kept)?,
+            values("diverged", &everyone)?.iter().sum::<f64>() as u64,
+        );
+        let datasets: Vec<_> = kept
+            .iter()
+            .map(|&member| members[member].artifact.fact("trained_on"))
+            .collect();
         let rows = self.x.all().iter().map(|Metric(name)| {
             let x = values(name, &kept)?;
             let r = pearson(&x, &y);
@@ -175,6 +213,10 @@ impl Kind for Correlate {
                 dataset_ci_high: clustered.map(|[_, high]| high),
             })
         });
-        Correlation::write(&rows.collect::<Result<Vec<_>>>()?, job.facts, job.host.create(CORRELATIONS_FILE)?)
+        Correlation::write(
+            &rows.collect::<Result<Vec<_>>>()?,
+            job.facts,
+            job.host.create(CORRELATIONS_FILE)?,
+        )
     }
 }

@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::inputs::{
-    ESTIMATOR_FILE, TRANSITIONS_FILE, facts, inference_code, is_on_policy, max_rows, needs_network, pair_width,
-    read_policy, refuse_label_clash, same_target, same_world, widths,
+    ESTIMATOR_FILE, TRANSITIONS_FILE, facts, inference_code, is_on_policy, max_rows, needs_network,
+    pair_width, read_policy, refuse_label_clash, same_target, same_world, widths,
 };
 use super::parameters::Positive;
 use super::returns::RETURNS_FILE;
@@ -15,10 +15,14 @@ use crate::algorithms::kernel::Kernel;
 use crate::formats::table::{Rows, Table, table};
 use crate::formats::tensors::TensorFile;
 use crate::formats::transitions;
-use crate::kind::{Cost, Facts, Gathers, Input, Inputs, Job, Kind, Output, Refusal, Role, Signature};
+use crate::kind::{
+    Cost, Facts, Gathers, Input, Inputs, Job, Kind, Output, Refusal, Role, Signature,
+};
 use crate::metrics::correlation::spearman;
 use crate::metrics::errors::diverged;
-use crate::metrics::policy_value::{Episode, Step, VERSION, Values, bootstrap, percentile_interval, values};
+use crate::metrics::policy_value::{
+    Episode, Step, VERSION, Values, bootstrap, percentile_interval, values,
+};
 use crate::metrics::selectors::{ranks, regret};
 use crate::metrics::statistics::{margin_of_mean, mean};
 use crate::metrics::{self, finite};
@@ -94,17 +98,25 @@ table! {
 }
 
 type Method = (&'static str, fn(&Values) -> f64);
-const METHODS: [Method; 3] =
-    [("direct", |it| it.direct), ("importance", |it| it.importance), ("doubly_robust", |it| it.doubly_robust)];
+const METHODS: [Method; 3] = [
+    ("direct", |it| it.direct),
+    ("importance", |it| it.importance),
+    ("doubly_robust", |it| it.doubly_robust),
+];
 
 const fn pooled(name: &'static str, takes: &'static str, help: &'static str) -> Role {
-    Role { gathers: Gathers::OverIfGiven, ..Role::new(name, takes, help) }
+    Role {
+        gathers: Gathers::OverIfGiven,
+        ..Role::new(name, takes, help)
+    }
 }
 
 /// The inputs in a role that were made for a policy, each once.
 fn made_for<'a>(inputs: &'a Inputs, role: &'a str, policy: &Input) -> Vec<&'a Input> {
-    let mut members: Vec<_> =
-        inputs.group(role).filter(|it| it.artifact.fact("policy") == policy.artifact.id.to_string()).collect();
+    let mut members: Vec<_> = inputs
+        .group(role)
+        .filter(|it| it.artifact.fact("policy") == policy.artifact.id.to_string())
+        .collect();
     members.sort_by_key(|member| member.artifact.id);
     members.dedup_by_key(|member| member.artifact.id);
     members
@@ -113,36 +125,59 @@ fn made_for<'a>(inputs: &'a Inputs, role: &'a str, policy: &Input) -> Vec<&'a In
 impl Estimate {
     /// One set of episodes for each of the policy's estimators, and whether they have importance ratios.
     fn episodes(&self, job: &Job, target: &Input) -> Result<(Vec<Vec<Episode>>, bool)> {
-        let (path, policy) = (job.input("dataset", TRANSITIONS_FILE)?, read_policy(job, &target.artifact)?);
+        let (path, policy) = (
+            job.input("dataset", TRANSITIONS_FILE)?,
+            read_policy(job, &target.artifact)?,
+        );
         let (data, obs_width) = (Dataset::read(&path, Some(&policy))?, widths(job.facts).0);
         let logp = Table::open(&path)?.numbers("behavior_logp")?;
         let (mut targets, mut buffers) = (data.pairs.clone(), PolicyBuffers::default());
         for row in 0..data.rows() {
-            let action = policy.act([&data.pairs.row(row)[..obs_width]].into_iter(), &mut buffers).row(0);
+            let action = policy
+                .act(
+                    [&data.pairs.row(row)[..obs_width]].into_iter(),
+                    &mut buffers,
+                )
+                .row(0);
             targets.row_mut(row)[obs_width..].copy_from_slice(action);
         }
         let action = |row: usize| &data.pairs.row(row)[obs_width..];
-        let kernel = Kernel::fitting((0..data.rows()).map(action), policy.bounds(), self.bandwidth.0);
+        let kernel = Kernel::fitting(
+            (0..data.rows()).map(action),
+            policy.bounds(),
+            self.bandwidth.0,
+        );
         let is_own = is_on_policy(job.inputs.get("dataset"), &target.artifact);
         let log_ratio = |row: usize| match is_own || logp[row].is_nan() {
             true => 0.0,
             false => kernel.log_density(action(row), &targets.row(row)[obs_width..]) - logp[row],
         };
-        let (rows, log_ratios): (Vec<_>, Vec<_>) = (0..data.rows()).map(|row| (row, log_ratio(row))).unzip();
-        let each = made_for(job.inputs, "estimator", target).into_iter().map(|estimator| {
-            let network = Frozen::new(
-                &TensorFile::read(&job.path(&estimator.artifact, ESTIMATOR_FILE)?)?.weights("")?,
-                Activation::Relu,
-            );
-            let (q, v) = (network.values(&data.pairs), network.values(&targets));
-            let step =
-                |&row: &usize| Step { log_ratio: log_ratios[row], reward: data.reward[row], q: q[row], v: v[row] };
-            let episode = |rows: &[usize]| Episode {
-                steps: rows.iter().map(step).collect(),
-                is_terminal: data.terminal[rows[rows.len() - 1]],
-            };
-            Ok(rows.chunk_by(|&row, _| data.goes_on(row)).map(episode).collect())
-        });
+        let (rows, log_ratios): (Vec<_>, Vec<_>) =
+            (0..data.rows()).map(|row| (row, log_ratio(row))).unzip();
+        let each = made_for(job.inputs, "estimator", target)
+            .into_iter()
+            .map(|estimator| {
+                let network = Frozen::new(
+                    &TensorFile::read(&job.path(&estimator.artifact, ESTIMATOR_FILE)?)?
+                        .weights("")?,
+                    Activation::Relu,
+                );
+                let (q, v) = (network.values(&data.pairs), network.values(&targets));
+                let step = |&row: &usize| Step {
+                    log_ratio: log_ratios[row],
+                    reward: data.reward[row],
+                    q: q[row],
+                    v: v[row],
+                };
+                let episode = |rows: &[usize]| Episode {
+                    steps: rows.iter().map(step).collect(),
+                    is_terminal: data.terminal[rows[rows.len() - 1]],
+                };
+                Ok(rows
+                    .chunk_by(|&row, _| data.goes_on(row))
+                    .map(episode)
+                    .collect())
+            });
         Ok((each.collect::<Result<_>>()?, is_own || !logp[0].is_nan()))
     }
 
@@ -150,28 +185,47 @@ impl Estimate {
         let (mut each, has_ratios) = self.episodes(job, target)?;
         let steps = || each.iter().flatten().flat_map(|episode| &episode.steps);
         let largest_reward = steps().fold(0.0, |most, step| step.reward.abs().max(most));
-        let has_diverged = diverged(steps().flat_map(|step| [&step.q, &step.v]), largest_reward, gamma);
+        let has_diverged = diverged(
+            steps().flat_map(|step| [&step.q, &step.v]),
+            largest_reward,
+            gamma,
+        );
         let once = vec![1.0; each[0].len()];
-        let by_estimator: Vec<_> = each.iter().map(|episodes| values(episodes, &once, gamma)).collect();
+        let by_estimator: Vec<_> = each
+            .iter()
+            .map(|episodes| values(episodes, &once, gamma))
+            .collect();
         let (mut episodes, share) = (each.swap_remove(0), 1.0 / by_estimator.len() as f64);
         for (index, episode) in episodes.iter_mut().enumerate() {
             for (time, step) in episode.steps.iter_mut().enumerate() {
-                let others =
-                    |value: fn(&Step) -> f64| each.iter().map(|other| value(&other[index].steps[time])).sum::<f64>();
-                (step.q, step.v) = (share * (step.q + others(|it| it.q)), share * (step.v + others(|it| it.v)));
+                let others = |value: fn(&Step) -> f64| {
+                    each.iter()
+                        .map(|other| value(&other[index].steps[time]))
+                        .sum::<f64>()
+                };
+                (step.q, step.v) = (
+                    share * (step.q + others(|it| it.q)),
+                    share * (step.v + others(|it| it.v)),
+                );
             }
         }
-        let (whole, mut stream) =
-            (values(&episodes, &once, gamma), Streams::new("estimate bootstrap", &[self.seed]).stream(0));
+        let (whole, mut stream) = (
+            values(&episodes, &once, gamma),
+            Streams::new("estimate bootstrap", &[self.seed]).stream(0),
+        );
         let resamples = bootstrap(&episodes, gamma, &mut stream, &|| job.host.progress(0, 1))?;
         let returns = made_for(job.inputs, "returns", target).into_iter();
-        let returns =
-            returns.map(|it| Table::open(&job.path(&it.artifact, RETURNS_FILE)?)?.numbers("discounted_return"));
+        let returns = returns.map(|it| {
+            Table::open(&job.path(&it.artifact, RETURNS_FILE)?)?.numbers("discounted_return")
+        });
         let returns = returns.collect::<Result<Vec<_>>>()?.concat();
         let (true_value, true_margin) = (finite(mean(&returns)), margin_of_mean(&returns));
 
-        let longest = episodes.iter().max_by_key(|it| (it.steps.len(), !it.is_terminal));
-        let is_cut_early = longest.is_some_and(|it| !it.is_terminal && libm::pow(gamma, it.steps.len() as f64) > 0.01);
+        let longest = episodes
+            .iter()
+            .max_by_key(|it| (it.steps.len(), !it.is_terminal));
+        let is_cut_early = longest
+            .is_some_and(|it| !it.is_terminal && libm::pow(gamma, it.steps.len() as f64) > 0.01);
         let warning = |method| match method {
             "direct" if !has_ratios => "no `behavior_logp` for the other methods",
             "direct" => "",
@@ -179,54 +233,100 @@ impl Estimate {
             _ if is_cut_early => "leaves out what follows the episodes' cut",
             _ => "",
         };
-        let rows = METHODS.iter().take(if has_ratios { 3 } else { 1 }).map(|&(method, pick)| {
-            let (value, between) = (pick(&whole), margin_of_mean(&by_estimator.iter().map(pick).collect::<Vec<_>>()));
-            let between = between.filter(|_| method != "importance");
-            let [low, high] = percentile_interval(resamples.iter().map(pick).collect());
-            let widened = [
-                value - libm::hypot(value - low, between.unwrap_or(0.0)),
-                value + libm::hypot(high - value, between.unwrap_or(0.0)),
-            ];
-            let [ci_low, ci_high] =
-                between.map_or([low, high], |_| widened).map(|end| finite(end).filter(|_| episodes.len() > 1));
-            let sampled = if method == "direct" { "start states" } else { "episodes" };
-            PolicyValue {
-                method: method.into(),
-                value: finite(value),
-                ci_low,
-                ci_high,
-                interval_reflects: format!("{sampled} {}", if between.is_some() { "and estimators" } else { "only" }),
-                ess: if method == "direct" { episodes.len() as f64 } else { whole.effective_episodes },
-                rank: None,
-                diverged: has_diverged && method != "importance",
-                warning: warning(method).into(),
-                true_value,
-                true_margin,
-                error: true_value.and_then(|truth| finite(value - truth)),
-                covered: true_value.zip(ci_low.zip(ci_high)).map(|(truth, (low, high))| {
-                    let reach = if truth < value { value - low } else { high - value };
-                    f64::from((truth - value).abs() <= libm::hypot(reach.max(0.0), true_margin.unwrap_or(0.0)))
-                }),
-            }
-        });
+        let rows = METHODS
+            .iter()
+            .take(if has_ratios { 3 } else { 1 })
+            .map(|&(method, pick)| {
+                let (value, between) = (
+                    pick(&whole),
+                    margin_of_mean(&by_estimator.iter().map(pick).collect::<Vec<_>>()),
+                );
+                let between = between.filter(|_| method != "importance");
+                let [low, high] = percentile_interval(resamples.iter().map(pick).collect());
+                let widened = [
+                    value - libm::hypot(value - low, between.unwrap_or(0.0)),
+                    value + libm::hypot(high - value, between.unwrap_or(0.0)),
+                ];
+                let [ci_low, ci_high] = between
+                    .map_or([low, high], |_| widened)
+                    .map(|end| finite(end).filter(|_| episodes.len() > 1));
+                let sampled = if method == "direct" {
+                    "start states"
+                } else {
+                    "episodes"
+                };
+                PolicyValue {
+                    method: method.into(),
+                    value: finite(value),
+                    ci_low,
+                    ci_high,
+                    interval_reflects: format!(
+                        "{sampled} {}",
+                        if between.is_some() {
+                            "and estimators"
+                        } else {
+                            "only"
+                        }
+                    ),
+                    ess: if method == "direct" {
+                        episodes.len() as f64
+                    } else {
+                        whole.effective_episodes
+                    },
+                    rank: None,
+                    diverged: has_diverged && method != "importance",
+                    warning: warning(method).into(),
+                    true_value,
+                    true_margin,
+                    error: true_value.and_then(|truth| finite(value - truth)),
+                    covered: true_value
+                        .zip(ci_low.zip(ci_high))
+                        .map(|(truth, (low, high))| {
+                            let reach = if truth < value {
+                                value - low
+                            } else {
+                                high - value
+                            };
+                            f64::from(
+                                (truth - value).abs()
+                                    <= libm::hypot(reach.max(0.0), true_margin.unwrap_or(0.0)),
+                            )
+                        }),
+                }
+            });
         Ok(rows.collect())
     }
 }
 
 /// Ranks one method's rows, and grades them if their true values are known.
 fn rank_and_grade(rows: &mut [&mut PolicyValue]) -> Option<Grade> {
-    let losses: Vec<_> = rows.iter().map(|row| -row.value.filter(|_| !row.diverged).unwrap_or(f64::MIN)).collect();
+    let losses: Vec<_> = rows
+        .iter()
+        .map(|row| -row.value.filter(|_| !row.diverged).unwrap_or(f64::MIN))
+        .collect();
     let ranks = ranks(&losses);
-    rows.iter_mut().zip(&ranks).for_each(|(row, rank)| row.rank = Some(*rank as u64));
-    let true_losses = rows.iter().map(|row| Some(-row.true_value?)).collect::<Option<Vec<_>>>()?;
+    rows.iter_mut()
+        .zip(&ranks)
+        .for_each(|(row, rank)| row.rank = Some(*rank as u64));
+    let true_losses = rows
+        .iter()
+        .map(|row| Some(-row.true_value?))
+        .collect::<Option<Vec<_>>>()?;
     let mean_of = |value: fn(&PolicyValue) -> Option<f64>| {
-        finite(metrics::mean(rows.iter().map(|row| value(row).unwrap_or(f64::NAN))))
+        finite(metrics::mean(
+            rows.iter().map(|row| value(row).unwrap_or(f64::NAN)),
+        ))
     };
     Some(Grade {
         method: rows.first()?.method.clone(),
         policies: rows.len() as u64,
         spearman: spearman(&losses, &true_losses),
-        regret_at_1: regret(&ranks, &true_losses, 1, true_losses.iter().copied().fold(f64::MIN, f64::max)),
+        regret_at_1: regret(
+            &ranks,
+            &true_losses,
+            1,
+            true_losses.iter().copied().fold(f64::MIN, f64::max),
+        ),
         mean_absolute_error: mean_of(|row| row.error.map(f64::abs)),
         coverage: mean_of(|row| row.covered),
     })
@@ -236,12 +336,20 @@ impl Kind for Estimate {
     const SIGNATURE: Signature = Signature {
         name: "estimate",
         roles: &[
-            pooled("estimator", "estimator", "A value network for each policy. Several for one policy are averaged."),
+            pooled(
+                "estimator",
+                "estimator",
+                "A value network for each policy. Several for one policy are averaged.",
+            ),
             pooled("policy", "policy", "The target policies."),
             Role::new("dataset", "dataset", "Whole logged episodes."),
             Role {
                 optional: true,
-                ..pooled("returns", "returns", "Each policy's own episodes, to grade the estimates by.")
+                ..pooled(
+                    "returns",
+                    "returns",
+                    "Each policy's own episodes, to grade the estimates by.",
+                )
             },
         ],
         sources: &[],
@@ -272,19 +380,35 @@ impl Kind for Estimate {
         refuse_label_clash(inputs, "policy", PolicyValue::COLUMNS)?;
         if inputs.get("dataset").fact("whole_episodes") != "true" {
             let message = "`estimate` needs whole episodes, and this dataset holds single rows";
-            return Err(Refusal::new("dataset", message, "use a dataset that was made without `keep`"));
+            return Err(Refusal::new(
+                "dataset",
+                message,
+                "use a dataset that was made without `keep`",
+            ));
         }
-        let policies: Vec<_> = inputs.group("policy").map(|policy| policy.artifact.id.to_string()).collect();
-        for role in ["estimator", "returns"].into_iter().filter(|role| inputs.optional(role).is_some()) {
+        let policies: Vec<_> = inputs
+            .group("policy")
+            .map(|policy| policy.artifact.id.to_string())
+            .collect();
+        for role in ["estimator", "returns"]
+            .into_iter()
+            .filter(|role| inputs.optional(role).is_some())
+        {
             for Input { artifact, .. } in inputs.group(role) {
                 same_target(
                     role,
                     artifact,
-                    policies.iter().find(|it| *it == artifact.fact("policy")).unwrap_or(&policies[0]),
+                    policies
+                        .iter()
+                        .find(|it| *it == artifact.fact("policy"))
+                        .unwrap_or(&policies[0]),
                     gamma,
                 )?;
             }
-            if inputs.group("policy").any(|policy| made_for(inputs, role, policy).is_empty()) {
+            if inputs
+                .group("policy")
+                .any(|policy| made_for(inputs, role, policy).is_empty())
+            {
                 return Err(Refusal::new(
                     role,
                     format!("`{role}` has nothing for one of the policies"),
@@ -292,15 +416,23 @@ impl Kind for Estimate {
                 ));
             }
         }
-        inputs.group("estimator").try_for_each(|estimator| needs_network(&estimator.artifact))?;
-        if inputs.group("returns").any(|returns| returns.artifact.fact("noise") != "0") {
+        inputs
+            .group("estimator")
+            .try_for_each(|estimator| needs_network(&estimator.artifact))?;
+        if inputs
+            .group("returns")
+            .any(|returns| returns.artifact.fact("noise") != "0")
+        {
             return Err(Refusal::new(
                 "returns",
                 "these are the returns of a noisy policy, not of the target",
                 "remove its `noise`",
             ));
         }
-        known.extend(facts([("gamma", &gamma), ("dataset", &inputs.get("dataset").id)]));
+        known.extend(facts([
+            ("gamma", &gamma),
+            ("dataset", &inputs.get("dataset").id),
+        ]));
         Ok(known)
     }
 
@@ -309,15 +441,25 @@ impl Kind for Estimate {
     }
 
     fn cost(&self, inputs: &Inputs) -> Cost {
-        let (rows, width, count) =
-            (max_rows(inputs.get("dataset")), pair_width(inputs.get("dataset")), inputs.group("estimator").count());
+        let (rows, width, count) = (
+            max_rows(inputs.get("dataset")),
+            pair_width(inputs.get("dataset")),
+            inputs.group("estimator").count(),
+        );
         let memory = (64 << 20) + 2 * Dataset::memory(rows, width) + (32 * rows * count) as u64;
-        Cost { seconds: 0.02 + (rows * count) as f64 * 1.5e-5, memory, ..Cost::default() }
+        Cost {
+            seconds: 0.02 + (rows * count) as f64 * 1.5e-5,
+            memory,
+            ..Cost::default()
+        }
     }
 
     fn run(&self, job: &Job) -> Result<()> {
         let is_broken = transitions::is_broken(&job.input("dataset", TRANSITIONS_FILE)?)?;
-        ensure!(!is_broken, "`estimate` needs whole episodes, and this dataset's rows have gaps or are in no order");
+        ensure!(
+            !is_broken,
+            "`estimate` needs whole episodes, and this dataset's rows have gaps or are in no order"
+        );
         let (mut rows, mut labels) = (Vec::new(), Vec::new());
         for policy in job.inputs.group("policy") {
             rows.extend(self.rows(job, policy, job.facts["gamma"].parse()?)?);
@@ -327,8 +469,14 @@ impl Kind for Estimate {
             let mut own: Vec<_> = rows.iter_mut().filter(|it| it.method == *method).collect();
             (own.len() == job.inputs.group("policy").count()).then(|| rank_and_grade(&mut own))?
         });
-        Grade::write(&grades.collect::<Vec<_>>(), job.facts, job.host.create(GRADES_FILE)?)?;
-        job.host.remark("no interval allows for an estimator's bias, which is usually the larger error".into());
+        Grade::write(
+            &grades.collect::<Vec<_>>(),
+            job.facts,
+            job.host.create(GRADES_FILE)?,
+        )?;
+        job.host.remark(
+            "no interval allows for an estimator's bias, which is usually the larger error".into(),
+        );
         PolicyValue::write_labelled(&labels, &rows, job.facts, job.host.create(ESTIMATES_FILE)?)
     }
 }

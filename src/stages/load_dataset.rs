@@ -34,18 +34,29 @@ pub struct LoadDataset {
 
 fn columns_schema(generator: &mut SchemaGenerator) -> Schema {
     let names = OneOrMany::<Word>::json_schema(generator);
-    let properties: serde_json::Map<_, _> =
-        Field::ALL.iter().map(|(field, _)| (field.name().into(), names.clone().into())).collect();
+    let properties: serde_json::Map<_, _> = Field::ALL
+        .iter()
+        .map(|(field, _)| (field.name().into(), names.clone().into()))
+        .collect();
     json_schema!({"type": "object", "properties": properties})
 }
 
 impl LoadDataset {
     fn open(&self, path: &Path) -> Result<Dataset> {
-        let names = |names: &OneOrMany<Word>| names.all().iter().map(|name| name.0.clone()).collect();
+        let names =
+            |names: &OneOrMany<Word>| names.all().iter().map(|name| name.0.clone()).collect();
         let options = Options {
-            columns: self.columns.iter().map(|(field, own)| (*field, names(own))).collect(),
+            columns: self
+                .columns
+                .iter()
+                .map(|(field, own)| (*field, names(own)))
+                .collect(),
             time_limit: self.time_limit.as_ref().map(|limit| limit.0),
-            task_time_limit: self.env.as_ref().and_then(|env| Task::named(&env.0).ok()).map(Task::time_limit),
+            task_time_limit: self
+                .env
+                .as_ref()
+                .and_then(|env| Task::named(&env.0).ok())
+                .map(Task::time_limit),
         };
         Dataset::open(path, &options)
     }
@@ -56,16 +67,38 @@ impl LoadDataset {
 }
 
 fn summary(origin: &str, (obs, action): (usize, usize), tally: &Tally) -> String {
-    let Tally { episodes, transitions, terminals, without_next, jumps, cut_by_count, is_broken } = tally;
+    let Tally {
+        episodes,
+        transitions,
+        terminals,
+        without_next,
+        jumps,
+        cut_by_count,
+        is_broken,
+    } = tally;
     let mut parts = vec![format!(
         "read as {origin}: {episodes} episodes, {transitions} transitions, {terminals} terminals; widths {obs} and {action}"
     )];
     let details = [
-        (without_next, "rows have no next observation, and only complete the transition before them"),
-        (jumps, "rows are not continued by the next one, so their episodes are cut there"),
-        (cut_by_count, "episodes were cut by counting steps up to the time limit"),
+        (
+            without_next,
+            "rows have no next observation, and only complete the transition before them",
+        ),
+        (
+            jumps,
+            "rows are not continued by the next one, so their episodes are cut there",
+        ),
+        (
+            cut_by_count,
+            "episodes were cut by counting steps up to the time limit",
+        ),
     ];
-    parts.extend(details.iter().filter(|(count, _)| **count > 0).map(|(count, text)| format!("{count} {text}")));
+    parts.extend(
+        details
+            .iter()
+            .filter(|(count, _)| **count > 0)
+            .map(|(count, text)| format!("{count} {text}")),
+    );
     parts.extend(is_broken.then(|| "its episodes are not whole".into()));
     parts.join("; ")
 }
@@ -80,19 +113,38 @@ impl Kind for LoadDataset {
     };
 
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
-        let refusal = |field, cause: String, help| Refusal::new(field, format!("{}: {cause}", self.cannot()), help);
-        let dataset = self
-            .open(&self.path)
-            .map_err(|error| refusal("path", format!("{error:#}"), "docs/import.md lists the layouts"))?;
-        let (outline, given) = (&dataset.outline, self.env.as_ref().map(|env| env.0.as_str()));
+        let refusal = |field, cause: String, help| {
+            Refusal::new(field, format!("{}: {cause}", self.cannot()), help)
+        };
+        let dataset = self.open(&self.path).map_err(|error| {
+            refusal(
+                "path",
+                format!("{error:#}"),
+                "docs/import.md lists the layouts",
+            )
+        })?;
+        let (outline, given) = (
+            &dataset.outline,
+            self.env.as_ref().map(|env| env.0.as_str()),
+        );
         let own = outline.layout.widths;
         // Options of a task can change its widths, and then it is no longer ours.
-        let stored = outline.env.as_deref().filter(|env| Task::named(env).is_ok_and(|task| task.widths() == own));
+        let stored = outline
+            .env
+            .as_deref()
+            .filter(|env| Task::named(env).is_ok_and(|task| task.widths() == own));
         if let Some((_, stored)) = given.zip(stored).filter(|(given, stored)| given != stored) {
-            return Err(refusal("env", format!("it is from {stored}"), "remove `env`"));
+            return Err(refusal(
+                "env",
+                format!("it is from {stored}"),
+                "remove `env`",
+            ));
         }
-        let mut known =
-            chosen(given.or(stored.filter(|_| inputs.optional("task").is_none())), inputs)?.unwrap_or(world(None, own));
+        let mut known = chosen(
+            given.or(stored.filter(|_| inputs.optional("task").is_none())),
+            inputs,
+        )?
+        .unwrap_or(world(None, own));
         let (obs, action) = widths(&known);
         if own != (obs, action) {
             let cause = format!(
@@ -104,9 +156,19 @@ impl Kind for LoadDataset {
         known.extend(facts([
             ("max_rows", &outline.rows),
             ("whole_episodes", &true),
-            ("state", &if outline.layout.state.is_empty() { "none" } else { "logged" }),
+            (
+                "state",
+                &if outline.layout.state.is_empty() {
+                    "none"
+                } else {
+                    "logged"
+                },
+            ),
             ("has_next_action", &outline.layout.has_next_action),
-            ("behavior_logp", &if outline.has_logp { "logged" } else { "none" }),
+            (
+                "behavior_logp",
+                &if outline.has_logp { "logged" } else { "none" },
+            ),
         ]));
         Ok(known)
     }
@@ -117,12 +179,23 @@ impl Kind for LoadDataset {
 
     fn cost(&self, _: &Inputs) -> Cost {
         // A folder is read an episode at a time.
-        let size = self.path.metadata().ok().filter(|it| it.is_file()).map_or(100 << 20, |it| it.len());
-        Cost { seconds: 0.05 + size as f64 * 3e-8, memory: (256 << 20) + 6 * size, ..Cost::default() }
+        let size = self
+            .path
+            .metadata()
+            .ok()
+            .filter(|it| it.is_file())
+            .map_or(100 << 20, |it| it.len());
+        Cost {
+            seconds: 0.05 + size as f64 * 3e-8,
+            memory: (256 << 20) + 6 * size,
+            ..Cost::default()
+        }
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let dataset = self.open(&job.host.source("path")?).with_context(|| self.cannot())?;
+        let dataset = self
+            .open(&job.host.source("path")?)
+            .with_context(|| self.cannot())?;
         let (origin, most, mut done) = (dataset.outline.origin, dataset.outline.rows, 0);
         let mut writer = transitions::Writer::new(
             &dataset.outline.layout,

@@ -60,12 +60,16 @@ struct Loaded {
 
 impl LoadPolicy {
     fn refusal(&self, field: &str, cause: impl std::fmt::Display, help: &str) -> Refusal {
-        Refusal::new(field, format!("cannot use {} as a policy: {cause:#}", self.path.display()), help)
+        Refusal::new(
+            field,
+            format!("cannot use {} as a policy: {cause:#}", self.path.display()),
+            help,
+        )
     }
 
     fn load(&self, path: &Path, vecnormalize: Option<&Path>) -> Result<Loaded, Refusal> {
-        let found =
-            policy::read(path).map_err(|error| self.refusal("path", error, "docs/import.md lists the layouts"))?;
+        let found = policy::read(path)
+            .map_err(|error| self.refusal("path", error, "docs/import.md lists the layouts"))?;
         let activation = match (self.activation, found.activation) {
             (Some(given), Some(stored)) if given != stored && !found.activation_is_customary => {
                 return Err(self.refusal("activation", "it stores another activation", "remove `activation`"));
@@ -81,8 +85,13 @@ impl LoadPolicy {
             Some(_) if found.normalization.is_some() => {
                 return Err(self.refusal("vecnormalize", "it has its own statistics", ""));
             }
-            Some(path) => policy::read_vecnormalize(path)
-                .map_err(|error| Refusal::new("vecnormalize", format!("cannot use `vecnormalize`: {error:#}"), ""))?,
+            Some(path) => policy::read_vecnormalize(path).map_err(|error| {
+                Refusal::new(
+                    "vecnormalize",
+                    format!("cannot use `vecnormalize`: {error:#}"),
+                    "",
+                )
+            })?,
             None if found.lacks_normalization && self.raw_observations != Some(true) => {
                 let help = "add `vecnormalize: PATH`, or `raw_observations: true` if only rewards were normalised";
                 return Err(self.refusal(
@@ -93,25 +102,52 @@ impl LoadPolicy {
             }
             None => found.normalization.clone(),
         };
-        if let Some(width) = normalization.as_ref().map(|it| it.mean.len()).filter(|&width| width != inputs) {
+        if let Some(width) = normalization
+            .as_ref()
+            .map(|it| it.mean.len())
+            .filter(|&width| width != inputs)
+        {
             return Err(self.refusal(
                 "vecnormalize",
                 format!("it takes {inputs} inputs, but `vecnormalize` has {width}"),
                 "",
             ));
         }
-        let given = self
-            .max_action
-            .as_ref()
-            .map(|max| vec![Bounds { low: -max.0 as f32, high: max.0 as f32 }; found.weights.outputs()]);
+        let given = self.max_action.as_ref().map(|max| {
+            vec![
+                Bounds {
+                    low: -max.0 as f32,
+                    high: max.0 as f32
+                };
+                found.weights.outputs()
+            ]
+        });
         let bounds = found.bounds.clone().or(given.clone());
         let is_range = |it: &Bounds| it.low < it.high && it.half_width().is_finite();
-        if bounds.as_ref().is_some_and(|it| it.len() != found.weights.outputs() || !it.iter().all(is_range)) {
-            return Err(self.refusal("path", "it does not have a finite range for each action", ""));
+        if bounds
+            .as_ref()
+            .is_some_and(|it| it.len() != found.weights.outputs() || !it.iter().all(is_range))
+        {
+            return Err(self.refusal(
+                "path",
+                "it does not have a finite range for each action",
+                "",
+            ));
         }
         self.same_bounds(&bounds, given.as_deref(), "max_action", "`max_action` says")?;
-        let (weights, output, output_clip) = (found.weights.clone(), found.output, found.output_clip);
-        Ok(Loaded { policy: PolicyWeights { weights, activation, output, output_clip, normalization }, found, bounds })
+        let (weights, output, output_clip) =
+            (found.weights.clone(), found.output, found.output_clip);
+        Ok(Loaded {
+            policy: PolicyWeights {
+                weights,
+                activation,
+                output,
+                output_clip,
+                normalization,
+            },
+            found,
+            bounds,
+        })
     }
 
     fn same_bounds(
@@ -122,11 +158,15 @@ impl LoadPolicy {
         whose: &str,
     ) -> Result<(), Refusal> {
         let mut pairs = own.iter().flatten().zip(other.into_iter().flatten());
-        match pairs.find(|(a, b)| (a.low - b.low).abs().max((a.high - b.high).abs()) > 1e-5 * a.half_width()) {
+        match pairs.find(|(a, b)| {
+            (a.low - b.low).abs().max((a.high - b.high).abs()) > 1e-5 * a.half_width()
+        }) {
             None => Ok(()),
             Some((a, b)) => {
-                let cause =
-                    format!("its actions run from {} to {}, but {whose} {} to {}", a.low, a.high, b.low, b.high);
+                let cause = format!(
+                    "its actions run from {} to {}, but {whose} {} to {}",
+                    a.low, a.high, b.low, b.high
+                );
                 Err(self.refusal(
                     field,
                     cause,
@@ -136,13 +176,23 @@ impl LoadPolicy {
         }
     }
 
-    fn world(&self, Loaded { found, bounds, .. }: &Loaded, inputs: &Inputs) -> Result<Facts, Refusal> {
-        let (given, own) =
-            (self.env.as_ref().map(|env| env.0.as_str()), (found.weights.inputs(), found.weights.outputs()));
-        let stored = found.env.as_deref().filter(|_| inputs.optional("task").is_none());
+    fn world(
+        &self,
+        Loaded { found, bounds, .. }: &Loaded,
+        inputs: &Inputs,
+    ) -> Result<Facts, Refusal> {
+        let (given, own) = (
+            self.env.as_ref().map(|env| env.0.as_str()),
+            (found.weights.inputs(), found.weights.outputs()),
+        );
+        let stored = found
+            .env
+            .as_deref()
+            .filter(|_| inputs.optional("task").is_none());
         let robot = |env: &str| env.rsplit_once('-').map(|(robot, _)| robot.to_owned());
-        if let Some((_, stored)) =
-            given.zip(stored).filter(|(given, stored)| Task::named(stored).is_ok() && robot(given) != robot(stored))
+        if let Some((_, stored)) = given
+            .zip(stored)
+            .filter(|(given, stored)| Task::named(stored).is_ok() && robot(given) != robot(stored))
         {
             return Err(self.refusal("env", format!("it is for {stored}"), "remove `env`"));
         }
@@ -150,10 +200,16 @@ impl LoadPolicy {
             let help = "add `env`, or `max_action` if there is no simulator";
             return match (bounds, stored.map(Task::named)) {
                 (None, Some(Err(error))) => Err(self.refusal("path", error, help)),
-                (None, _) => Err(self.refusal("path", "it stores neither its task nor the range of its actions", help)),
-                (Some(_), _) if self.expect_return.is_some() => {
-                    Err(Refusal::new("expect_return", "there is no task to run it in", "add `env`"))
-                }
+                (None, _) => Err(self.refusal(
+                    "path",
+                    "it stores neither its task nor the range of its actions",
+                    help,
+                )),
+                (Some(_), _) if self.expect_return.is_some() => Err(Refusal::new(
+                    "expect_return",
+                    "there is no task to run it in",
+                    "add `env`",
+                )),
                 (Some(_), _) => Ok(world(None, own)),
             };
         };
@@ -165,23 +221,45 @@ impl LoadPolicy {
             );
             return Err(self.refusal(if given.is_some() { "env" } else { "path" }, cause, ""));
         }
-        if let Some(Ok(model)) = bounds.as_ref().map(|_| Task::named(env).and_then(Task::compile)) {
-            self.same_bounds(bounds, Some(&model.bounds), "env", &format!("those of {env} from"))?;
+        if let Some(Ok(model)) = bounds
+            .as_ref()
+            .map(|_| Task::named(env).and_then(Task::compile))
+        {
+            self.same_bounds(
+                bounds,
+                Some(&model.bounds),
+                "env",
+                &format!("those of {env} from"),
+            )?;
         }
         Ok(known)
     }
 
     /// Returns what to tell the user.
-    fn try_out(&self, job: &Job, model: &Model, policy: &PolicyWeights, expected: &Expected) -> Result<String> {
-        let (policy, streams) = (Policy::new(policy, &model.bounds), Streams::new("policy trial", &[]));
+    fn try_out(
+        &self,
+        job: &Job,
+        model: &Model,
+        policy: &PolicyWeights,
+        expected: &Expected,
+    ) -> Result<String> {
+        let (policy, streams) = (
+            Policy::new(policy, &model.bounds),
+            Streams::new("policy trial", &[]),
+        );
         let returns = (0..TRIAL_EPISODES).map(|number| {
-            job.host.progress(number as usize, TRIAL_EPISODES as usize)?;
-            Episode::new(model, &policy, 0.0, number, streams.stream(number)).map(|row| Ok(row?.reward)).sum()
+            job.host
+                .progress(number as usize, TRIAL_EPISODES as usize)?;
+            Episode::new(model, &policy, 0.0, number, streams.stream(number))
+                .map(|row| Ok(row?.reward))
+                .sum()
         });
         let returns = returns.collect::<Result<Vec<f64>>>()?;
         let (mean, margin) = (mean(&returns), margin_of_mean(&returns).unwrap_or(0.0));
         let [low, high] = match *expected {
-            Expected::About(about) => [-1.0, 1.0].map(|side| about + side * (0.2 * about.abs()).max(margin)),
+            Expected::About(about) => {
+                [-1.0, 1.0].map(|side| about + side * (0.2 * about.abs()).max(margin))
+            }
             Expected::Between(limits) => limits,
         };
         let result = format!("its mean return over {TRIAL_EPISODES} episodes is {mean:.1}");
@@ -203,11 +281,17 @@ impl Kind for LoadPolicy {
     };
 
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
-        self.world(&self.load(&self.path, self.vecnormalize.as_deref())?, inputs)
+        self.world(
+            &self.load(&self.path, self.vecnormalize.as_deref())?,
+            inputs,
+        )
     }
 
     fn code(&self, _: &Inputs) -> Vec<(&'static str, String)> {
-        let trial = [inference_code(), env_code(self.env.as_ref().map_or("", |env| &env.0))];
+        let trial = [
+            inference_code(),
+            env_code(self.env.as_ref().map_or("", |env| &env.0)),
+        ];
         [("load_policy", 1.to_string())]
             .into_iter()
             .chain(trial.into_iter().filter(|_| self.expect_return.is_some()))
@@ -215,22 +299,50 @@ impl Kind for LoadPolicy {
     }
 
     fn cost(&self, _: &Inputs) -> Cost {
-        let steps = if self.expect_return.is_some() { TRIAL_EPISODES as f64 * 1000.0 } else { 0.0 };
+        let steps = if self.expect_return.is_some() {
+            TRIAL_EPISODES as f64 * 1000.0
+        } else {
+            0.0
+        };
         let seconds = 0.01 + steps * env_step_seconds(self.env.as_ref().map_or("", |env| &env.0));
-        Cost { seconds, memory: 64 << 20, ..Cost::default() }
+        Cost {
+            seconds,
+            memory: 64 << 20,
+            ..Cost::default()
+        }
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let vecnormalize = self.vecnormalize.as_ref().map(|_| job.host.source("vecnormalize")).transpose()?;
-        let Loaded { policy, found, bounds } = self.load(&job.host.source("path")?, vecnormalize.as_deref())?;
-        let mut remarks: Vec<_> = found.origin.iter().map(|origin| format!("read as {origin}")).collect();
-        remarks.extend(found.is_stochastic.then(|| "it is stochastic, and is taken at its mode".into()));
+        let vecnormalize = self
+            .vecnormalize
+            .as_ref()
+            .map(|_| job.host.source("vecnormalize"))
+            .transpose()?;
+        let Loaded {
+            policy,
+            found,
+            bounds,
+        } = self.load(&job.host.source("path")?, vecnormalize.as_deref())?;
+        let mut remarks: Vec<_> = found
+            .origin
+            .iter()
+            .map(|origin| format!("read as {origin}"))
+            .collect();
+        remarks.extend(
+            found
+                .is_stochastic
+                .then(|| "it is stochastic, and is taken at its mode".into()),
+        );
         // Written afresh, so that the same policy saved another way reruns nothing downstream.
         let file = match chosen_model(job)? {
             Some(model) => {
                 self.same_bounds(&bounds, Some(&model.bounds), "task", "the task's from")?;
-                remarks
-                    .extend(self.expect_return.as_ref().map(|it| self.try_out(job, &model, &policy, it)).transpose()?);
+                remarks.extend(
+                    self.expect_return
+                        .as_ref()
+                        .map(|it| self.try_out(job, &model, &policy, it))
+                        .transpose()?,
+                );
                 policy_file(job, &model, &policy)?
             }
             None => {

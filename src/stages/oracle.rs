@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::inputs::{
-    TARGET_POLICY, TRANSITIONS_FILE, VALUES_FILE, facts, inference_code, is_on_policy, load_policy, max_rows,
-    needs_simulator, same_world, step_seconds, task_code,
+    TARGET_POLICY, TRANSITIONS_FILE, VALUES_FILE, facts, inference_code, is_on_policy, load_policy,
+    max_rows, needs_simulator, same_world, step_seconds, task_code,
 };
 use super::parameters::{BelowOne, Count, Fraction, Positive, no_noise, paper};
 use crate::algorithms::oracle;
@@ -54,29 +54,52 @@ table! {
 
 pub(super) fn needs_states(inputs: &Inputs) -> Result<(), Refusal> {
     if inputs.get("dataset").fact("state") == "none" {
-        let message = "this dataset has no `qpos` and `qvel`, so the simulator cannot be put in its states";
-        return Err(Refusal::new("dataset", message, "`score`, `select` and `estimate` work without true values"));
+        let message =
+            "this dataset has no `qpos` and `qvel`, so the simulator cannot be put in its states";
+        return Err(Refusal::new(
+            "dataset",
+            message,
+            "`score`, `select` and `estimate` work without true values",
+        ));
     }
     needs_simulator(inputs)
 }
 
 /// What `keep` takes of each row of the job's `dataset`, once the row has a whole state.
-pub(super) fn read_starts<T>(job: &Job, model: &Model, tolerance: f64, keep: fn(Transition) -> T) -> Result<Vec<T>> {
-    let (path, mut simulator) = (job.input("dataset", TRANSITIONS_FILE)?, Simulator::new(model));
-    let (logged, whole) = (transitions::Layout::of_file(&path)?.state, model.state_fields());
+pub(super) fn read_starts<T>(
+    job: &Job,
+    model: &Model,
+    tolerance: f64,
+    keep: fn(Transition) -> T,
+) -> Result<Vec<T>> {
+    let (path, mut simulator) = (
+        job.input("dataset", TRANSITIONS_FILE)?,
+        Simulator::new(model),
+    );
+    let (logged, whole) = (
+        transitions::Layout::of_file(&path)?.state,
+        model.state_fields(),
+    );
     for ((name, logged), (_, own)) in logged.iter().zip(whole) {
-        ensure!(*logged == own, "the dataset's `{name}` has {logged} values, but that of {} has {own}", model.name);
+        ensure!(
+            *logged == own,
+            "the dataset's `{name}` has {logged} values, but that of {} has {own}",
+            model.name
+        );
     }
     let (mut starts, mut faults) = (Vec::new(), Vec::new());
     transitions::read(&path, |mut row| {
         job.host.progress(0, 1)?;
         if logged.len() < whole.len() {
             let checked = oracle::complete_state(&mut simulator, model, &mut row, tolerance);
-            faults.extend(
-                checked
-                    .err()
-                    .map(|fault| format!("row {} (episode {}, step {}): {fault}", starts.len(), row.episode, row.step)),
-            );
+            faults.extend(checked.err().map(|fault| {
+                format!(
+                    "row {} (episode {}, step {}): {fault}",
+                    starts.len(),
+                    row.episode,
+                    row.step
+                )
+            }));
         }
         starts.push(keep(row));
         Ok(())
@@ -102,7 +125,10 @@ pub(super) fn read_starts<T>(job: &Job, model: &Model, tolerance: f64, keep: fn(
 impl Kind for Oracle {
     const SIGNATURE: Signature = Signature {
         name: "oracle",
-        roles: &[TARGET_POLICY, Role::new("dataset", "dataset", "The rows to start from.")],
+        roles: &[
+            TARGET_POLICY,
+            Role::new("dataset", "dataset", "The rows to start from."),
+        ],
         sources: &[],
         makes: "true values",
         outputs: &[Output::table(VALUES_FILE, Value::COLUMNS)],
@@ -129,12 +155,20 @@ impl Kind for Oracle {
     }
 
     fn code(&self, inputs: &Inputs) -> Vec<(&'static str, String)> {
-        vec![("oracle", oracle::VERSION.to_string()), inference_code(), task_code(inputs.get("policy"))]
+        vec![
+            ("oracle", oracle::VERSION.to_string()),
+            inference_code(),
+            task_code(inputs.get("policy")),
+        ]
     }
 
     fn cost(&self, inputs: &Inputs) -> Cost {
         let dataset = inputs.get("dataset");
-        let sharing = if self.noise.0 == 0.0 && is_on_policy(dataset, inputs.get("policy")) { 0.1 } else { 1.0 };
+        let sharing = if self.noise.0 == 0.0 && is_on_policy(dataset, inputs.get("policy")) {
+            0.1
+        } else {
+            1.0
+        };
         let steps = max_rows(dataset) as f64 * self.horizon.0 as f64 * sharing;
         Cost {
             seconds: steps * step_seconds(inputs.get("policy")),
@@ -146,12 +180,31 @@ impl Kind for Oracle {
     fn run(&self, job: &Job) -> Result<()> {
         let (model, policy) = load_policy(job)?;
         let starts = read_starts(job, &model, self.tolerance.0, oracle::Start::from)?;
-        let Self { horizon: Count(horizon), gamma: BelowOne(gamma), noise: Fraction(noise), seed, .. } = *self;
-        let oracle = oracle::Oracle { model: &model, policy: &policy, horizon, gamma, noise, seed };
+        let Self {
+            horizon: Count(horizon),
+            gamma: BelowOne(gamma),
+            noise: Fraction(noise),
+            seed,
+            ..
+        } = *self;
+        let oracle = oracle::Oracle {
+            model: &model,
+            policy: &policy,
+            horizon,
+            gamma,
+            noise,
+            seed,
+        };
         let on_policy = is_on_policy(job.inputs.get("dataset"), job.inputs.get("policy"));
-        let truth = oracle.values(&starts, on_policy, &|done, total| job.host.progress(done, total))?;
-        job.host.note("simulator_steps", truth.simulator_steps.to_string());
-        let rows: Vec<_> = (0..).zip(truth.values).map(|(row, q_true)| Value { row, q_true }).collect();
+        let truth = oracle.values(&starts, on_policy, &|done, total| {
+            job.host.progress(done, total)
+        })?;
+        job.host
+            .note("simulator_steps", truth.simulator_steps.to_string());
+        let rows: Vec<_> = (0..)
+            .zip(truth.values)
+            .map(|(row, q_true)| Value { row, q_true })
+            .collect();
         Value::write(&rows, job.facts, job.host.create(VALUES_FILE)?)
     }
 }

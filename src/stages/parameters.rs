@@ -106,7 +106,11 @@ pub fn no_noise() -> Fraction {
 impl Widths {
     /// The multiply-adds of one forward pass over one row.
     pub fn multiply_adds(&self, inputs: usize) -> f64 {
-        [&[inputs], &self.0[..], &[1]].concat().windows(2).map(|pair| (pair[0] * pair[1]) as f64).sum()
+        [&[inputs], &self.0[..], &[1]]
+            .concat()
+            .windows(2)
+            .map(|pair| (pair[0] * pair[1]) as f64)
+            .sum()
     }
 }
 
@@ -217,7 +221,12 @@ impl<T: Serialize> Serialize for InOrder<T> {
             #[serde(flatten)]
             item: &'a T,
         }
-        serializer.collect_map(self.0.iter().zip(1..).map(|((name, item), position)| (name, Placed { position, item })))
+        serializer.collect_map(
+            self.0
+                .iter()
+                .zip(1..)
+                .map(|((name, item), position)| (name, Placed { position, item })),
+        )
     }
 }
 

@@ -24,9 +24,17 @@ pub struct Provenance {
 
 impl Provenance {
     pub fn of_rows(source: String, episode_of_row: &[u64], rewards: &[f64]) -> Self {
-        let runs = episode_of_row.chunk_by(|a, b| b == a || *b == a + 1).map(|run| [run[0], run[run.len() - 1]]);
-        let largest_reward = rewards.iter().fold(0.0, |largest, reward| reward.abs().max(largest));
-        Self { episodes: [(source, runs.collect())].into(), judged: BTreeSet::new(), largest_reward }
+        let runs = episode_of_row
+            .chunk_by(|a, b| b == a || *b == a + 1)
+            .map(|run| [run[0], run[run.len() - 1]]);
+        let largest_reward = rewards
+            .iter()
+            .fold(0.0, |largest, reward| reward.abs().max(largest));
+        Self {
+            episodes: [(source, runs.collect())].into(),
+            judged: BTreeSet::new(),
+            largest_reward,
+        }
     }
 
     /// All that went into an artifact: a dataset, an estimator, or what a command made.
@@ -36,14 +44,21 @@ impl Provenance {
             serde_json::from_slice(&fs_err::read(job.path(artifact, PROVENANCE_FILE)?)?)?
         } else if has(ESTIMATOR_FILE) {
             serde_json::from_str(
-                &TensorFile::read(&job.path(artifact, ESTIMATOR_FILE)?)?.field::<String>("provenance")?,
+                &TensorFile::read(&job.path(artifact, ESTIMATOR_FILE)?)?
+                    .field::<String>("provenance")?,
             )?
         } else if has(TRANSITIONS_FILE) {
             let column = |name| Table::open(&job.path(artifact, TRANSITIONS_FILE)?)?.numbers(name);
-            let episodes: Vec<_> = column("episode")?.iter().map(|&episode| episode as u64).collect();
+            let episodes: Vec<_> = column("episode")?
+                .iter()
+                .map(|&episode| episode as u64)
+                .collect();
             Self::of_rows(source(artifact), &episodes, &column("reward")?)
         } else {
-            Self { judged: artifact.facts.get("dataset").cloned().into_iter().collect(), ..Self::default() }
+            Self {
+                judged: artifact.facts.get("dataset").cloned().into_iter().collect(),
+                ..Self::default()
+            }
         })
     }
 
@@ -56,7 +71,11 @@ impl Provenance {
             own.sort_unstable();
             own.dedup_by(|later, earlier| {
                 let overlaps = later[0] <= earlier[1];
-                earlier[1] = if overlaps { earlier[1].max(later[1]) } else { earlier[1] };
+                earlier[1] = if overlaps {
+                    earlier[1].max(later[1])
+                } else {
+                    earlier[1]
+                };
                 overlaps
             });
         }
@@ -67,10 +86,18 @@ impl Provenance {
         if self.judged.contains(&dataset.id.to_string()) {
             return 1.0;
         }
-        let runs = self.episodes.get(&source(dataset)).map_or(&[][..], Vec::as_slice);
+        let runs = self
+            .episodes
+            .get(&source(dataset))
+            .map_or(&[][..], Vec::as_slice);
         let has = |episode: u64| {
-            runs.get(runs.partition_point(|[_, last]| *last < episode)).is_some_and(|[first, _]| *first <= episode)
+            runs.get(runs.partition_point(|[_, last]| *last < episode))
+                .is_some_and(|[first, _]| *first <= episode)
         };
-        crate::metrics::mean(episode_of_row.iter().map(|&episode| f64::from(has(episode))))
+        crate::metrics::mean(
+            episode_of_row
+                .iter()
+                .map(|&episode| f64::from(has(episode))),
+        )
     }
 }

@@ -74,13 +74,23 @@ table! {
 impl Kind for Returns {
     const SIGNATURE: Signature = Signature {
         name: "returns",
-        roles: &[Role::new("policy", "policy", "The policy to run. It names the task.")],
+        roles: &[Role::new(
+            "policy",
+            "policy",
+            "The policy to run. It names the task.",
+        )],
         sources: &[],
         makes: "returns",
         outputs: &[
             Output::table(RETURNS_FILE, Return::COLUMNS),
             Output {
-                headline: &["episodes", "return_mean", "return_std", "discounted_mean", "length_mean"],
+                headline: &[
+                    "episodes",
+                    "return_mean",
+                    "return_std",
+                    "discounted_mean",
+                    "length_mean",
+                ],
                 ..Output::table(SUMMARY_FILE, Summary::COLUMNS)
             },
         ],
@@ -98,31 +108,62 @@ impl Kind for Returns {
     }
 
     fn code(&self, inputs: &Inputs) -> Vec<(&'static str, String)> {
-        vec![("returns", 1.to_string()), inference_code(), task_code(inputs.get("policy"))]
+        vec![
+            ("returns", 1.to_string()),
+            inference_code(),
+            task_code(inputs.get("policy")),
+        ]
     }
 
     fn cost(&self, inputs: &Inputs) -> Cost {
         let seconds = self.episodes.0 as f64 * 1000.0 * step_seconds(inputs.get("policy"));
-        Cost { seconds, memory: 96 << 20, ..Cost::default() }
+        Cost {
+            seconds,
+            memory: 96 << 20,
+            ..Cost::default()
+        }
     }
 
     fn run(&self, job: &Job) -> Result<()> {
         let (model, policy) = load_policy(job)?;
-        let (streams, done) = (Streams::new("returns episodes", &[self.seed]), AtomicUsize::new(0));
-        let rows = (0..self.episodes.0).into_par_iter().with_max_len(1).map(|episode| {
-            job.host.progress(done.fetch_add(1, Relaxed), self.episodes.0)?;
-            let (mut row, mut discount) = (Return { episode: episode as u64, ..Return::default() }, 1.0);
-            for step in Episode::new(&model, &policy, self.noise.0, row.episode, streams.stream(row.episode)) {
-                let step = step?;
-                row.r#return += step.reward;
-                row.discounted_return += discount * step.reward;
-                (row.length, row.terminal, discount) = (row.length + 1, step.terminal, discount * self.gamma.0);
-            }
-            Ok(row)
-        });
+        let (streams, done) = (
+            Streams::new("returns episodes", &[self.seed]),
+            AtomicUsize::new(0),
+        );
+        let rows = (0..self.episodes.0)
+            .into_par_iter()
+            .with_max_len(1)
+            .map(|episode| {
+                job.host
+                    .progress(done.fetch_add(1, Relaxed), self.episodes.0)?;
+                let (mut row, mut discount) = (
+                    Return {
+                        episode: episode as u64,
+                        ..Return::default()
+                    },
+                    1.0,
+                );
+                for step in Episode::new(
+                    &model,
+                    &policy,
+                    self.noise.0,
+                    row.episode,
+                    streams.stream(row.episode),
+                ) {
+                    let step = step?;
+                    row.r#return += step.reward;
+                    row.discounted_return += discount * step.reward;
+                    (row.length, row.terminal, discount) =
+                        (row.length + 1, step.terminal, discount * self.gamma.0);
+                }
+                Ok(row)
+            });
         let rows = rows.collect::<Result<Vec<_>>>()?;
         let column = |value: fn(&Return) -> f64| rows.iter().map(value).collect::<Vec<_>>();
-        let (plain, discounted) = (column(|row| row.r#return), column(|row| row.discounted_return));
+        let (plain, discounted) = (
+            column(|row| row.r#return),
+            column(|row| row.discounted_return),
+        );
         let summary = Summary {
             episodes: rows.len() as u64,
             return_mean: mean(&plain),

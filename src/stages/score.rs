@@ -5,8 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::inputs::{
-    ESTIMATOR_FILE, PREDICTIONS_FILE, ROWS_FILE, SCORES_FILE, SNAPSHOTS_FILE, TARGET_POLICY_OR_COLUMN, VALUES_FILE,
-    facts, inference_code, load_dataset, max_rows, pair_width, same_target, same_world, target, widths,
+    ESTIMATOR_FILE, PREDICTIONS_FILE, ROWS_FILE, SCORES_FILE, SNAPSHOTS_FILE,
+    TARGET_POLICY_OR_COLUMN, VALUES_FILE, facts, inference_code, load_dataset, max_rows,
+    pair_width, same_target, same_world, target, widths,
 };
 use super::provenance::Provenance;
 use crate::algorithms::Dataset;
@@ -88,7 +89,11 @@ pub(super) fn inputs_behind(column: &str) -> &'static [&'static str] {
 }
 
 const fn yardstick(name: &'static str, takes: &'static str, help: &'static str) -> Role {
-    Role { optional: true, varies_only_with: &["policy", "gamma"], ..Role::new(name, takes, help) }
+    Role {
+        optional: true,
+        varies_only_with: &["policy", "gamma"],
+        ..Role::new(name, takes, help)
+    }
 }
 
 impl Kind for Score {
@@ -98,13 +103,24 @@ impl Kind for Score {
             Role::new("estimator", "estimator", "The estimator to score."),
             TARGET_POLICY_OR_COLUMN,
             Role::new("dataset", "dataset", "The test set."),
-            Role { optional: true, ..Role::new("oracle", "true values", "The true values of the test set's rows.") },
+            Role {
+                optional: true,
+                ..Role::new(
+                    "oracle",
+                    "true values",
+                    "The true values of the test set's rows.",
+                )
+            },
             yardstick(
                 "normalizer",
                 "true values",
                 "True values of the on-policy test set, whose mean scales value errors.",
             ),
-            yardstick("fixed_target", "estimator", "The estimator whose final target network `fixed_target_mse` uses."),
+            yardstick(
+                "fixed_target",
+                "estimator",
+                "The estimator whose final target network `fixed_target_mse` uses.",
+            ),
         ],
         sources: &[],
         makes: "scores",
@@ -135,19 +151,41 @@ impl Kind for Score {
             ("is_predicted", &estimator.facts.contains_key("predicts")),
         ]));
         for role in ["estimator", "oracle", "normalizer", "fixed_target"] {
-            let Some(input) = inputs.optional(role) else { continue };
+            let Some(input) = inputs.optional(role) else {
+                continue;
+            };
             same_target(role, input, &target, gamma)?;
             known.insert(role.into(), input.id.to_string());
         }
-        if estimator.facts.get("predicts").is_some_and(|predicted| *predicted != known["dataset"]) {
-            let message = "`estimator` holds predictions for other rows than this stage's `dataset`";
-            return Err(Refusal::new("estimator", message, "give both stages the same `dataset`"));
+        if estimator
+            .facts
+            .get("predicts")
+            .is_some_and(|predicted| *predicted != known["dataset"])
+        {
+            let message =
+                "`estimator` holds predictions for other rows than this stage's `dataset`";
+            return Err(Refusal::new(
+                "estimator",
+                message,
+                "give both stages the same `dataset`",
+            ));
         }
-        if inputs.optional("oracle").is_some_and(|oracle| oracle.fact("dataset") != known["dataset"]) {
-            let message = "`oracle` holds the true values of other rows than this stage's `dataset`";
-            return Err(Refusal::new("oracle", message, "give both stages the same `dataset`"));
+        if inputs
+            .optional("oracle")
+            .is_some_and(|oracle| oracle.fact("dataset") != known["dataset"])
+        {
+            let message =
+                "`oracle` holds the true values of other rows than this stage's `dataset`";
+            return Err(Refusal::new(
+                "oracle",
+                message,
+                "give both stages the same `dataset`",
+            ));
         }
-        if let Some(noise) = inputs.optional("oracle").map(|oracle| oracle.fact("noise")).filter(|&noise| noise != "0")
+        if let Some(noise) = inputs
+            .optional("oracle")
+            .map(|oracle| oracle.fact("noise"))
+            .filter(|&noise| noise != "0")
         {
             known.insert("oracle_noise".into(), noise.into());
         }
@@ -158,12 +196,26 @@ impl Kind for Score {
                 "add `oracle`",
             ));
         }
-        if inputs.optional("normalizer").is_some_and(|normalizer| normalizer.fact("noise") != "0") {
+        if inputs
+            .optional("normalizer")
+            .is_some_and(|normalizer| normalizer.fact("noise") != "0")
+        {
             let message = "these are the values of a noisy behaviour policy, not of the target";
-            return Err(Refusal::new("normalizer", message, "use an `oracle` without `noise`"));
+            return Err(Refusal::new(
+                "normalizer",
+                message,
+                "use an `oracle` without `noise`",
+            ));
         }
-        if inputs.optional("fixed_target").is_some_and(|fixed| fixed.fact("has_target") != "true") {
-            return Err(Refusal::new("fixed_target", "this estimator has no target network", "use an `fqe` estimator"));
+        if inputs
+            .optional("fixed_target")
+            .is_some_and(|fixed| fixed.fact("has_target") != "true")
+        {
+            return Err(Refusal::new(
+                "fixed_target",
+                "this estimator has no target network",
+                "use an `fqe` estimator",
+            ));
         }
         Ok(known)
     }
@@ -173,7 +225,10 @@ impl Kind for Score {
     }
 
     fn cost(&self, inputs: &Inputs) -> Cost {
-        let (rows, width) = (max_rows(inputs.get("dataset")), pair_width(inputs.get("dataset")));
+        let (rows, width) = (
+            max_rows(inputs.get("dataset")),
+            pair_width(inputs.get("dataset")),
+        );
         Cost {
             seconds: 0.03 + rows as f64 * 5e-5,
             memory: (128 << 20) + Dataset::memory(rows, width + 16),
@@ -189,7 +244,10 @@ impl Kind for Score {
             let steps: Vec<u64> = serde_json::from_str(&snapshots.field::<String>("steps")?)?;
             for (done, &step) in steps.iter().enumerate() {
                 job.host.progress(done, steps.len() + 1)?;
-                scores.push(Scores { step: Some(step), ..test.score(&test.predict(&snapshots, &format!("{step}."))?) });
+                scores.push(Scores {
+                    step: Some(step),
+                    ..test.score(&test.predict(&snapshots, &format!("{step}."))?)
+                });
             }
         }
         let (last, step) = if estimator.files.contains_key(PREDICTIONS_FILE) {
@@ -206,7 +264,11 @@ impl Kind for Score {
             let file = TensorFile::read(&job.path(estimator, ESTIMATOR_FILE)?)?;
             (test.predict(&file, "")?, file.field("step").ok())
         };
-        scores.push(Scores { step, r#final: true, ..test.score(&last) });
+        scores.push(Scores {
+            step,
+            r#final: true,
+            ..test.score(&last)
+        });
         Scores::write(&scores, job.facts, job.host.create(SCORES_FILE)?)?;
         Row::write(&test.rows(&last), job.facts, job.host.create(ROWS_FILE)?)
     }
@@ -233,22 +295,33 @@ struct TestSet {
 
 /// The mean of the members' values.
 fn values(members: &[Weights], pairs: &Matrix) -> Vec<f64> {
-    let each: Vec<_> = members.iter().map(|weights| Frozen::new(weights, Activation::Relu).values(pairs)).collect();
-    (0..pairs.rows()).map(|row| mean(each.iter().map(|values| values[row]))).collect()
+    let each: Vec<_> = members
+        .iter()
+        .map(|weights| Frozen::new(weights, Activation::Relu).values(pairs))
+        .collect();
+    (0..pairs.rows())
+        .map(|row| mean(each.iter().map(|values| values[row])))
+        .collect()
 }
 
 impl TestSet {
     fn new(job: &Job) -> Result<Self> {
         let (data, policy) = load_dataset(job)?;
-        let truths =
-            |role| job.inputs.optional(role).map(|it| Table::open(&job.path(it, VALUES_FILE)?)?.numbers("q_true"));
+        let truths = |role| {
+            job.inputs
+                .optional(role)
+                .map(|it| Table::open(&job.path(it, VALUES_FILE)?)?.numbers("q_true"))
+        };
         let fixed_target = job.inputs.optional("fixed_target");
-        let fixed_target = fixed_target.map(|it| TensorFile::read(&job.path(it, ESTIMATOR_FILE)?)?.weights("target."));
+        let fixed_target = fixed_target
+            .map(|it| TensorFile::read(&job.path(it, ESTIMATOR_FILE)?)?.weights("target."));
         let provenance = Provenance::of(job, job.inputs.get("estimator"))?;
         Ok(Self {
             gamma: job.facts["gamma"].parse()?,
             q_true: truths("oracle").transpose()?,
-            normalizer: truths("normalizer").transpose()?.map(|values| mean(values.into_iter()).abs()),
+            normalizer: truths("normalizer")
+                .transpose()?
+                .map(|values| mean(values.into_iter()).abs()),
             fixed_next_q: fixed_target
                 .transpose()?
                 .map(|it| data.zero_after_terminals(values(&[it], &data.next_pairs))),
@@ -261,27 +334,60 @@ impl TestSet {
 
     /// With the network that `file` holds under `prefix`.
     fn predict(&self, file: &TensorFile, prefix: &str) -> Result<Predictions> {
-        let next_values = |members: &[Weights]| self.data.zero_after_terminals(values(members, &self.data.next_pairs));
-        let (members, target) = (file.members(prefix)?, file.optional_weights(&format!("{prefix}target."))?);
+        let next_values = |members: &[Weights]| {
+            self.data
+                .zero_after_terminals(values(members, &self.data.next_pairs))
+        };
+        let (members, target) = (
+            file.members(prefix)?,
+            file.optional_weights(&format!("{prefix}target."))?,
+        );
         let target_next_q = target.map(|target| next_values(&[target]));
-        Ok(Predictions { q: values(&members, &self.data.pairs), next_q: next_values(&members), target_next_q })
+        Ok(Predictions {
+            q: values(&members, &self.data.pairs),
+            next_q: next_values(&members),
+            target_next_q,
+        })
     }
 
-    fn score(&self, Predictions { q, next_q, target_next_q }: &Predictions) -> Scores {
-        let against = |next_q: &[f64]| Summary::of(&td_errors(q, &self.data.reward, self.gamma, next_q));
+    fn score(
+        &self,
+        Predictions {
+            q,
+            next_q,
+            target_next_q,
+        }: &Predictions,
+    ) -> Scores {
+        let against =
+            |next_q: &[f64]| Summary::of(&td_errors(q, &self.data.reward, self.gamma, next_q));
         let bellman = against(next_q);
-        let value = self.q_true.as_deref().map(|q_true| Summary::of(&value_errors(q, q_true))).unwrap_or_default();
+        let value = self
+            .q_true
+            .as_deref()
+            .map(|q_true| Summary::of(&value_errors(q, q_true)))
+            .unwrap_or_default();
         Scores {
             bellman_mse: bellman.mse,
             bellman_mae: bellman.mae,
-            fqe_loss: target_next_q.as_deref().and_then(|next_q| against(next_q).mse),
-            fixed_target_mse: self.fixed_next_q.as_deref().and_then(|next_q| against(next_q).mse),
+            fqe_loss: target_next_q
+                .as_deref()
+                .and_then(|next_q| against(next_q).mse),
+            fixed_target_mse: self
+                .fixed_next_q
+                .as_deref()
+                .and_then(|next_q| against(next_q).mse),
             value_mae: value.mae,
-            value_mae_norm: value.mae.zip(self.normalizer).and_then(|(error, normalizer)| finite(error / normalizer)),
+            value_mae_norm: value
+                .mae
+                .zip(self.normalizer)
+                .and_then(|(error, normalizer)| finite(error / normalizer)),
             value_mse: value.mse,
             value_bias: value.bias,
             mean_q: finite(mean(q.iter().copied())),
-            mean_q_true: self.q_true.as_ref().map(|q_true| mean(q_true.iter().copied())),
+            mean_q_true: self
+                .q_true
+                .as_ref()
+                .map(|q_true| mean(q_true.iter().copied())),
             diverged: diverged(q.iter().chain(next_q), self.largest_reward, self.gamma),
             seen: self.seen,
             ..Scores::default()
@@ -289,8 +395,10 @@ impl TestSet {
     }
 
     fn rows(&self, Predictions { q, next_q, .. }: &Predictions) -> Vec<Row> {
-        let rows =
-            td_errors(q, &self.data.reward, self.gamma, next_q).into_iter().enumerate().map(|(row, td_error)| Row {
+        let rows = td_errors(q, &self.data.reward, self.gamma, next_q)
+            .into_iter()
+            .enumerate()
+            .map(|(row, td_error)| Row {
                 row: row as u64,
                 q: q[row],
                 next_q: next_q[row],

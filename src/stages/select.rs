@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::inputs::{ROWS_FILE, SCORES_FILE, refuse_label_clash};
 use super::parameters::{Count, OneOrMany};
 use crate::formats::table::{Rows, Table, table};
-use crate::kind::{Artifact, Cost, Facts, Gathers, Input, Inputs, Job, Kind, Labels, Output, Refusal, Role, Signature};
+use crate::kind::{
+    Artifact, Cost, Facts, Gathers, Input, Inputs, Job, Kind, Labels, Output, Refusal, Role,
+    Signature,
+};
 use crate::metrics::correlation::spearman;
 use crate::metrics::selectors::{Candidate, DEFAULT, Pool, VERSION, ranks, regret};
 use crate::metrics::statistics::{mean, quantile};
@@ -93,7 +96,10 @@ table! {
 }
 
 const fn scores(name: &'static str, help: &'static str) -> Role {
-    Role { gathers: Gathers::Over, ..Role::new(name, "scores", help) }
+    Role {
+        gathers: Gathers::Over,
+        ..Role::new(name, "scores", help)
+    }
 }
 
 fn column(job: &Job, scores: &Artifact, file: &str, name: &str) -> Result<Vec<f64>> {
@@ -101,25 +107,40 @@ fn column(job: &Job, scores: &Artifact, file: &str, name: &str) -> Result<Vec<f6
 }
 
 fn final_score(job: &Job, scores: &Artifact, name: &str) -> Result<f64> {
-    column(job, scores, SCORES_FILE, name)?.pop().context("there are no scores")
+    column(job, scores, SCORES_FILE, name)?
+        .pop()
+        .context("there are no scores")
 }
 
 /// `None` if it diverged.
 fn candidate(job: &Job, scores: &Artifact, gamma: f64) -> Result<Option<Candidate>> {
-    let (q, next_q) = (column(job, scores, ROWS_FILE, "q")?, column(job, scores, ROWS_FILE, "next_q")?);
-    Ok((final_score(job, scores, "diverged")? == 0.0)
-        .then(|| Candidate { q, v: next_q.iter().map(|next_q| gamma * next_q).collect() }))
+    let (q, next_q) = (
+        column(job, scores, ROWS_FILE, "q")?,
+        column(job, scores, ROWS_FILE, "next_q")?,
+    );
+    Ok(
+        (final_score(job, scores, "diverged")? == 0.0).then(|| Candidate {
+            q,
+            v: next_q.iter().map(|next_q| gamma * next_q).collect(),
+        }),
+    )
 }
 
 fn verdict(job: &Job, pool: &Pool, candidates: usize, diverged: usize) -> Result<Verdict> {
     let mut gaps = column(job, job.inputs.get("scores"), ROWS_FILE, "action_gap")?;
     gaps.retain(|gap| !gap.is_nan());
     gaps.sort_by(f64::total_cmp);
-    let typical_reward = metrics::mean(pool.reward.iter().map(|reward| reward * reward)).sqrt().max(f64::MIN_POSITIVE);
-    let drifts =
-        pool.candidates.iter().map(|it| (mean(&it.q) - mean(pool.reward) - mean(&it.v)).abs() / typical_reward);
+    let typical_reward = metrics::mean(pool.reward.iter().map(|reward| reward * reward))
+        .sqrt()
+        .max(f64::MIN_POSITIVE);
+    let drifts = pool
+        .candidates
+        .iter()
+        .map(|it| (mean(&it.q) - mean(pool.reward) - mean(&it.v)).abs() / typical_reward);
     let least_drift = drifts.reduce(f64::min);
-    let coverage = finite(metrics::mean(gaps.iter().map(|&gap| f64::from(gap <= NEAR))));
+    let coverage = finite(metrics::mean(
+        gaps.iter().map(|&gap| f64::from(gap <= NEAR)),
+    ));
     let verdict = Verdict {
         candidates: candidates as u64,
         diverged: diverged as u64,
@@ -129,12 +150,20 @@ fn verdict(job: &Job, pool: &Pool, candidates: usize, diverged: usize) -> Result
         poorly_covered: coverage.is_some_and(|share| share < ENOUGH_COVERAGE),
         median_action_gap: (!gaps.is_empty()).then(|| quantile(&gaps, 0.5)),
     };
-    let coverage =
-        verdict.coverage.map_or("how well the data covers the target's actions is not known".into(), |share| {
-            let advice =
-                if verdict.poorly_covered { ", too few for the default selector: go by a `reference`" } else { "" };
-            format!("the data covers the target's actions in {:.0}% of the rows{advice}", 100.0 * share)
-        });
+    let coverage = verdict.coverage.map_or(
+        "how well the data covers the target's actions is not known".into(),
+        |share| {
+            let advice = if verdict.poorly_covered {
+                ", too few for the default selector: go by a `reference`"
+            } else {
+                ""
+            };
+            format!(
+                "the data covers the target's actions in {:.0}% of the rows{advice}",
+                100.0 * share
+            )
+        },
+    );
     job.host.remark(if verdict.all_look_bad {
         format!("every candidate looks bad, so trust none of them; {coverage}")
     } else {
@@ -154,34 +183,68 @@ impl Select {
         let mut settings: Vec<Setting> = Vec::new();
         for (index, member) in inputs.group("scores").enumerate() {
             let mut labels = member.labels.clone();
-            labels.retain(|axis, _| self.average.as_ref().is_none_or(|averaged| !averaged.all().contains(axis)));
+            labels.retain(|axis, _| {
+                self.average
+                    .as_ref()
+                    .is_none_or(|averaged| !averaged.all().contains(axis))
+            });
             match settings.iter_mut().find(|setting| setting.labels == labels) {
                 Some(setting) => setting.members.push((index, member)),
-                None => settings.push(Setting { labels, members: vec![(index, member)] }),
+                None => settings.push(Setting {
+                    labels,
+                    members: vec![(index, member)],
+                }),
             }
         }
         settings
     }
 
     /// This alone reads `truth`, and only once the ranking is written.
-    fn grades(&self, job: &Job, settings: &[Setting], scores: &[(&str, Vec<f64>)]) -> Result<Vec<Grade>> {
+    fn grades(
+        &self,
+        job: &Job,
+        settings: &[Setting],
+        scores: &[(&str, Vec<f64>)],
+    ) -> Result<Vec<Grade>> {
         if job.inputs.optional("truth").is_none() {
             return Ok(Vec::new());
         }
-        let is_normalised = job.inputs.group("truth").all(|truth| !truth.artifact.fact("normalizer").is_empty());
+        let is_normalised = job
+            .inputs
+            .group("truth")
+            .all(|truth| !truth.artifact.fact("normalizer").is_empty());
         let mean_of = |name: &str, setting: &Setting| {
-            let values =
-                setting.members.iter().map(|(_, member)| final_score(job, truth_of(job.inputs, member)?, name));
+            let values = setting
+                .members
+                .iter()
+                .map(|(_, member)| final_score(job, truth_of(job.inputs, member)?, name));
             anyhow::Ok(finite(mean(&values.collect::<Result<Vec<_>>>()?)).unwrap_or(f64::INFINITY))
         };
-        let all = |name| settings.iter().map(|setting| mean_of(name, setting)).collect::<Result<Vec<_>>>();
-        let (errors, diverged) = (all(if is_normalised { "value_mae_norm" } else { "value_mae" })?, all("diverged")?);
+        let all = |name| {
+            settings
+                .iter()
+                .map(|setting| mean_of(name, setting))
+                .collect::<Result<Vec<_>>>()
+        };
+        let (errors, diverged) = (
+            all(if is_normalised {
+                "value_mae_norm"
+            } else {
+                "value_mae"
+            })?,
+            all("diverged")?,
+        );
         let worst = errors
             .iter()
             .zip(diverged)
             .filter(|(_, diverged)| *diverged == 0.0)
             .fold(0.0, |worst, (error, _)| error.max(worst));
-        let capped = |values: &[f64]| values.iter().map(|value| value.min(f64::MAX)).collect::<Vec<_>>();
+        let capped = |values: &[f64]| {
+            values
+                .iter()
+                .map(|value| value.min(f64::MAX))
+                .collect::<Vec<_>>()
+        };
         let grades = scores.iter().map(|(selector, scores)| {
             let ranks = ranks(scores);
             Grade {
@@ -189,7 +252,10 @@ impl Select {
                 spearman: spearman(&capped(scores), &capped(&errors)),
                 regret_at_1: regret(&ranks, &errors, 1, worst),
                 regret_at_k: regret(&ranks, &errors, self.k.0, worst),
-                chosen_error: ranks.iter().position(|&rank| rank == 1).and_then(|first| finite(errors[first])),
+                chosen_error: ranks
+                    .iter()
+                    .position(|&rank| rank == 1)
+                    .and_then(|first| finite(errors[first])),
                 best_error: finite(errors.iter().copied().fold(f64::INFINITY, f64::min)),
                 recommended: *selector == DEFAULT,
             }
@@ -203,11 +269,19 @@ fn truth_of<'a>(inputs: &'a Inputs, candidate: &Input) -> Result<&'a Artifact, R
     let is_same = |truth: &&Input| {
         let is_network = candidate.artifact.fact("is_predicted") != "true";
         truth.labels == candidate.labels
-            && (!is_network || truth.artifact.fact("estimator") == candidate.artifact.fact("estimator"))
+            && (!is_network
+                || truth.artifact.fact("estimator") == candidate.artifact.fact("estimator"))
     };
-    let truth = inputs.group("truth").find(is_same).map(|truth| &*truth.artifact);
+    let truth = inputs
+        .group("truth")
+        .find(is_same)
+        .map(|truth| &*truth.artifact);
     truth.ok_or_else(|| {
-        Refusal::new("truth", "`truth` lacks the scores of one of the candidates", "score the same estimators in both")
+        Refusal::new(
+            "truth",
+            "`truth` lacks the scores of one of the candidates",
+            "score the same estimators in both",
+        )
     })
 }
 
@@ -215,7 +289,10 @@ impl Kind for Select {
     const SIGNATURE: Signature = Signature {
         name: "select",
         roles: &[
-            scores("scores", "The candidates' scores, all on one held-out dataset."),
+            scores(
+                "scores",
+                "The candidates' scores, all on one held-out dataset.",
+            ),
             Role {
                 optional: true,
                 ..Role::new(
@@ -242,11 +319,24 @@ impl Kind for Select {
                 ..Output::table(RANKING_FILE, Rank::COLUMNS)
             },
             Output {
-                headline: &["candidates", "diverged", "all_look_bad", "coverage", "poorly_covered"],
+                headline: &[
+                    "candidates",
+                    "diverged",
+                    "all_look_bad",
+                    "coverage",
+                    "poorly_covered",
+                ],
                 ..Output::table(VERDICT_FILE, Verdict::COLUMNS)
             },
             Output {
-                headline: &["selector", "spearman", "regret_at_1", "regret_at_k", "chosen_error", "best_error"],
+                headline: &[
+                    "selector",
+                    "spearman",
+                    "regret_at_1",
+                    "regret_at_k",
+                    "chosen_error",
+                    "best_error",
+                ],
                 ..Output::table(GRADES_FILE, Grade::COLUMNS)
             },
         ],
@@ -264,18 +354,32 @@ impl Kind for Select {
         }
         for Input { role, artifact, .. } in &inputs.0 {
             let refuse = |message: &str, help: &str| Err(Refusal::new(&**role, message, help));
-            if ["policy", "gamma"].iter().any(|fact| artifact.fact(fact) != first.fact(fact)) {
-                return refuse("these scores are for different policies or discounts", "leave that axis out of `over`");
+            if ["policy", "gamma"]
+                .iter()
+                .any(|fact| artifact.fact(fact) != first.fact(fact))
+            {
+                return refuse(
+                    "these scores are for different policies or discounts",
+                    "leave that axis out of `over`",
+                );
             }
             match &**role {
                 "truth" if artifact.fact("oracle").is_empty() => {
-                    return refuse("these scores have no value errors", "add `oracle` to their stage");
+                    return refuse(
+                        "these scores have no value errors",
+                        "add `oracle` to their stage",
+                    );
                 }
                 "truth" if artifact.facts.contains_key("oracle_noise") => {
-                    return refuse("these errors are from a noisy policy's values", "use an `oracle` without `noise`");
+                    return refuse(
+                        "these errors are from a noisy policy's values",
+                        "use an `oracle` without `noise`",
+                    );
                 }
                 "truth"
-                    if ["oracle", "normalizer"].iter().any(|it| artifact.fact(it) != inputs.get("truth").fact(it)) =>
+                    if ["oracle", "normalizer"]
+                        .iter()
+                        .any(|it| artifact.fact(it) != inputs.get("truth").fact(it)) =>
                 {
                     return refuse(
                         "these value errors cannot be compared",
@@ -294,9 +398,13 @@ impl Kind for Select {
             }
         }
         if inputs.optional("truth").is_some() {
-            inputs.group("scores").try_for_each(|candidate| truth_of(inputs, candidate).map(drop))?;
+            inputs
+                .group("scores")
+                .try_for_each(|candidate| truth_of(inputs, candidate).map(drop))?;
         }
-        Ok(["policy", "gamma", "dataset"].map(|fact| (fact.to_owned(), first.fact(fact).to_owned())).into())
+        Ok(["policy", "gamma", "dataset"]
+            .map(|fact| (fact.to_owned(), first.fact(fact).to_owned()))
+            .into())
     }
 
     fn code(&self, _: &Inputs) -> Vec<(&'static str, String)> {
@@ -305,22 +413,37 @@ impl Kind for Select {
 
     fn cost(&self, inputs: &Inputs) -> Cost {
         let count = inputs.group("scores").count() as f64;
-        let bytes: u64 =
-            inputs.group("scores").filter_map(|it| it.artifact.files.get(ROWS_FILE)).map(|file| file.size).sum();
-        Cost { seconds: 0.02 + count * count * 1e-3, memory: (64 << 20) + 4 * bytes, ..Cost::default() }
+        let bytes: u64 = inputs
+            .group("scores")
+            .filter_map(|it| it.artifact.files.get(ROWS_FILE))
+            .map(|file| file.size)
+            .sum();
+        Cost {
+            seconds: 0.02 + count * count * 1e-3,
+            memory: (64 << 20) + 4 * bytes,
+            ..Cost::default()
+        }
     }
 
     fn run(&self, job: &Job) -> Result<()> {
         let (first, gamma) = (job.inputs.get("scores"), job.facts["gamma"].parse()?);
         for input in job.inputs.0.iter().filter(|input| &*input.role != "truth") {
             let seen = final_score(job, &input.artifact, "seen")?;
-            ensure!(seen == 0.0, "{SEEN}: {:.1}% of them, for one in `{}`; {HOLD_OUT}", 100.0 * seen, input.role);
+            ensure!(
+                seen == 0.0,
+                "{SEEN}: {:.1}% of them, for one in `{}`; {HOLD_OUT}",
+                100.0 * seen,
+                input.role
+            );
         }
         // A function that is there twice must not count twice.
         let (mut candidates, mut places) = (Vec::new(), Vec::new());
         for member in job.inputs.group("scores") {
             places.push(candidate(job, &member.artifact, gamma)?.map(|candidate| {
-                let place = candidates.iter().position(|other| *other == candidate).unwrap_or(candidates.len());
+                let place = candidates
+                    .iter()
+                    .position(|other| *other == candidate)
+                    .unwrap_or(candidates.len());
                 candidates.extend((place == candidates.len()).then_some(candidate));
                 place
             }));
@@ -331,19 +454,36 @@ impl Kind for Select {
             .map(|it| candidate(job, it, gamma)?.context("`reference` diverged"))
             .transpose()?;
         let reward = column(job, first, ROWS_FILE, "reward")?;
-        let discount: Vec<_> =
-            column(job, first, ROWS_FILE, "terminal")?.iter().map(|terminal| gamma * (1.0 - terminal)).collect();
-        let (pool, settings) =
-            (Pool { candidates: &candidates, reward: &reward, discount: &discount }, self.settings(job.inputs));
+        let discount: Vec<_> = column(job, first, ROWS_FILE, "terminal")?
+            .iter()
+            .map(|terminal| gamma * (1.0 - terminal))
+            .collect();
+        let (pool, settings) = (
+            Pool {
+                candidates: &candidates,
+                reward: &reward,
+                discount: &discount,
+            },
+            self.settings(job.inputs),
+        );
         let mut scores = pool.scores(reference.as_ref(), &|| job.host.progress(0, 1))?;
         for (_, scores) in &mut scores {
-            let of_member = |&(index, _): &(usize, &Input)| places[index].map_or(f64::INFINITY, |place| scores[place]);
-            *scores = settings.iter().map(|setting| metrics::mean(setting.members.iter().map(of_member))).collect();
+            let of_member = |&(index, _): &(usize, &Input)| {
+                places[index].map_or(f64::INFINITY, |place| scores[place])
+            };
+            *scores = settings
+                .iter()
+                .map(|setting| metrics::mean(setting.members.iter().map(of_member)))
+                .collect();
         }
 
         let (mut labels, mut rows) = (Vec::new(), Vec::new());
         for (selector, scores) in &scores {
-            let mut ranked: Vec<_> = ranks(scores).into_iter().zip(scores).zip(&settings).collect();
+            let mut ranked: Vec<_> = ranks(scores)
+                .into_iter()
+                .zip(scores)
+                .zip(&settings)
+                .collect();
             ranked.sort_by_key(|((rank, _), _)| *rank);
             for ((rank, &score), setting) in ranked {
                 labels.push(setting.labels.clone());
@@ -351,15 +491,27 @@ impl Kind for Select {
                     selector: (*selector).into(),
                     score: finite(score),
                     rank: rank as u64,
-                    diverged: setting.members.iter().any(|(index, _)| places[*index].is_none()),
+                    diverged: setting
+                        .members
+                        .iter()
+                        .any(|(index, _)| places[*index].is_none()),
                     recommended: *selector == DEFAULT,
                 });
             }
         }
         Rank::write_labelled(&labels, &rows, job.facts, job.host.create(RANKING_FILE)?)?;
-        let verdict = verdict(job, &pool, places.len(), places.iter().filter(|place| place.is_none()).count())?;
+        let verdict = verdict(
+            job,
+            &pool,
+            places.len(),
+            places.iter().filter(|place| place.is_none()).count(),
+        )?;
         Verdict::write(&[verdict], job.facts, job.host.create(VERDICT_FILE)?)?;
-        Grade::write(&self.grades(job, &settings, &scores)?, job.facts, job.host.create(GRADES_FILE)?)
+        Grade::write(
+            &self.grades(job, &settings, &scores)?,
+            job.facts,
+            job.host.create(GRADES_FILE)?,
+        )
     }
 }
 

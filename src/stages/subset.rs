@@ -29,15 +29,26 @@ pub struct Subset {
 
 impl Subset {
     fn slice(&self) -> [f64; 2] {
-        self.episodes.only().map_or([0.0, 1.0], |[from, to]| [from.0, to.0])
+        self.episodes
+            .only()
+            .map_or([0.0, 1.0], |[from, to]| [from.0, to.0])
     }
 
     fn chosen_episodes(&self, episode_of_row: &[u64]) -> Result<BTreeSet<u64>> {
         let mut episodes = episode_of_row.to_vec();
         episodes.dedup();
-        Streams::new("subset episodes", &[self.seed]).stream(0).shuffle(&mut episodes);
-        let [from, to] = self.slice().map(|fraction| (fraction * episodes.len() as f64).round() as usize);
-        ensure!(from < to, "`episodes: {:?}` holds none of the dataset's {} episodes", self.slice(), episodes.len());
+        Streams::new("subset episodes", &[self.seed])
+            .stream(0)
+            .shuffle(&mut episodes);
+        let [from, to] = self
+            .slice()
+            .map(|fraction| (fraction * episodes.len() as f64).round() as usize);
+        ensure!(
+            from < to,
+            "`episodes: {:?}` holds none of the dataset's {} episodes",
+            self.slice(),
+            episodes.len()
+        );
         Ok(episodes[from..to].iter().copied().collect())
     }
 }
@@ -72,8 +83,15 @@ impl Kind for Subset {
         known.insert("source".into(), source(dataset));
         if let Some(&Count(keep)) = self.keep.only() {
             if keep > max_rows(dataset) {
-                let message = format!("cannot keep {keep} rows of a dataset that has at most {}", max_rows(dataset));
-                return Err(Refusal::new("keep", message, "lower `keep`, or collect more"));
+                let message = format!(
+                    "cannot keep {keep} rows of a dataset that has at most {}",
+                    max_rows(dataset)
+                );
+                return Err(Refusal::new(
+                    "keep",
+                    message,
+                    "lower `keep`, or collect more",
+                ));
             }
             known.extend(facts([("max_rows", &keep), ("whole_episodes", &false)]));
         }
@@ -85,19 +103,38 @@ impl Kind for Subset {
     }
 
     fn cost(&self, inputs: &Inputs) -> Cost {
-        let (rows, width) = (max_rows(inputs.get("dataset")), pair_width(inputs.get("dataset")));
-        Cost { seconds: (rows * width) as f64 * 5e-8, memory: (16 * rows + 500_000 * width) as u64, shared: None }
+        let (rows, width) = (
+            max_rows(inputs.get("dataset")),
+            pair_width(inputs.get("dataset")),
+        );
+        Cost {
+            seconds: (rows * width) as f64 * 5e-8,
+            memory: (16 * rows + 500_000 * width) as u64,
+            shared: None,
+        }
     }
 
     fn run(&self, job: &Job) -> Result<()> {
         let path = job.input("dataset", TRANSITIONS_FILE)?;
-        let episode_of_row: Vec<_> = Table::open(&path)?.numbers("episode")?.iter().map(|&it| it as u64).collect();
+        let episode_of_row: Vec<_> = Table::open(&path)?
+            .numbers("episode")?
+            .iter()
+            .map(|&it| it as u64)
+            .collect();
         let episodes = self.chosen_episodes(&episode_of_row)?;
-        let available = episode_of_row.iter().filter(|episode| episodes.contains(episode)).count();
+        let available = episode_of_row
+            .iter()
+            .filter(|episode| episodes.contains(episode))
+            .count();
         let keep = self.keep.only().map_or(available, |keep| keep.0);
-        ensure!(keep <= available, "cannot keep {keep} rows: the chosen episodes have {available}");
+        ensure!(
+            keep <= available,
+            "cannot keep {keep} rows: the chosen episodes have {available}"
+        );
 
-        let mut kept = Streams::new("subset keep", &[self.seed]).stream(0).choose(keep, available);
+        let mut kept = Streams::new("subset keep", &[self.seed])
+            .stream(0)
+            .choose(keep, available);
         let mut writer = transitions::Writer::new(
             &transitions::Layout::of_file(&path)?,
             &metadata(job.facts),
@@ -107,7 +144,11 @@ impl Kind for Subset {
         transitions::read(&path, |row| {
             done += 1;
             job.host.progress(done, episode_of_row.len())?;
-            if episodes.contains(&row.episode) && kept.next() == Some(true) { writer.push(row) } else { Ok(()) }
+            if episodes.contains(&row.episode) && kept.next() == Some(true) {
+                writer.push(row)
+            } else {
+                Ok(())
+            }
         })?;
         writer.finish(transitions::is_broken(&path)?)
     }

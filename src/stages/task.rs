@@ -19,8 +19,10 @@ const TASK_FILE: &str = "task.safetensors";
 /// The model in MuJoCo's binary form. A policy for the task holds it too, and so brings its simulator along.
 const MODEL_TENSOR: &str = "task.model";
 
-pub const OWN_TASK: Role =
-    Role { optional: true, ..Role::new("task", "task", "A task of your own, in place of `env`.") };
+pub const OWN_TASK: Role = Role {
+    optional: true,
+    ..Role::new("task", "task", "A task of your own, in place of `env`.")
+};
 
 /// Declares a task on an MJCF model of your own.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -66,7 +68,12 @@ fn reset_noise() -> Fraction {
 impl OwnTask {
     fn declaration(&self) -> Declaration {
         Declaration {
-            observation: self.observation.all().iter().map(|formula| formula.0.clone()).collect(),
+            observation: self
+                .observation
+                .all()
+                .iter()
+                .map(|formula| formula.0.clone())
+                .collect(),
             reward: self.reward.0.clone(),
             terminal: self.terminal.as_ref().map(|formula| formula.0.clone()),
             frame_skip: self.frame_skip.0,
@@ -77,19 +84,38 @@ impl OwnTask {
 }
 
 impl Kind for OwnTask {
-    const SIGNATURE: Signature =
-        Signature { name: "task", roles: &[], sources: &["path"], makes: "task", outputs: &[Output::file(TASK_FILE)] };
+    const SIGNATURE: Signature = Signature {
+        name: "task",
+        roles: &[],
+        sources: &["path"],
+        makes: "task",
+        outputs: &[Output::file(TASK_FILE)],
+    };
     const READS_IN_PLACE: bool = true;
 
     fn settle(&mut self) -> Result<(), Refusal> {
         let refusal = |(key, error): (&str, anyhow::Error)| match key {
-            "path" => Refusal::new(key, format!("cannot use {} as a model: {error:#}", self.path.display()), ""),
-            _ => Refusal::new(key, format!("{error:#}"), "docs/tasks.md describes formulas"),
+            "path" => Refusal::new(
+                key,
+                format!("cannot use {} as a model: {error:#}", self.path.display()),
+                "",
+            ),
+            _ => Refusal::new(
+                key,
+                format!("{error:#}"),
+                "docs/tasks.md describes formulas",
+            ),
         };
-        let compiled = compile_file(&self.path).and_then(|bytes| Ok((from_compiled(&bytes)?, Digest::of(&bytes))));
+        let compiled = compile_file(&self.path)
+            .and_then(|bytes| Ok((from_compiled(&bytes)?, Digest::of(&bytes))));
         let (mujoco, digest) = compiled.map_err(|error| refusal(("path", error)))?;
-        (self.widths, self.compiled_model) =
-            (self.declaration().model("", mujoco).map_err(refusal)?.widths, digest.to_string());
+        (self.widths, self.compiled_model) = (
+            self.declaration()
+                .model("", mujoco)
+                .map_err(refusal)?
+                .widths,
+            digest.to_string(),
+        );
         Ok(())
     }
 
@@ -104,7 +130,11 @@ impl Kind for OwnTask {
     fn run(&self, job: &Job) -> Result<()> {
         let (compiled, mut file) = (compile_file(&self.path)?, TensorFile::default());
         let is_unchanged = Digest::of(&compiled).to_string() == self.compiled_model;
-        ensure!(is_unchanged, "{} changed after this run started: run again", self.path.display());
+        ensure!(
+            is_unchanged,
+            "{} changed after this run started: run again",
+            self.path.display()
+        );
         file.put_list(MODEL_TENSOR, &compiled);
         file.set_field("task", serde_json::to_string(&self.declaration())?);
         job.write(TASK_FILE, &file.to_bytes())
@@ -132,28 +162,40 @@ pub fn is_declared(env: &str) -> bool {
 /// The `world` of the task that a stage names, in `env` or as its input `task`.
 pub fn chosen(env: Option<&str>, inputs: &Inputs) -> Result<Option<Facts>, Refusal> {
     match (env, inputs.optional("task")) {
-        (Some(_), Some(_)) => Err(Refusal::new("task", "`env` and `task` both name a task", "remove one of them")),
-        (None, Some(task)) => {
-            Ok(Some(world(Some(&format!("declared-{:.12}", task.id.to_string())), widths(&task.facts))))
-        }
-        (Some(env), None) => Ok(Task::named(env).ok().map(|task| world(Some(env), task.widths()))),
+        (Some(_), Some(_)) => Err(Refusal::new(
+            "task",
+            "`env` and `task` both name a task",
+            "remove one of them",
+        )),
+        (None, Some(task)) => Ok(Some(world(
+            Some(&format!("declared-{:.12}", task.id.to_string())),
+            widths(&task.facts),
+        ))),
+        (Some(env), None) => Ok(Task::named(env)
+            .ok()
+            .map(|task| world(Some(env), task.widths()))),
         (None, None) => Ok(None),
     }
 }
 
 /// The task that the job's facts name.
 pub fn chosen_model(job: &Job) -> Result<Option<Model>> {
-    let model = job.facts.get("env").map(|env| match job.inputs.optional("task") {
-        Some(task) => model_in(env, &TensorFile::read(&job.path(task, TASK_FILE)?)?),
-        None => Task::named(env)?.compile(),
-    });
+    let model = job
+        .facts
+        .get("env")
+        .map(|env| match job.inputs.optional("task") {
+            Some(task) => model_in(env, &TensorFile::read(&job.path(task, TASK_FILE)?)?),
+            None => Task::named(env)?.compile(),
+        });
     model.transpose()
 }
 
 /// The declared task in a file of the store.
 pub fn model_in(env: &str, file: &TensorFile) -> Result<Model> {
     let declaration: Declaration = serde_json::from_str(&file.field::<String>("task")?)?;
-    declaration.model(env, from_compiled(&file.values(MODEL_TENSOR)?)?).map_err(|(_, error)| error)
+    declaration
+        .model(env, from_compiled(&file.values(MODEL_TENSOR)?)?)
+        .map_err(|(_, error)| error)
 }
 
 /// A policy for the job's task.

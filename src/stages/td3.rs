@@ -5,7 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::inputs::{
-    LOG_FILE, POLICY_FILE, checkpoint_part, engine, env_code, env_step_seconds, inference_code, training_code, widths,
+    LOG_FILE, POLICY_FILE, checkpoint_part, engine, env_code, env_step_seconds, inference_code,
+    training_code, widths,
 };
 use super::parameters::{BatchSize, BelowOne, Count, Fraction, Positive, Tau, Widths, paper};
 use super::task::{OWN_TASK, TaskName, chosen, chosen_model, policy_file};
@@ -150,15 +151,27 @@ impl Td3 {
         policy: &PolicyWeights,
         mut pause: impl FnMut() -> Result<()>,
     ) -> Result<[f64; 2]> {
-        let (policy, streams) = (Policy::new(policy, &model.bounds), Streams::new("td3 evaluation", &[self.seed]));
+        let (policy, streams) = (
+            Policy::new(policy, &model.bounds),
+            Streams::new("td3 evaluation", &[self.seed]),
+        );
         let mut returns: Vec<f64> = Vec::new();
         for number in 0..self.eval_episodes.0 as u64 {
             pause()?;
-            let rewards = Episode::new(model, &policy, 0.0, number, streams.stream(number)).map(|row| Ok(row?.reward));
+            let rewards = Episode::new(model, &policy, 0.0, number, streams.stream(number))
+                .map(|row| Ok(row?.reward));
             returns.push(rewards.sum::<Result<_>>()?);
         }
         let centre = mean(returns.iter().copied());
-        Ok([centre, mean(returns.iter().map(|value| (value - centre) * (value - centre))).sqrt()])
+        Ok([
+            centre,
+            mean(
+                returns
+                    .iter()
+                    .map(|value| (value - centre) * (value - centre)),
+            )
+            .sqrt(),
+        ])
     }
 }
 
@@ -181,23 +194,39 @@ impl Kind for Td3 {
 
     fn settle(&mut self) -> Result<(), Refusal> {
         if self.steps.0 <= self.random_steps {
-            let message = format!("all {} steps would be random, so the policy would never be trained", self.steps.0);
+            let message = format!(
+                "all {} steps would be random, so the policy would never be trained",
+                self.steps.0
+            );
             return Err(Refusal::new(
                 "steps",
                 message,
-                format!("raise it, or lower `random_steps` from {}", self.random_steps),
+                format!(
+                    "raise it, or lower `random_steps` from {}",
+                    self.random_steps
+                ),
             ));
         }
         Ok(())
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
-        chosen(self.env(), inputs)?
-            .ok_or_else(|| Refusal::new("env", "`td3` needs `env`", "add it, or a `task` of your own"))
+        chosen(self.env(), inputs)?.ok_or_else(|| {
+            Refusal::new(
+                "env",
+                "`td3` needs `env`",
+                "add it, or a `task` of your own",
+            )
+        })
     }
 
     fn code(&self, _: &Inputs) -> Vec<(&'static str, String)> {
-        vec![("td3", VERSION.to_string()), inference_code(), training_code(), env_code(self.env().unwrap_or_default())]
+        vec![
+            ("td3", VERSION.to_string()),
+            inference_code(),
+            training_code(),
+            env_code(self.env().unwrap_or_default()),
+        ]
     }
 
     fn cost(&self, inputs: &Inputs) -> Cost {
@@ -208,22 +237,36 @@ impl Kind for Td3 {
         Cost {
             seconds: actions * env_step_seconds(self.env().unwrap_or_default())
                 + self.steps.0 as f64 * 9.0 * weights * self.batch_size.0 as f64 * 1e-11,
-            memory: (128 << 20) + (4 * self.capacity() * (2 * obs + action + 2)) as u64 + (weights * 200.0) as u64,
+            memory: (128 << 20)
+                + (4 * self.capacity() * (2 * obs + action + 2)) as u64
+                + (weights * 200.0) as u64,
             shared: None,
         }
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let (model, engine) = (chosen_model(job)?.context("there is no task")?, engine(job)?);
-        job.host.note("arithmetic", engine.arithmetic(self.precision));
-        let mut checkpoints = Checkpoints { host: job.host, engine, saved_steps: 0 };
+        let (model, engine) = (
+            chosen_model(job)?.context("there is no task")?,
+            engine(job)?,
+        );
+        job.host
+            .note("arithmetic", engine.arithmetic(self.precision));
+        let mut checkpoints = Checkpoints {
+            host: job.host,
+            engine,
+            saved_steps: 0,
+        };
         let mut replay = Replay::new(model.widths, self.capacity());
         let saved = checkpoints.load(&mut replay)?;
         let agent = Agent::new(&model, &self.settings(), engine, saved.as_ref())?;
         let mut training = Training::new(&model, agent, replay, saved.as_ref())?;
         let mut history = match &saved {
             Some(file) => History::resume(file)?,
-            None => History { evaluations: Vec::new(), kept: 0, policy: training.agent.policy()? },
+            None => History {
+                evaluations: Vec::new(),
+                kept: 0,
+                policy: training.agent.policy()?,
+            },
         };
         let mut pause = |training: &Training, history: &History| {
             if job.host.checkpoint_due() {
@@ -235,16 +278,24 @@ impl Kind for Td3 {
         loop {
             // An evaluation that a checkpoint interrupted starts again.
             let (step, is_last) = (training.steps, training.steps == self.steps.0);
-            let last_evaluated = history.evaluations.last().map_or(0, |[step, ..]| *step as usize);
+            let last_evaluated = history
+                .evaluations
+                .last()
+                .map_or(0, |[step, ..]| *step as usize);
             if step > last_evaluated && (is_last || step.is_multiple_of(self.eval_every.0)) {
                 let policy = training.agent.policy()?;
                 let [mean, std] = self.evaluate(&model, &policy, || pause(&training, &history))?;
                 if self.keep == Keep::Last
-                    || history.evaluations.get(history.kept).is_none_or(|[.., best, _]| mean > *best)
+                    || history
+                        .evaluations
+                        .get(history.kept)
+                        .is_none_or(|[.., best, _]| mean > *best)
                 {
                     (history.kept, history.policy) = (history.evaluations.len(), policy);
                 }
-                history.evaluations.push([step as f64, training.episodes as f64, mean, std]);
+                history
+                    .evaluations
+                    .push([step as f64, training.episodes as f64, mean, std]);
             }
             if is_last {
                 break;
@@ -253,7 +304,10 @@ impl Kind for Td3 {
             training.step()?;
         }
 
-        job.write(POLICY_FILE, &policy_file(job, &model, &history.policy)?.to_bytes())?;
+        job.write(
+            POLICY_FILE,
+            &policy_file(job, &model, &history.policy)?.to_bytes(),
+        )?;
         Evaluation::write(&history.log(), job.facts, job.host.create(LOG_FILE)?)
     }
 }
@@ -268,14 +322,15 @@ struct History {
 
 impl History {
     fn log(&self) -> Vec<Evaluation> {
-        let rows =
-            self.evaluations.iter().enumerate().map(|(index, &[step, episodes, return_mean, return_std])| Evaluation {
+        let rows = self.evaluations.iter().enumerate().map(
+            |(index, &[step, episodes, return_mean, return_std])| Evaluation {
                 step: step as u64,
                 episodes: episodes as u64,
                 return_mean,
                 return_std,
                 kept: index == self.kept,
-            });
+            },
+        );
         rows.collect()
     }
 
@@ -320,11 +375,13 @@ impl Checkpoints<'_> {
         for index in held.start.max(self.saved_steps) / SEGMENT..held.end / SEGMENT {
             let mut file = TensorFile::default();
             put_segment(&mut file, index);
-            self.host.save_checkpoint(&self.segment(index), &file.to_bytes())?;
+            self.host
+                .save_checkpoint(&self.segment(index), &file.to_bytes())?;
         }
         // The unfinished segment goes with the state, and old ones go only once no state needs them.
         put_segment(&mut state, held.end / SEGMENT);
-        self.host.save_checkpoint(&checkpoint_part(self.engine, "td3"), &state.to_bytes())?;
+        self.host
+            .save_checkpoint(&checkpoint_part(self.engine, "td3"), &state.to_bytes())?;
         for index in replay.held(self.saved_steps).start / SEGMENT..held.start / SEGMENT {
             self.host.drop_checkpoint(&self.segment(index))?;
         }
@@ -334,11 +391,20 @@ impl Checkpoints<'_> {
 
     /// Fills `replay` and returns the rest, unless some part is missing.
     fn load(&mut self, replay: &mut Replay) -> Result<Option<TensorFile>> {
-        let load = |part: &str| self.host.load_checkpoint(part)?.map(|bytes| TensorFile::parse(&bytes)).transpose();
-        let Some(state) = load(&checkpoint_part(self.engine, "td3"))? else { return Ok(None) };
+        let load = |part: &str| {
+            self.host
+                .load_checkpoint(part)?
+                .map(|bytes| TensorFile::parse(&bytes))
+                .transpose()
+        };
+        let Some(state) = load(&checkpoint_part(self.engine, "td3"))? else {
+            return Ok(None);
+        };
         let held = replay.held(state.field("steps")?);
         for index in held.start / SEGMENT..held.end / SEGMENT {
-            let Some(file) = load(&self.segment(index))? else { return Ok(None) };
+            let Some(file) = load(&self.segment(index))? else {
+                return Ok(None);
+            };
             // A run beside this one may have saved the segment later, when it held less of it.
             if file.field::<usize>("replay_start")? > held.start.max(index * SEGMENT) {
                 return Ok(None);

@@ -14,22 +14,31 @@ impl Store {
     }
 
     fn read_checkpoint(&self, key: Key, part: &str) -> io::Result<Option<Vec<u8>>> {
-        Ok(self.disk.read(&self.checkpoint_folder(key).join(part))?.and_then(|mut bytes| {
-            let digest = bytes.split_off(bytes.len().checked_sub(32)?);
-            (digest == Digest::of(&bytes).as_bytes()).then_some(bytes)
-        }))
+        Ok(self
+            .disk
+            .read(&self.checkpoint_folder(key).join(part))?
+            .and_then(|mut bytes| {
+                let digest = bytes.split_off(bytes.len().checked_sub(32)?);
+                (digest == Digest::of(&bytes).as_bytes()).then_some(bytes)
+            }))
     }
 
     /// How much of a job its checkpoint holds, from 0 to 1.
     pub fn checkpoint_progress(&self, key: Key) -> io::Result<Option<f64>> {
-        Ok(self.read_checkpoint(key, PROGRESS)?.and_then(|bytes| bytes.try_into().ok()).map(f64::from_le_bytes))
+        Ok(self
+            .read_checkpoint(key, PROGRESS)?
+            .and_then(|bytes| bytes.try_into().ok())
+            .map(f64::from_le_bytes))
     }
 }
 
 /// Each part ends in the digest of the rest.
 impl Writer<'_> {
     pub fn save_checkpoint(&self, key: Key, part: &str, bytes: &[u8]) -> io::Result<()> {
-        self.replace_with_parts(&self.store.checkpoint_folder(key).join(part), &[bytes, Digest::of(bytes).as_bytes()])
+        self.replace_with_parts(
+            &self.store.checkpoint_folder(key).join(part),
+            &[bytes, Digest::of(bytes).as_bytes()],
+        )
     }
 
     pub fn save_checkpoint_progress(&self, key: Key, fraction: f64) -> io::Result<()> {
@@ -41,6 +50,8 @@ impl Writer<'_> {
     }
 
     pub fn drop_checkpoint(&self, key: Key, part: &str) -> io::Result<()> {
-        self.store.disk.remove(&self.store.checkpoint_folder(key).join(part))
+        self.store
+            .disk
+            .remove(&self.store.checkpoint_folder(key).join(part))
     }
 }

@@ -19,12 +19,21 @@ pub struct SubmissionFolder<'a> {
 
 impl Store {
     pub fn submission(&self, name: &str) -> SubmissionFolder<'_> {
-        SubmissionFolder { store: self, name: name.into() }
+        SubmissionFolder {
+            store: self,
+            name: name.into(),
+        }
     }
 
     pub fn submissions(&self) -> io::Result<Vec<SubmissionFolder<'_>>> {
-        let folders = self.disk.entries(&self.area(Area::Cluster))?.into_iter().filter(|(_, is_folder)| *is_folder);
-        Ok(folders.map(|(name, _)| SubmissionFolder { store: self, name }).collect())
+        let folders = self
+            .disk
+            .entries(&self.area(Area::Cluster))?
+            .into_iter()
+            .filter(|(_, is_folder)| *is_folder);
+        Ok(folders
+            .map(|(name, _)| SubmissionFolder { store: self, name })
+            .collect())
     }
 
     /// The store that a submission's folder lies in, and its name.
@@ -33,7 +42,8 @@ impl Store {
     }
 
     fn study_file(&self, study: &Study, ending: &str) -> PathBuf {
-        self.area(Area::Cluster).join(format!("{}.{ending}", study.name()))
+        self.area(Area::Cluster)
+            .join(format!("{}.{ending}", study.name()))
     }
 
     /// It changes whenever the study is cancelled.
@@ -43,7 +53,8 @@ impl Store {
 
     pub fn cancel(&self, study: &Study) -> io::Result<()> {
         self.disk.create_folder(&self.area(Area::Cluster))?;
-        self.disk.append(&self.study_file(study, "cancelled"), b"\n")
+        self.disk
+            .append(&self.study_file(study, "cancelled"), b"\n")
     }
 
     /// Where a detached driver writes.
@@ -53,7 +64,11 @@ impl Store {
 
     pub fn open_driver_log(&self, study: &Study) -> io::Result<std::fs::File> {
         self.disk.create_folder(&self.area(Area::Cluster))?;
-        Ok(fs_err::OpenOptions::new().create(true).append(true).open(self.driver_log(study))?.into_file())
+        Ok(fs_err::OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(self.driver_log(study))?
+            .into_file())
     }
 }
 
@@ -67,11 +82,22 @@ impl SubmissionFolder<'_> {
     }
 
     pub fn text(&self, file: &str) -> io::Result<String> {
-        Ok(String::from_utf8_lossy(&self.store.disk.read(&self.path().join(file))?.unwrap_or_default()).into_owned())
+        Ok(String::from_utf8_lossy(
+            &self
+                .store
+                .disk
+                .read(&self.path().join(file))?
+                .unwrap_or_default(),
+        )
+        .into_owned())
     }
 
     pub fn read<T: DeserializeOwned>(&self, file: &str) -> io::Result<Option<T>> {
-        Ok(self.store.disk.read(&self.path().join(file))?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+        Ok(self
+            .store
+            .disk
+            .read(&self.path().join(file))?
+            .and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 
     pub fn write(&self, writer: &Writer, file: &str, value: &impl Serialize) -> io::Result<()> {
@@ -83,22 +109,45 @@ impl SubmissionFolder<'_> {
     }
 
     /// Adds a file as it was when it had this digest. All submissions of a run share one copy.
-    pub fn add(&self, writer: &Writer, file: &str, source: &Path, digest: Digest) -> anyhow::Result<PathBuf> {
-        let (kept, path) = (writer.keep_source(source, digest)?, std::path::absolute(self.path().join(file))?);
+    pub fn add(
+        &self,
+        writer: &Writer,
+        file: &str,
+        source: &Path,
+        digest: Digest,
+    ) -> anyhow::Result<PathBuf> {
+        let (kept, path) = (
+            writer.keep_source(source, digest)?,
+            std::path::absolute(self.path().join(file))?,
+        );
         self.store.disk.create_parent(&path)?;
         self.store.disk.link(&kept, &path)?;
         Ok(path)
     }
 
-    pub fn add_program(&self, writer: &Writer, file: &str, source: &Path, digest: Digest) -> anyhow::Result<()> {
+    pub fn add_program(
+        &self,
+        writer: &Writer,
+        file: &str,
+        source: &Path,
+        digest: Digest,
+    ) -> anyhow::Result<()> {
         let path = self.add(writer, file, source, digest)?;
         let mode = fs_err::metadata(&path)?.permissions().mode();
-        Ok(fs_err::set_permissions(&path, PermissionsExt::from_mode(mode | (mode & 0o444) >> 2))?)
+        Ok(fs_err::set_permissions(
+            &path,
+            PermissionsExt::from_mode(mode | (mode & 0o444) >> 2),
+        )?)
     }
 
     /// Since anything in it was added.
     pub fn age(&self) -> io::Result<Duration> {
-        let modified = self.store.disk.metadata(&self.path())?.map(|folder| folder.modified()).transpose()?;
+        let modified = self
+            .store
+            .disk
+            .metadata(&self.path())?
+            .map(|folder| folder.modified())
+            .transpose()?;
         Ok(modified.map_or(Duration::MAX, |time| time.elapsed().unwrap_or_default()))
     }
 

@@ -20,7 +20,9 @@ pub(super) struct Disk {
 /// Another process may remove anything at any time, so absence is an answer and not an error.
 fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
         other => other.map(Some),
     }
 }
@@ -35,11 +37,15 @@ fn unless_taken(result: io::Result<()>) -> io::Result<bool> {
 
 impl Disk {
     pub fn intercepted(interceptor: Interceptor) -> Self {
-        Self { interceptor: Some(interceptor) }
+        Self {
+            interceptor: Some(interceptor),
+        }
     }
 
     fn begin(&self, operation: &str, path: &Path) -> io::Result<()> {
-        self.interceptor.as_ref().map_or(Ok(()), |interceptor| interceptor(operation, path))
+        self.interceptor
+            .as_ref()
+            .map_or(Ok(()), |interceptor| interceptor(operation, path))
     }
 
     pub fn read(&self, path: &Path) -> io::Result<Option<Vec<u8>>> {
@@ -72,7 +78,10 @@ impl Disk {
         let mut entries = Vec::new();
         for entry in unless_absent(fs::read_dir(folder))?.into_iter().flatten() {
             let entry = entry?;
-            if let (Ok(name), Some(kind)) = (entry.file_name().into_string(), unless_absent(entry.file_type())?) {
+            if let (Ok(name), Some(kind)) = (
+                entry.file_name().into_string(),
+                unless_absent(entry.file_type())?,
+            ) {
                 entries.push((name, kind.is_dir()));
             }
         }
@@ -80,7 +89,11 @@ impl Disk {
     }
 
     pub fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
-        Ok(self.entries(folder)?.into_iter().map(|(name, _)| name).collect())
+        Ok(self
+            .entries(folder)?
+            .into_iter()
+            .map(|(name, _)| name)
+            .collect())
     }
 
     pub fn create_folder(&self, folder: &Path) -> io::Result<()> {
@@ -89,18 +102,29 @@ impl Disk {
     }
 
     pub fn create_parent(&self, path: &Path) -> io::Result<()> {
-        path.parent().map_or(Ok(()), |parent| self.create_folder(parent))
+        path.parent()
+            .map_or(Ok(()), |parent| self.create_folder(parent))
     }
 
     pub fn create(&self, path: &Path) -> io::Result<File<'_>> {
         self.begin("create", path)?;
-        Ok(File { disk: self, file: fs::File::create(path)? })
+        Ok(File {
+            disk: self,
+            file: fs::File::create(path)?,
+        })
     }
 
     /// Closing the file each time is what makes the bytes visible to other hosts on NFS.
     pub fn append(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
         self.begin("append", path)?;
-        File { disk: self, file: fs::OpenOptions::new().create(true).append(true).open(path)? }.write_all(bytes)
+        File {
+            disk: self,
+            file: fs::OpenOptions::new()
+                .create(true)
+                .append(true)
+                .open(path)?,
+        }
+        .write_all(bytes)
     }
 
     pub fn sync(&self, path: &Path) -> io::Result<()> {
@@ -110,12 +134,17 @@ impl Disk {
 
     pub fn make_read_only(&self, path: &Path) -> io::Result<()> {
         self.begin("make_read_only", path)?;
-        fs::set_permissions(path, PermissionsExt::from_mode(fs::metadata(path)?.permissions().mode() & 0o444))
+        fs::set_permissions(
+            path,
+            PermissionsExt::from_mode(fs::metadata(path)?.permissions().mode() & 0o444),
+        )
     }
 
     pub fn touch(&self, path: &Path) -> io::Result<()> {
         self.begin("touch", path)?;
-        fs::File::open(path)?.file().set_modified(std::time::SystemTime::now())
+        fs::File::open(path)?
+            .file()
+            .set_modified(std::time::SystemTime::now())
     }
 
     pub fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -162,7 +191,11 @@ impl Disk {
     /// The bytes in a file or under a folder.
     pub fn size(&self, path: &Path) -> io::Result<u64> {
         match self.metadata(path)? {
-            Some(folder) if folder.is_dir() => self.list(path)?.iter().map(|name| self.size(&path.join(name))).sum(),
+            Some(folder) if folder.is_dir() => self
+                .list(path)?
+                .iter()
+                .map(|name| self.size(&path.join(name)))
+                .sum(),
             other => Ok(other.map_or(0, |file| file.len())),
         }
     }

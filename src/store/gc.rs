@@ -48,7 +48,12 @@ impl Collection {
     fn count(&mut self, garbage: &Garbage) {
         self.bytes += garbage.bytes;
         match &garbage.sort {
-            Sort::Result(made) => *self.results.entry((made.manifest_name(), made.stage.clone())).or_default() += 1,
+            Sort::Result(made) => {
+                *self
+                    .results
+                    .entry((made.manifest_name(), made.stage.clone()))
+                    .or_default() += 1
+            }
             Sort::Checkpoint => self.checkpoints += 1,
             Sort::Other => {}
         }
@@ -80,7 +85,9 @@ impl Store {
                 return Ok(collection);
             }
         }
-        bail!("a run kept changing the store, so only part of the garbage was freed: try again later")
+        bail!(
+            "a run kept changing the store, so only part of the garbage was freed: try again later"
+        )
     }
 
     /// Whether the sweep got to its end. Garbage is moved into the sweep's folder, so that a run can stop all
@@ -90,15 +97,26 @@ impl Store {
         let folder = sweeps.join(Owner::new().to_string());
         self.disk.create_folder(&folder)?;
         let mut garbage = self.find_garbage(&[], drop_checkpoints, collection)?;
-        for other in
-            self.disk.list(&sweeps)?.iter().filter(|name| name.parse::<Owner>().is_ok()).map(|name| sweeps.join(name))
+        for other in self
+            .disk
+            .list(&sweeps)?
+            .iter()
+            .filter(|name| name.parse::<Owner>().is_ok())
+            .map(|name| sweeps.join(name))
         {
             if other != folder {
-                garbage.push(Garbage { bytes: self.disk.size(&other)?, path: other, sort: Sort::Other });
+                garbage.push(Garbage {
+                    bytes: self.disk.size(&other)?,
+                    path: other,
+                    sort: Sort::Other,
+                });
             }
         }
         for (index, item) in garbage.iter().enumerate() {
-            if self.disk.rename_if_present(&item.path, &folder.join(index.to_string()))? {
+            if self
+                .disk
+                .rename_if_present(&item.path, &folder.join(index.to_string()))?
+            {
                 collection.count(item);
             } else if self.disk.metadata(&folder)?.is_none() {
                 return Ok(false);
@@ -116,7 +134,11 @@ impl Store {
         collection: &mut Collection,
     ) -> io::Result<Vec<Garbage>> {
         let (mut keys, mut objects) = (HashSet::new(), HashSet::new());
-        for study in self.studies()?.iter().filter(|study| !dropped_studies.contains(&study.name)) {
+        for study in self
+            .studies()?
+            .iter()
+            .filter(|study| !dropped_studies.contains(&study.name))
+        {
             for file in self.roots_files(&study.name)? {
                 for line in self.lines(&file)? {
                     match line {
@@ -131,15 +153,24 @@ impl Store {
         for key in self.keys()? {
             match keys.contains(&key) {
                 true => objects.extend(
-                    self.read_record::<Outputs>(key)?.iter().flat_map(|it| it.files.values()).map(|file| file.digest),
+                    self.read_record::<Outputs>(key)?
+                        .iter()
+                        .flat_map(|it| it.files.values())
+                        .map(|file| file.digest),
                 ),
                 false => {
-                    let made = self.record(key)?.map(|record| record.made).unwrap_or_default();
+                    let made = self
+                        .record(key)?
+                        .map(|record| record.made)
+                        .unwrap_or_default();
                     garbage.push((self.record_path(key), Sort::Result(made.into())));
                 }
             }
         }
-        let unheld = self.list_sharded(Area::Objects, "")?.into_iter().filter(|digest| !objects.contains(digest));
+        let unheld = self
+            .list_sharded(Area::Objects, "")?
+            .into_iter()
+            .filter(|digest| !objects.contains(digest));
         garbage.extend(unheld.map(|digest| (self.object(digest), Sort::Other)));
 
         collection.kept_checkpoints = (0, 0);
@@ -155,15 +186,34 @@ impl Store {
         for key in self.keys_in(Area::Claims, "")? {
             garbage.extend((!self.is_claimed(key)?).then(|| (self.claim_path(key), Sort::Other)));
         }
-        let old_logs = self.keys_in(Area::Logs, ".log")?.into_iter().filter(|key| !keys.contains(key));
+        let old_logs = self
+            .keys_in(Area::Logs, ".log")?
+            .into_iter()
+            .filter(|key| !keys.contains(key));
         garbage.extend(
-            old_logs.map(|key| self.log_path(key)).chain(self.abandoned_staging()?).map(|path| (path, Sort::Other)),
+            old_logs
+                .map(|key| self.log_path(key))
+                .chain(self.abandoned_staging()?)
+                .map(|path| (path, Sort::Other)),
         );
-        garbage.into_iter().map(|(path, sort)| Ok(Garbage { bytes: self.disk.size(&path)?, path, sort })).collect()
+        garbage
+            .into_iter()
+            .map(|(path, sort)| {
+                Ok(Garbage {
+                    bytes: self.disk.size(&path)?,
+                    path,
+                    sort,
+                })
+            })
+            .collect()
     }
 
     fn keys_in(&self, area: Area, suffix: &str) -> io::Result<Vec<Key>> {
         let names = self.disk.list(&self.area(area))?;
-        Ok(names.iter().filter_map(|name| name.strip_suffix(suffix)?.parse::<Digest>().ok()).map(Key).collect())
+        Ok(names
+            .iter()
+            .filter_map(|name| name.strip_suffix(suffix)?.parse::<Digest>().ok())
+            .map(Key)
+            .collect())
     }
 }

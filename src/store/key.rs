@@ -53,13 +53,24 @@ pub struct Member {
 impl Description {
     /// BLAKE3 of the encoding that docs/cache.md specifies.
     pub fn key(&self) -> Key {
-        let Self { kind, code, params, files, inputs } = self;
+        let Self {
+            kind,
+            code,
+            params,
+            files,
+            inputs,
+        } = self;
         let mut bytes = Encoding(Vec::with_capacity(512));
         bytes.count(FORMAT as usize);
         bytes.text(kind);
         bytes.map(code.iter(), |bytes, version| bytes.text(version));
-        bytes.map(params.iter().filter(|(_, value)| !value.is_null()), Encoding::value);
-        bytes.map(files.iter(), |bytes, digest| bytes.0.extend(digest.as_bytes()));
+        bytes.map(
+            params.iter().filter(|(_, value)| !value.is_null()),
+            Encoding::value,
+        );
+        bytes.map(files.iter(), |bytes, digest| {
+            bytes.0.extend(digest.as_bytes())
+        });
         bytes.map(inputs.iter(), |bytes, members| {
             bytes.count(members.len());
             for Member { labels, digest } in members {
@@ -72,7 +83,13 @@ impl Description {
 
     /// What differs from an earlier description, in words.
     pub fn changes_since(&self, old: &Self) -> Vec<String> {
-        let Self { kind, code, params, files, inputs } = self;
+        let Self {
+            kind,
+            code,
+            params,
+            files,
+            inputs,
+        } = self;
         if *kind != old.kind {
             return vec![format!("kind: {} → {kind}", old.kind)];
         }
@@ -83,16 +100,23 @@ impl Description {
         }
         changes.extend(differing(files, &old.files).map(|name| format!("{name}: file changed")));
         // Code that only one side uses follows from a changed parameter.
-        let revised = differing(code, &old.code)
-            .filter(|name| changes.is_empty() || code.get(*name).and(old.code.get(*name)).is_some());
-        changes.extend(revised.map(|name| format!("code of {name} changed")).collect::<Vec<_>>());
-        changes.extend(differing(inputs, &old.inputs).map(|role| match (old.inputs.get(role), inputs.get(role)) {
-            (None, _) => format!("{role}: input added"),
-            (_, None) => format!("{role}: input removed"),
-            (Some(old), Some(new)) if old.len() != new.len() => {
-                format!("{role}: {} → {} members", old.len(), new.len())
+        let revised = differing(code, &old.code).filter(|name| {
+            changes.is_empty() || code.get(*name).and(old.code.get(*name)).is_some()
+        });
+        changes.extend(
+            revised
+                .map(|name| format!("code of {name} changed"))
+                .collect::<Vec<_>>(),
+        );
+        changes.extend(differing(inputs, &old.inputs).map(|role| {
+            match (old.inputs.get(role), inputs.get(role)) {
+                (None, _) => format!("{role}: input added"),
+                (_, None) => format!("{role}: input removed"),
+                (Some(old), Some(new)) if old.len() != new.len() => {
+                    format!("{role}: {} → {} members", old.len(), new.len())
+                }
+                _ => format!("{role}: input changed"),
             }
-            _ => format!("{role}: input changed"),
         }));
         changes
     }
@@ -100,11 +124,20 @@ impl Description {
 
 /// Names the innermost fields that differ.
 fn explain(path: &str, old: Option<&Value>, new: Option<&Value>, changes: &mut Vec<String>) {
-    let show = |value: Option<&Value>| value.filter(|value| !value.is_null()).map_or("none".into(), spell);
+    let show = |value: Option<&Value>| {
+        value
+            .filter(|value| !value.is_null())
+            .map_or("none".into(), spell)
+    };
     match (old, new) {
         (Some(Value::Object(old)), Some(Value::Object(new))) => {
             for name in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
-                explain(&format!("{path}.{name}"), old.get(name), new.get(name), changes);
+                explain(
+                    &format!("{path}.{name}"),
+                    old.get(name),
+                    new.get(name),
+                    changes,
+                );
             }
         }
         _ if old == new => {}
@@ -116,7 +149,11 @@ fn differing<'a, T: PartialEq>(
     new: &'a BTreeMap<String, T>,
     old: &'a BTreeMap<String, T>,
 ) -> impl Iterator<Item = &'a String> {
-    new.keys().chain(old.keys()).collect::<BTreeSet<_>>().into_iter().filter(|name| new.get(*name) != old.get(*name))
+    new.keys()
+        .chain(old.keys())
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .filter(|name| new.get(*name) != old.get(*name))
 }
 
 /// A parameter as a manifest would have it.
@@ -128,11 +165,18 @@ pub fn spell(value: &Value) -> String {
             Some(float) if number.is_f64() => float.to_string(),
             _ => number.to_string(),
         },
-        Value::Array(items) => format!("[{}]", items.iter().map(spell).collect::<Vec<_>>().join(", ")),
+        Value::Array(items) => format!(
+            "[{}]",
+            items.iter().map(spell).collect::<Vec<_>>().join(", ")
+        ),
         Value::Object(entries) => {
             format!(
                 "{{{}}}",
-                entries.iter().map(|(key, value)| format!("{key}: {}", spell(value))).collect::<Vec<_>>().join(", ")
+                entries
+                    .iter()
+                    .map(|(key, value)| format!("{key}: {}", spell(value)))
+                    .collect::<Vec<_>>()
+                    .join(", ")
             )
         }
         other => other.to_string(),
@@ -151,7 +195,11 @@ impl Encoding {
         self.0.extend(text.as_bytes());
     }
 
-    fn map<'a, T: 'a>(&mut self, entries: impl Iterator<Item = (&'a String, &'a T)>, encode: impl Fn(&mut Self, &T)) {
+    fn map<'a, T: 'a>(
+        &mut self,
+        entries: impl Iterator<Item = (&'a String, &'a T)>,
+        encode: impl Fn(&mut Self, &T),
+    ) {
         let mut entries: Vec<_> = entries.collect();
         entries.sort_by_key(|(name, _)| *name);
         self.count(entries.len());
@@ -167,7 +215,13 @@ impl Encoding {
             Value::Bool(flag) => self.0.extend([b'b', u8::from(*flag)]),
             Value::Number(number) => match number.as_i128() {
                 Some(integer) => self.0.extend([&b"i"[..], &integer.to_le_bytes()].concat()),
-                None => self.0.extend([&b"f"[..], &number.as_f64().unwrap_or_default().to_le_bytes()].concat()),
+                None => self.0.extend(
+                    [
+                        &b"f"[..],
+                        &number.as_f64().unwrap_or_default().to_le_bytes(),
+                    ]
+                    .concat(),
+                ),
             },
             Value::String(text) => {
                 self.0.push(b's');
@@ -180,7 +234,10 @@ impl Encoding {
             }
             Value::Object(entries) => {
                 self.0.push(b'm');
-                self.map(entries.iter().filter(|(_, value)| !value.is_null()), Self::value);
+                self.map(
+                    entries.iter().filter(|(_, value)| !value.is_null()),
+                    Self::value,
+                );
             }
         }
     }

@@ -79,21 +79,33 @@ impl Store {
     pub fn nearest(folder: &Path) -> PathBuf {
         let absolute = folder.join(".").canonicalize().unwrap_or_default();
         let mut candidates = absolute.ancestors().map(|ancestor| ancestor.join("cache"));
-        candidates.find(|cache| cache.join(MARKER).is_file()).unwrap_or_else(|| folder.join("cache"))
+        candidates
+            .find(|cache| cache.join(MARKER).is_file())
+            .unwrap_or_else(|| folder.join("cache"))
     }
 
     /// Writes nothing: a store comes into being with its first [`Writer`].
     pub fn open(root: &Path) -> Result<Self> {
-        let store = Self { root: root.to_owned(), disk: Disk::default() };
+        let store = Self {
+            root: root.to_owned(),
+            disk: Disk::default(),
+        };
         if let Some(marker) = store.disk.read(&root.join(MARKER))? {
             let marker = String::from_utf8_lossy(&marker);
-            match marker.lines().next().and_then(|line| line.strip_prefix("format ")?.trim().parse::<u32>().ok()) {
+            match marker
+                .lines()
+                .next()
+                .and_then(|line| line.strip_prefix("format ")?.trim().parse::<u32>().ok())
+            {
                 Some(FORMAT) => {}
                 Some(format @ FORMAT..) => bail!(
                     "the store {} has format {format}, and this trustbell reads format {FORMAT}: upgrade trustbell, or choose another store with --cache",
                     root.display()
                 ),
-                _ => bail!("{} should start with `format {FORMAT}`", root.join(MARKER).display()),
+                _ => bail!(
+                    "{} should start with `format {FORMAT}`",
+                    root.join(MARKER).display()
+                ),
             }
         }
         Ok(store)
@@ -101,7 +113,10 @@ impl Store {
 
     /// Calls `interceptor` before each file operation, so that a test can fail it or act in between.
     pub fn intercepted(self, interceptor: Interceptor) -> Self {
-        Self { disk: Disk::intercepted(interceptor), ..self }
+        Self {
+            disk: Disk::intercepted(interceptor),
+            ..self
+        }
     }
 
     pub fn root(&self) -> &Path {
@@ -130,7 +145,8 @@ impl Store {
         for shard in self.disk.list(&self.area(area))? {
             let names = self.disk.list(&self.area(area).join(&shard))?;
             let own = names.iter().filter(|name| name.get(..2) == Some(&shard));
-            digests.extend(own.filter_map(|name| name.strip_suffix(suffix)?.parse::<Digest>().ok()));
+            digests
+                .extend(own.filter_map(|name| name.strip_suffix(suffix)?.parse::<Digest>().ok()));
         }
         Ok(digests)
     }

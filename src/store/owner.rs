@@ -38,13 +38,19 @@ impl Owner {
     }
 
     fn is_known_dead(&self) -> bool {
-        self.machine == machine() && self.started != 0 && start_time(self.process) != Some(self.started)
+        self.machine == machine()
+            && self.started != 0
+            && start_time(self.process) != Some(self.started)
     }
 }
 
 impl fmt::Display for Owner {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{}-{}-{}-{}", self.machine, self.process, self.started, self.serial)
+        write!(
+            formatter,
+            "{}-{}-{}-{}",
+            self.machine, self.process, self.started, self.serial
+        )
     }
 }
 
@@ -52,7 +58,9 @@ impl FromStr for Owner {
     type Err = ();
 
     fn from_str(name: &str) -> Result<Self, ()> {
-        let [machine, process, started, serial] = name.split('-').collect::<Vec<_>>()[..] else { return Err(()) };
+        let [machine, process, started, serial] = name.split('-').collect::<Vec<_>>()[..] else {
+            return Err(());
+        };
         let number = |text: &str| text.parse::<u64>().map_err(drop);
         if machine.len() != 12 {
             return Err(());
@@ -72,7 +80,8 @@ fn machine() -> &'static str {
     MACHINE.get_or_init(|| {
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let container = std::fs::read_link("/proc/self/ns/pid").unwrap_or_default();
-        let user = std::fs::metadata("/proc/self").map_or(0, |process| std::os::unix::fs::MetadataExt::uid(&process));
+        let user = std::fs::metadata("/proc/self")
+            .map_or(0, |process| std::os::unix::fs::MetadataExt::uid(&process));
         Digest::of(format!("{boot}{}{user}", container.display()).as_bytes()).short()
     })
 }
@@ -87,7 +96,10 @@ fn start_time(process: u32) -> Option<u64> {
 
 impl Store {
     pub(super) fn is_alive(&self, owner: &Owner, patience: Duration) -> std::io::Result<bool> {
-        let Some(staging) = self.disk.metadata(&self.area(Area::Staging).join(owner.to_string()))? else {
+        let Some(staging) = self
+            .disk
+            .metadata(&self.area(Area::Staging).join(owner.to_string()))?
+        else {
             return Ok(false);
         };
         Ok(!owner.is_known_dead() && staging.modified()?.elapsed().unwrap_or_default() < patience)

@@ -50,14 +50,21 @@ pub struct Made {
 
 impl Made {
     pub fn manifest_name(&self) -> String {
-        Path::new(&self.manifest).file_name().unwrap_or_default().to_string_lossy().into()
+        Path::new(&self.manifest)
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into()
     }
 }
 
 impl Store {
     /// A record that cannot be parsed is as good as none: the next run replaces it.
     pub(super) fn read_record<T: DeserializeOwned>(&self, key: Key) -> io::Result<Option<T>> {
-        Ok(self.disk.read(&self.record_path(key))?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+        Ok(self
+            .disk
+            .read(&self.record_path(key))?
+            .and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 
     /// The record of a key, even if its files are lost.
@@ -66,18 +73,31 @@ impl Store {
     }
 
     pub fn records(&self) -> io::Result<Vec<Record>> {
-        self.keys()?.into_iter().filter_map(|key| self.record(key).transpose()).collect()
+        self.keys()?
+            .into_iter()
+            .filter_map(|key| self.record(key).transpose())
+            .collect()
     }
 
     pub(super) fn keys(&self) -> io::Result<Vec<Key>> {
-        Ok(self.list_sharded(Area::Records, ".json")?.into_iter().map(Key).collect())
+        Ok(self
+            .list_sharded(Area::Records, ".json")?
+            .into_iter()
+            .map(Key)
+            .collect())
     }
 
     /// The result of a key, if all its files are there at their full size.
     pub fn look_up(&self, key: Key) -> io::Result<Option<Outputs>> {
-        let Some(outputs) = self.read_record::<Outputs>(key)? else { return Ok(None) };
+        let Some(outputs) = self.read_record::<Outputs>(key)? else {
+            return Ok(None);
+        };
         for file in outputs.files.values() {
-            if self.disk.metadata(&self.path(file))?.is_none_or(|found| found.len() != file.size) {
+            if self
+                .disk
+                .metadata(&self.path(file))?
+                .is_none_or(|found| found.len() != file.size)
+            {
                 return Ok(None);
             }
         }

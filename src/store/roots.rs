@@ -55,14 +55,28 @@ pub(super) struct RootsFile {
 impl Study {
     pub fn new(store: &Store, manifest: &Path, sets: &[(String, String)]) -> io::Result<Self> {
         let (from, to) = (real_path(store.root())?, fs_err::canonicalize(manifest)?);
-        let shared = from.components().zip(to.components()).take_while(|(a, b)| a == b).count();
-        let up = from.components().skip(shared).map(|_| std::path::Component::ParentDir);
+        let shared = from
+            .components()
+            .zip(to.components())
+            .take_while(|(a, b)| a == b)
+            .count();
+        let up = from
+            .components()
+            .skip(shared)
+            .map(|_| std::path::Component::ParentDir);
         let sets: std::collections::BTreeMap<_, _> = sets.iter().cloned().collect();
-        Ok(Self { manifest: up.chain(to.components().skip(shared)).collect(), sets: sets.into_iter().collect() })
+        Ok(Self {
+            manifest: up.chain(to.components().skip(shared)).collect(),
+            sets: sets.into_iter().collect(),
+        })
     }
 
     pub(super) fn stem(&self) -> String {
-        let stem = self.manifest.file_stem().unwrap_or_default().to_string_lossy();
+        let stem = self
+            .manifest
+            .file_stem()
+            .unwrap_or_default()
+            .to_string_lossy();
         stem[..stem.floor_char_boundary(64)].to_owned()
     }
 
@@ -70,7 +84,11 @@ impl Study {
     pub(super) fn name(&self) -> String {
         let identity = serde_json::json!([self.manifest.to_string_lossy(), self.sets]).to_string();
         let sort = if self.sets.is_empty() { "" } else { "set-" };
-        format!("{}-{sort}{}", self.stem(), &Digest::of(identity.as_bytes()).short()[..8])
+        format!(
+            "{}-{sort}{}",
+            self.stem(),
+            &Digest::of(identity.as_bytes()).short()[..8]
+        )
     }
 }
 
@@ -89,14 +107,25 @@ impl Store {
     }
 
     pub(super) fn study_named(&self, name: &str) -> io::Result<Option<Study>> {
-        Ok(self.disk.read(&self.study_folder(name).join(ABOUT))?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+        Ok(self
+            .disk
+            .read(&self.study_folder(name).join(ABOUT))?
+            .and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 
     pub fn studies(&self) -> io::Result<Vec<StudySummary>> {
         let mut folders = self.disk.entries(&self.area(Area::Runs))?;
         folders.retain(|(_, is_folder)| *is_folder);
         folders.sort();
-        folders.into_iter().map(|(name, _)| Ok(StudySummary { study: self.study_named(&name)?, name })).collect()
+        folders
+            .into_iter()
+            .map(|(name, _)| {
+                Ok(StudySummary {
+                    study: self.study_named(&name)?,
+                    name,
+                })
+            })
+            .collect()
     }
 
     pub(super) fn forget_study(&self, name: &str) -> io::Result<()> {
@@ -112,7 +141,11 @@ impl Store {
         let folder = self.study_folder(study);
         let parse = |name: &String| {
             let (number, owner) = name.split_once('.')?;
-            Some(RootsFile { path: folder.join(name), number: number.parse().ok()?, owner: owner.parse().ok()? })
+            Some(RootsFile {
+                path: folder.join(name),
+                number: number.parse().ok()?,
+                owner: owner.parse().ok()?,
+            })
         };
         let mut files: Vec<_> = self.disk.list(&folder)?.iter().filter_map(parse).collect();
         files.sort_by_key(|file| file.number);
@@ -126,46 +159,77 @@ impl Store {
     /// A line that a crash cut short was never relied on, and is skipped.
     pub(super) fn lines(&self, file: &RootsFile) -> io::Result<Vec<Line>> {
         let bytes = self.disk.read(&file.path)?.unwrap_or_default();
-        Ok(bytes.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect())
+        Ok(bytes
+            .split(|&byte| byte == b'\n')
+            .filter_map(|line| serde_json::from_slice(line).ok())
+            .collect())
     }
 
     /// Whether a run of the study is under way, on any machine.
     pub fn is_being_run(&self, study: &Study) -> io::Result<bool> {
-        let runs = self.roots_files(&study.name())?.into_iter().filter(|file| file.number > 0);
-        runs.map(|file| self.is_alive(&file.owner, CLAIM_PATIENCE)).try_fold(false, |any, alive| Ok(any || alive?))
+        let runs = self
+            .roots_files(&study.name())?
+            .into_iter()
+            .filter(|file| file.number > 0);
+        runs.map(|file| self.is_alive(&file.owner, CLAIM_PATIENCE))
+            .try_fold(false, |any, alive| Ok(any || alive?))
     }
 
     /// The history of every study.
     pub fn whole_history(&self) -> io::Result<Vec<RootedKey>> {
-        let studies = self.studies()?.into_iter().filter_map(|summary| summary.study);
-        Ok(studies.map(|study| self.history(&study)).collect::<io::Result<Vec<_>>>()?.concat())
+        let studies = self
+            .studies()?
+            .into_iter()
+            .filter_map(|summary| summary.study);
+        Ok(studies
+            .map(|study| self.history(&study))
+            .collect::<io::Result<Vec<_>>>()?
+            .concat())
     }
 
     /// The keys of a study's last complete run and of all since, oldest first.
     pub fn history(&self, study: &Study) -> io::Result<Vec<RootedKey>> {
         let mut keys = Vec::new();
         for file in self.roots_files(&study.name())? {
-            keys.extend(
-                self.lines(&file)?
-                    .into_iter()
-                    .filter_map(|line| if let Line::Key(key) = line { Some(key) } else { None }),
-            );
+            keys.extend(self.lines(&file)?.into_iter().filter_map(|line| {
+                if let Line::Key(key) = line {
+                    Some(key)
+                } else {
+                    None
+                }
+            }));
         }
         Ok(keys)
     }
 }
 
 impl Writer<'_> {
-    pub(super) fn start_roots(&self, study: &Study, plan: Option<Digest>) -> anyhow::Result<PathBuf> {
+    pub(super) fn start_roots(
+        &self,
+        study: &Study,
+        plan: Option<Digest>,
+    ) -> anyhow::Result<PathBuf> {
         let (store, name) = (self.store, study.name());
         if store.study_named(&name)?.is_none() {
-            self.replace(&store.study_folder(&name).join(ABOUT), &serde_json::to_vec(study)?)?;
+            self.replace(
+                &store.study_folder(&name).join(ABOUT),
+                &serde_json::to_vec(study)?,
+            )?;
         }
         // A helper's list comes first, so that it never passes for the study's latest run.
-        let Some(plan) = plan else { return Ok(store.study_folder(&name).join(format!("0.{}", self.owner))) };
-        let number = store.roots_files(&name)?.last().map_or(1, |file| file.number + 1);
-        let path = store.study_folder(&name).join(format!("{number}.{}", self.owner));
-        store.disk.append(&path, &serde_json::to_vec(&Line::Plan(plan))?)?;
+        let Some(plan) = plan else {
+            return Ok(store.study_folder(&name).join(format!("0.{}", self.owner)));
+        };
+        let number = store
+            .roots_files(&name)?
+            .last()
+            .map_or(1, |file| file.number + 1);
+        let path = store
+            .study_folder(&name)
+            .join(format!("{number}.{}", self.owner));
+        store
+            .disk
+            .append(&path, &serde_json::to_vec(&Line::Plan(plan))?)?;
         Ok(path)
     }
 
@@ -188,7 +252,11 @@ impl Writer<'_> {
         }
         let disk = &self.store.disk;
         disk.append(&self.roots, &bytes)?;
-        for sweep in disk.list(&self.store.area(Area::Sweeps))?.iter().filter(|name| name.parse::<Owner>().is_ok()) {
+        for sweep in disk
+            .list(&self.store.area(Area::Sweeps))?
+            .iter()
+            .filter(|name| name.parse::<Owner>().is_ok())
+        {
             let cancelled = self.scratch();
             if disk.rename_if_present(&self.store.area(Area::Sweeps).join(sweep), &cancelled)? {
                 disk.remove_tree(&cancelled).ok();
@@ -199,7 +267,12 @@ impl Writer<'_> {
 
     /// Whether the manifest has been edited and run again since this run began. The view is then that run's.
     pub fn is_superseded(&self, study: &Study, plan: Digest) -> io::Result<bool> {
-        let Some(latest) = self.store.roots_files(&study.name())?.pop().filter(|file| file.path != self.roots) else {
+        let Some(latest) = self
+            .store
+            .roots_files(&study.name())?
+            .pop()
+            .filter(|file| file.path != self.roots)
+        else {
             return Ok(false);
         };
         Ok(matches!(self.store.lines(&latest)?.first(), Some(Line::Plan(other)) if *other != plan))
@@ -208,7 +281,12 @@ impl Writer<'_> {
     /// Lets go of the study's earlier runs, since this one has every result.
     pub fn complete(&self, study: &Study) -> io::Result<()> {
         self.store.disk.sync(&self.roots)?;
-        for earlier in self.store.roots_files(&study.name())?.iter().take_while(|file| file.path != self.roots) {
+        for earlier in self
+            .store
+            .roots_files(&study.name())?
+            .iter()
+            .take_while(|file| file.path != self.roots)
+        {
             if !self.store.is_running(earlier)? {
                 self.store.disk.remove(&earlier.path)?;
             }

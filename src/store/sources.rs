@@ -20,24 +20,47 @@ impl Store {
     /// no program can put that back.
     pub fn source_digest(&self, path: &Path) -> Result<Digest> {
         let stamp_of = |it: &std::fs::Metadata| {
-            format!("{} {} {} {} {}", it.len(), it.mtime(), it.mtime_nsec(), it.ctime(), it.ctime_nsec())
+            format!(
+                "{} {} {} {} {}",
+                it.len(),
+                it.mtime(),
+                it.mtime_nsec(),
+                it.ctime(),
+                it.ctime_nsec()
+            )
         };
         let before = fs_err::metadata(path)?;
-        let (entry, stamp) =
-            (self.area(Area::Hashes).join(format!("{}-{}", before.dev(), before.ino())), stamp_of(&before));
+        let (entry, stamp) = (
+            self.area(Area::Hashes)
+                .join(format!("{}-{}", before.dev(), before.ino())),
+            stamp_of(&before),
+        );
         let large = before.len() >= WORTH_REMEMBERING;
-        let remembered =
-            || self.disk.read_link(&entry).ok()??.to_str()?.strip_prefix(&stamp)?.strip_prefix(' ')?.parse().ok();
+        let remembered = || {
+            self.disk
+                .read_link(&entry)
+                .ok()??
+                .to_str()?
+                .strip_prefix(&stamp)?
+                .strip_prefix(' ')?
+                .parse()
+                .ok()
+        };
         if let Some(digest) = large.then(remembered).flatten() {
             return Ok(digest);
         }
-        let settled =
-            before.ctime() + SETTLED_SECONDS <= SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs() as i64;
-        let digest = self.disk.hash(path)?.with_context(|| format!("{} is gone", path.display()))?;
+        let settled = before.ctime() + SETTLED_SECONDS
+            <= SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs() as i64;
+        let digest = self
+            .disk
+            .hash(path)?
+            .with_context(|| format!("{} is gone", path.display()))?;
         if large && settled && self.exists() && stamp == stamp_of(&fs_err::metadata(path)?) {
             // Only a saving, so a read-only store is no error.
-            let _ =
-                self.disk.remove(&entry).and_then(|()| self.disk.symlink(format!("{stamp} {digest}").as_ref(), &entry));
+            let _ = self.disk.remove(&entry).and_then(|()| {
+                self.disk
+                    .symlink(format!("{stamp} {digest}").as_ref(), &entry)
+            });
         }
         Ok(digest)
     }
@@ -85,7 +108,10 @@ impl Writer<'_> {
 impl Staging<'_> {
     /// Takes in an object of another store.
     pub fn adopt(&self, name: &str, object: &Path, expected: Digest) -> Result<()> {
-        ensure!(Path::new(name).file_name() == Some(name.as_ref()), "its record is damaged");
+        ensure!(
+            Path::new(name).file_name() == Some(name.as_ref()),
+            "its record is damaged"
+        );
         ensure!(
             self.store.copy(object, &self.folder.join(name))? == Some(expected),
             "it is damaged: run `verify` on its store"

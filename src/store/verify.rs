@@ -29,15 +29,33 @@ impl Store {
         // A record is linked after its objects, so listing in this order misses none of them.
         let keys = self.keys()?;
         let objects = self.list_sharded(Area::Objects, "")?;
-        let intact = objects.par_iter().map(|&digest| Ok(self.confirm(digest)?.then_some(digest)));
-        let intact: HashSet<_> = intact.collect::<io::Result<Vec<_>>>()?.into_iter().flatten().collect();
-        let mut verification = Verification { results: keys.len(), files: objects.len(), ..Verification::default() };
+        let intact = objects
+            .par_iter()
+            .map(|&digest| Ok(self.confirm(digest)?.then_some(digest)));
+        let intact: HashSet<_> = intact
+            .collect::<io::Result<Vec<_>>>()?
+            .into_iter()
+            .flatten()
+            .collect();
+        let mut verification = Verification {
+            results: keys.len(),
+            files: objects.len(),
+            ..Verification::default()
+        };
         for key in keys {
-            let Some(bytes) = self.disk.read(&self.record_path(key))? else { continue };
-            match serde_json::from_slice::<Record>(&bytes).ok().filter(|record| record.description.key() == key) {
+            let Some(bytes) = self.disk.read(&self.record_path(key))? else {
+                continue;
+            };
+            match serde_json::from_slice::<Record>(&bytes)
+                .ok()
+                .filter(|record| record.description.key() == key)
+            {
                 None => verification.corrupt_records.push(key),
                 Some(record) => {
-                    let lost = record.files.iter().filter(|(_, file)| !intact.contains(&file.digest));
+                    let lost = record
+                        .files
+                        .iter()
+                        .filter(|(_, file)| !intact.contains(&file.digest));
                     let lost: Vec<_> = lost.map(|(name, _)| name.clone()).collect();
                     if lost.is_empty() {
                         continue;

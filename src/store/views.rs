@@ -35,7 +35,11 @@ impl Store {
     pub(super) fn remove_views_of(&self, study: &str) -> io::Result<()> {
         let views = self.root.join("views");
         for view in self.disk.list(&views)? {
-            if self.disk.read_link(&self.view_owner(&view))?.is_some_and(|owner| owner == Path::new(study)) {
+            if self
+                .disk
+                .read_link(&self.view_owner(&view))?
+                .is_some_and(|owner| owner == Path::new(study))
+            {
                 self.sync(None, &views.join(&view), &Tree::default(), 2)?;
                 self.disk.remove(&self.view_owner(&view))?;
             }
@@ -45,16 +49,28 @@ impl Store {
 
     /// Makes `folder` hold the links of `wanted`, and no other result. `depth` counts the folders between the
     /// links and the store's root.
-    fn sync(&self, writer: Option<&Writer>, folder: &Path, wanted: &Tree, depth: usize) -> io::Result<()> {
+    fn sync(
+        &self,
+        writer: Option<&Writer>,
+        folder: &Path,
+        wanted: &Tree,
+        depth: usize,
+    ) -> io::Result<()> {
         let up = "../".repeat(depth);
         let link_to = |name: &str, file: &StoredFile| match name.rsplit_once('.') {
-            Some((_, ending @ ("html" | "svg"))) => PathBuf::from(format!(".{}.{ending}", file.digest)),
+            Some((_, ending @ ("html" | "svg"))) => {
+                PathBuf::from(format!(".{}.{ending}", file.digest))
+            }
             _ => PathBuf::from(up.clone() + &sharded(Area::Objects, file.digest, "")),
         };
         let files = || wanted.files.into_iter().flatten();
-        let mut missing: HashMap<_, _> = files().map(|(name, file)| (name.as_str(), link_to(name, file))).collect();
-        let mut copies: HashMap<_, _> =
-            files().map(|(name, file)| (link_to(name, file), file)).filter(|(name, _)| is_copy(name)).collect();
+        let mut missing: HashMap<_, _> = files()
+            .map(|(name, file)| (name.as_str(), link_to(name, file)))
+            .collect();
+        let mut copies: HashMap<_, _> = files()
+            .map(|(name, file)| (link_to(name, file), file))
+            .filter(|(name, _)| is_copy(name))
+            .collect();
         for (name, is_folder) in self.disk.entries(folder)? {
             let path = folder.join(&name);
             if is_folder {
@@ -69,7 +85,9 @@ impl Store {
                     missing.remove(name.as_str());
                     continue;
                 }
-                Some(target) => is_copy(&target) || target.starts_with(up.clone() + area_path(Area::Objects)),
+                Some(target) => {
+                    is_copy(&target) || target.starts_with(up.clone() + area_path(Area::Objects))
+                }
                 None => self.is_flattened_link(&path)?,
             };
             if is_stale {
@@ -94,15 +112,24 @@ impl Store {
         if wanted.folders.is_empty() && wanted.files.is_none() {
             return self.disk.remove_if_empty(folder);
         }
-        wanted.folders.par_iter().try_for_each(|(name, inner)| self.sync(writer, &folder.join(name), inner, depth + 1))
+        wanted
+            .folders
+            .par_iter()
+            .try_for_each(|(name, inner)| self.sync(writer, &folder.join(name), inner, depth + 1))
     }
 
     /// A copy of the store that followed the links has read-only copies of objects in their place. A link that
     /// another run has just removed counts too.
     fn is_flattened_link(&self, path: &Path) -> io::Result<bool> {
-        let Some(file) = self.disk.metadata(path)? else { return Ok(true) };
+        let Some(file) = self.disk.metadata(path)? else {
+            return Ok(true);
+        };
         let may_be_copy = file.is_symlink() || file.is_file() && file.permissions().readonly();
-        Ok(may_be_copy && self.disk.hash(path)?.is_none_or(|digest| self.object(digest).exists()))
+        Ok(may_be_copy
+            && self
+                .disk
+                .hash(path)?
+                .is_none_or(|digest| self.object(digest).exists()))
     }
 }
 
@@ -114,9 +141,15 @@ impl Writer<'_> {
         let stem = study.stem();
         let stem_is_usable = study.sets.is_empty() && !stem.starts_with('.');
         let holder = disk.read_link(&store.view_owner(&stem))?;
-        if let Some(holder) = holder.as_ref().filter(|holder| stem_is_usable && **holder != own) {
+        if let Some(holder) = holder
+            .as_ref()
+            .filter(|holder| stem_is_usable && **holder != own)
+        {
             let name = holder.to_string_lossy();
-            if store.study_named(&name)?.is_none_or(|other| !store.root.join(other.manifest).exists()) {
+            if store
+                .study_named(&name)?
+                .is_none_or(|other| !store.root.join(other.manifest).exists())
+            {
                 store.remove_views_of(&name)?;
                 disk.remove(&store.view_owner(&stem))?;
                 store.remove_views_of(&study.name())?;
@@ -130,7 +163,11 @@ impl Writer<'_> {
                     || disk.read_link(&owner)?.as_ref() == Some(&own),
             )
         };
-        let name = if stem_is_usable && takes(&stem)? { stem } else { takes(&study.name()).map(|_| study.name())? };
+        let name = if stem_is_usable && takes(&stem)? {
+            stem
+        } else {
+            takes(&study.name()).map(|_| study.name())?
+        };
         Ok(store.root.join("views").join(name))
     }
 
@@ -138,15 +175,23 @@ impl Writer<'_> {
     pub fn show(&self, view: &Path, entries: &[ViewEntry]) -> io::Result<()> {
         let stages = case_twins(entries.iter().map(|entry| ("", entry.stage)));
         let labels = case_twins(
-            entries.iter().flat_map(|entry| &entry.labels).filter_map(|(axis, label)| Some((*axis, label.as_deref()?))),
+            entries
+                .iter()
+                .flat_map(|entry| &entry.labels)
+                .filter_map(|(axis, label)| Some((*axis, label.as_deref()?))),
         );
         let mut root = Tree::default();
         for entry in entries.iter().filter(|entry| entry.files.is_some()) {
-            let mut tree = root.folders.entry(escape(entry.stage, stages.contains(&("", entry.stage)))).or_default();
+            let mut tree = root
+                .folders
+                .entry(escape(entry.stage, stages.contains(&("", entry.stage))))
+                .or_default();
             for (axis, label) in &entry.labels {
                 let label = label
                     .as_ref()
-                    .map_or("__HIVE_DEFAULT_PARTITION__".into(), |it| escape(it, labels.contains(&(*axis, it))));
+                    .map_or("__HIVE_DEFAULT_PARTITION__".into(), |it| {
+                        escape(it, labels.contains(&(*axis, it)))
+                    });
                 tree = tree.folders.entry(format!("{axis}={label}")).or_default();
             }
             tree.files = entry.files;
@@ -158,7 +203,9 @@ impl Writer<'_> {
 /// A browser goes by the name at the end of a link, and objects have no endings. So the link of a page or a picture
 /// leads to a copy beside it, named `.DIGEST.html`.
 fn is_copy(name: &Path) -> bool {
-    let digest = name.to_str().and_then(|name| name.strip_prefix('.')?.split_once('.'));
+    let digest = name
+        .to_str()
+        .and_then(|name| name.strip_prefix('.')?.split_once('.'));
     digest.is_some_and(|(digest, _)| digest.parse::<Digest>().is_ok())
 }
 
@@ -166,9 +213,16 @@ fn is_copy(name: &Path) -> bool {
 fn case_twins<'a>(names: impl Iterator<Item = (&'a str, &'a str)>) -> HashSet<(&'a str, &'a str)> {
     let mut by_lowercase: HashMap<_, Vec<_>> = HashMap::new();
     for (group, name) in names.collect::<HashSet<_>>() {
-        by_lowercase.entry((group, name.to_lowercase())).or_default().push((group, name));
+        by_lowercase
+            .entry((group, name.to_lowercase()))
+            .or_default()
+            .push((group, name));
     }
-    by_lowercase.into_values().filter(|twins| twins.len() > 1).flatten().collect()
+    by_lowercase
+        .into_values()
+        .filter(|twins| twins.len() > 1)
+        .flatten()
+        .collect()
 }
 
 /// Percent-encoding, which readers of Hive partitions undo. Twins have their capitals encoded too, for file

@@ -44,7 +44,10 @@ impl Store {
         };
         self.disk.create_folder(&writer.folder())?;
         if !self.exists() {
-            writer.replace(&self.root.join(MARKER), format!("format {FORMAT}\n").as_bytes())?;
+            writer.replace(
+                &self.root.join(MARKER),
+                format!("format {FORMAT}\n").as_bytes(),
+            )?;
         }
         for folder in self.abandoned_staging()? {
             // It may be another user's, and `gc` will report it.
@@ -56,7 +59,12 @@ impl Store {
 
     pub(super) fn abandoned_staging(&self) -> io::Result<Vec<PathBuf>> {
         let mut folders = Vec::new();
-        for owner in self.disk.list(&self.area(Area::Staging))?.iter().filter_map(|name| name.parse::<Owner>().ok()) {
+        for owner in self
+            .disk
+            .list(&self.area(Area::Staging))?
+            .iter()
+            .filter_map(|name| name.parse::<Owner>().ok())
+        {
             if !self.is_alive(&owner, FILE_PATIENCE)? {
                 folders.push(self.area(Area::Staging).join(owner.to_string()));
             }
@@ -65,7 +73,10 @@ impl Store {
     }
 
     pub(super) fn is_claimed(&self, key: Key) -> io::Result<bool> {
-        let holder = self.disk.read_link(&self.claim_path(key))?.and_then(|link| link.to_str()?.parse::<Owner>().ok());
+        let holder = self
+            .disk
+            .read_link(&self.claim_path(key))?
+            .and_then(|link| link.to_str()?.parse::<Owner>().ok());
         holder.map_or(Ok(false), |holder| self.is_alive(&holder, CLAIM_PATIENCE))
     }
 
@@ -94,12 +105,21 @@ impl<'a> Writer<'a> {
 
     /// No other writer of any store gives the same.
     pub fn unique_name(&self) -> String {
-        Digest::of(format!("{}-{}", self.owner, self.scratch_names.fetch_add(1, Relaxed)).as_bytes()).short()
+        Digest::of(
+            format!(
+                "{}-{}",
+                self.owner,
+                self.scratch_names.fetch_add(1, Relaxed)
+            )
+            .as_bytes(),
+        )
+        .short()
     }
 
     /// An unused name on the store's file system.
     pub(super) fn scratch(&self) -> PathBuf {
-        self.folder().join(self.scratch_names.fetch_add(1, Relaxed).to_string())
+        self.folder()
+            .join(self.scratch_names.fetch_add(1, Relaxed).to_string())
     }
 
     fn write_scratch(&self, parts: &[&[u8]]) -> io::Result<PathBuf> {
@@ -128,7 +148,11 @@ impl<'a> Writer<'a> {
 
     /// False while another live run is working on the key. Where claims fail, the work is simply done.
     pub fn claim(&self, key: Key) -> bool {
-        let (disk, path, owner) = (&self.store.disk, self.store.claim_path(key), PathBuf::from(self.owner.to_string()));
+        let (disk, path, owner) = (
+            &self.store.disk,
+            self.store.claim_path(key),
+            PathBuf::from(self.owner.to_string()),
+        );
         let claim = || {
             if disk.symlink(&owner, &path)? || disk.read_link(&path)?.as_ref() == Some(&owner) {
                 return Ok(true);
@@ -153,7 +177,11 @@ impl<'a> Writer<'a> {
     }
 
     pub fn stage(&self) -> io::Result<Staging<'_>> {
-        let staging = Staging { store: self.store, folder: self.scratch(), scratch_names: AtomicU64::new(0) };
+        let staging = Staging {
+            store: self.store,
+            folder: self.scratch(),
+            scratch_names: AtomicU64::new(0),
+        };
         self.store.disk.create_folder(&staging.folder)?;
         Ok(staging)
     }
@@ -168,15 +196,25 @@ impl<'a> Writer<'a> {
             // An object of this name has the same bytes, or is damaged and is hereby mended.
             disk.rename(&staging.folder.join(name), &store.path(file))?;
         }
-        let (scratch, path) = (self.write_scratch(&[&serde_json::to_vec(record)?])?, store.record_path(record.key));
+        let (scratch, path) = (
+            self.write_scratch(&[&serde_json::to_vec(record)?])?,
+            store.record_path(record.key),
+        );
         disk.create_parent(&path)?;
-        let earlier = if disk.link(&scratch, &path)? { None } else { store.look_up(record.key)? };
+        let earlier = if disk.link(&scratch, &path)? {
+            None
+        } else {
+            store.look_up(record.key)?
+        };
         if earlier.is_none() {
             // This retires a record whose files are lost. After a successful link it does nothing.
             disk.rename(&scratch, &path)?;
         }
         // What stays behind here is garbage for `gc`.
-        let _ = (disk.remove(&scratch), disk.remove(&store.log_path(record.key)));
+        let _ = (
+            disk.remove(&scratch),
+            disk.remove(&store.log_path(record.key)),
+        );
         disk.remove_tree(&store.checkpoint_folder(record.key)).ok();
         Ok(earlier.unwrap_or_else(|| Outputs {
             facts: record.facts.clone(),
@@ -190,7 +228,9 @@ impl Drop for Writer<'_> {
     fn drop(&mut self) {
         if self.is_helper {
             // A sweep that has not seen the new records yet would take their objects for garbage.
-            self.root_keys(std::iter::empty()).and_then(|()| self.store.disk.remove(&self.roots)).ok();
+            self.root_keys(std::iter::empty())
+                .and_then(|()| self.store.disk.remove(&self.roots))
+                .ok();
         }
         self.store.disk.remove_tree(&self.folder()).ok();
     }
@@ -206,7 +246,9 @@ pub struct Staging<'a> {
 impl Staging<'_> {
     /// A new folder, under a name that no product can have.
     pub fn scratch(&self) -> io::Result<PathBuf> {
-        let folder = self.folder.join(format!(".{}", self.scratch_names.fetch_add(1, Relaxed)));
+        let folder = self
+            .folder
+            .join(format!(".{}", self.scratch_names.fetch_add(1, Relaxed)));
         self.store.disk.create_folder(&folder)?;
         Ok(folder)
     }
@@ -216,14 +258,25 @@ impl Staging<'_> {
     }
 
     /// Hashes the named files, and makes them durable and read-only.
-    pub fn seal<'n>(&self, names: impl Iterator<Item = &'n str>) -> Result<BTreeMap<String, StoredFile>> {
+    pub fn seal<'n>(
+        &self,
+        names: impl Iterator<Item = &'n str>,
+    ) -> Result<BTreeMap<String, StoredFile>> {
         let disk = &self.store.disk;
         let seal = |name: &str| {
             let path = self.folder.join(name);
-            let digest = disk.hash(&path)?.with_context(|| format!("the stage did not write {name}"))?;
+            let digest = disk
+                .hash(&path)?
+                .with_context(|| format!("the stage did not write {name}"))?;
             disk.make_read_only(&path)?;
             disk.sync(&path)?;
-            Ok((name.to_owned(), StoredFile { digest, size: disk.size(&path)? }))
+            Ok((
+                name.to_owned(),
+                StoredFile {
+                    digest,
+                    size: disk.size(&path)?,
+                },
+            ))
         };
         names.map(seal).collect()
     }

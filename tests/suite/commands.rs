@@ -13,10 +13,22 @@ use crate::support::{Project, STUDY, assert_contains, counts, edited};
 fn a_selection_pulls_in_what_it_needs_and_skips_incomplete_groups() {
     let project = Project::new(STUDY);
     assert_eq!(project.run("truth"), "policy:1 test:2 truth:2");
-    assert_eq!(project.run("--where noise=3e-1 --where seed=1"), "data:1 q:2 scores:2");
-    assert_contains(&project.expect(0, "show study.yaml scores"), &["lacks 6 instances"]);
-    assert_contains(&project.expect(1, "export study.yaml scores -o part.csv"), &["lacks 6 instances"]);
-    project.expect(0, "export study.yaml scores -o part.csv --where noise=0.3 --where seed=1");
+    assert_eq!(
+        project.run("--where noise=3e-1 --where seed=1"),
+        "data:1 q:2 scores:2"
+    );
+    assert_contains(
+        &project.expect(0, "show study.yaml scores"),
+        &["lacks 6 instances"],
+    );
+    assert_contains(
+        &project.expect(1, "export study.yaml scores -o part.csv"),
+        &["lacks 6 instances"],
+    );
+    project.expect(
+        0,
+        "export study.yaml scores -o part.csv --where noise=0.3 --where seed=1",
+    );
     assert_eq!(project.run("--where noise=0.3"), "q:2 scores:2 table:1");
     assert_eq!(project.run(""), "data:1 q:4 scores:4 table:1");
 }
@@ -26,41 +38,71 @@ fn force_compares_and_keeps_the_original() {
     let project = finished();
     let original = project.view();
     let report = project.json("run study.yaml --force");
-    assert_eq!((counts(&report, "ran"), &report["differences"]), (EVERYTHING.into(), &json!([])));
+    assert_eq!(
+        (counts(&report, "ran"), &report["differences"]),
+        (EVERYTHING.into(), &json!([]))
+    );
 
     // The other engine rounds differently.
     let report = project.json("run study.yaml q --where seed=0 --force --engine candle");
     assert_eq!(counts(&report, "ran"), "q:4");
     assert_eq!(report["differences"].as_array().unwrap().len(), 4);
-    assert_eq!(report["differences"][0]["files"][0], "estimator.safetensors");
+    assert_eq!(
+        report["differences"][0]["files"][0],
+        "estimator.safetensors"
+    );
     assert_eq!((project.run(""), project.view()), (String::new(), original));
 }
 
 #[test]
 fn status_says_what_will_run_what_may_run_and_why() {
     let project = Project::new(STUDY);
-    assert_eq!(counts(&project.json("status study.yaml"), "will_run"), EVERYTHING);
+    assert_eq!(
+        counts(&project.json("status study.yaml"), "will_run"),
+        EVERYTHING
+    );
     project.run("");
-    assert_contains(&project.expect(0, "status study.yaml"), &["Everything is cached"]);
+    assert_contains(
+        &project.expect(0, "status study.yaml"),
+        &["Everything is cached"],
+    );
     let before = project.files("cache");
 
     project.edit("learning_rate: 0.001", "learning_rate: 3e-4");
     let status = project.json("status study.yaml");
-    assert_eq!([counts(&status, "will_run"), counts(&status, "may_run")], ["q:8", "scores:8 table:2"]);
-    assert_eq!(status["stages"]["q"]["reasons"], json!({"learning_rate: 1e-3 → 3e-4": 8}));
-    assert_eq!(status["stages"]["scores"]["reasons"], json!({"waits for q": 8}));
+    assert_eq!(
+        [counts(&status, "will_run"), counts(&status, "may_run")],
+        ["q:8", "scores:8 table:2"]
+    );
+    assert_eq!(
+        status["stages"]["q"]["reasons"],
+        json!({"learning_rate: 1e-3 → 3e-4": 8})
+    );
+    assert_eq!(
+        status["stages"]["scores"]["reasons"],
+        json!({"waits for q": 8})
+    );
     assert!(status["seconds"].as_f64().unwrap() > 0.0);
     assert!(!project.expect(0, "status study.yaml").contains('?'));
     project.write("renamed.yaml", project.read("study.yaml"));
-    assert_eq!(project.json("status renamed.yaml")["stages"], status["stages"]);
+    assert_eq!(
+        project.json("status renamed.yaml")["stages"],
+        status["stages"]
+    );
     project.edit("steps: 20", "steps: 1e6");
     assert!(project.expect(0, "status study.yaml").contains('?'));
 
-    project.write("study.yaml", edited(STUDY, "seed: [0, 1]", "seed: [0, 1, 2]"));
+    project.write(
+        "study.yaml",
+        edited(STUDY, "seed: [0, 1]", "seed: [0, 1, 2]"),
+    );
     let status = project.json("status study.yaml");
     assert_eq!(counts(&status, "will_run"), "q:4 scores:4 table:2");
     assert_eq!(status["stages"]["q"]["reasons"], json!({"new": 4}));
-    assert_eq!(status["stages"]["table"]["reasons"], json!({"scores: 4 → 6 members": 2}));
+    assert_eq!(
+        status["stages"]["table"]["reasons"],
+        json!({"scores: 4 → 6 members": 2})
+    );
 
     project.write("study.yaml", STUDY);
     assert_eq!(
@@ -70,7 +112,10 @@ fn status_says_what_will_run_what_may_run_and_why() {
     project.write_policy("policy.safetensors", "Hopper-v4", 1);
     let status = project.json("status study.yaml");
     assert_eq!(
-        (counts(&status, "will_run"), &status["stages"]["policy"]["reasons"]),
+        (
+            counts(&status, "will_run"),
+            &status["stages"]["policy"]["reasons"]
+        ),
         ("policy:1".into(), &json!({"path: file changed": 1}))
     );
     assert_eq!(project.files("cache"), before);
@@ -79,13 +124,22 @@ fn status_says_what_will_run_what_may_run_and_why() {
 #[test]
 fn check_and_graph_describe_the_stages() {
     let project = Project::new(STUDY);
-    assert_contains(&project.expect(0, "check study.yaml"), &["noise (from dataset), algorithm, seed", "25 instances"]);
-    assert_contains(&project.expect(0, "graph study.yaml"), &["q (train × 8)\n  policy ← policy\n  dataset ← data\n"]);
+    assert_contains(
+        &project.expect(0, "check study.yaml"),
+        &["noise (from dataset), algorithm, seed", "25 instances"],
+    );
+    assert_contains(
+        &project.expect(0, "graph study.yaml"),
+        &["q (train × 8)\n  policy ← policy\n  dataset ← data\n"],
+    );
     assert_contains(
         &project.expect(0, "graph study.yaml --format dot"),
         &["digraph", "\"data\" -> \"q\" [label=\"dataset\"]"],
     );
-    assert_contains(&project.expect(0, "graph study.yaml --format mermaid"), &["flowchart", "s1 -->|dataset| s4"]);
+    assert_contains(
+        &project.expect(0, "graph study.yaml --format mermaid"),
+        &["flowchart", "s1 -->|dataset| s4"],
+    );
 }
 
 #[test]
@@ -93,9 +147,17 @@ fn run_prints_results_on_stdout_and_progress_on_stderr() {
     let finished = Project::new(STUDY).call("run study.yaml");
     assert_contains(
         &finished.stdout,
-        &["scores\nnoise  algorithm  seed  bellman_mse", "pearson", "25 ran, 0 cached", "results: cache/views/study"],
+        &[
+            "scores\nnoise  algorithm  seed  bellman_mse",
+            "pearson",
+            "25 ran, 0 cached",
+            "results: cache/views/study",
+        ],
     );
-    assert_contains(&finished.stderr, &["ran q [noise=0.3, algorithm=fqe, seed=1] in "]);
+    assert_contains(
+        &finished.stderr,
+        &["ran q [noise=0.3, algorithm=fqe, seed=1] in "],
+    );
     assert!(!finished.stderr.contains(['\r', '\x1b']));
 }
 
@@ -104,8 +166,13 @@ fn export_gives_one_table_with_typed_axes() {
     let project = finished();
     project.expect(0, "export study.yaml scores --file rows -o rows.parquet");
     let table = Table::open(&project.path("rows.parquet")).unwrap();
-    let types: Vec<_> =
-        table.schema().fields().iter().take(4).map(|field| (field.name().clone(), field.data_type().clone())).collect();
+    let types: Vec<_> = table
+        .schema()
+        .fields()
+        .iter()
+        .take(4)
+        .map(|field| (field.name().clone(), field.data_type().clone()))
+        .collect();
     let expected = [
         ("noise", DataType::Float64),
         ("algorithm", DataType::Utf8),
@@ -117,16 +184,31 @@ fn export_gives_one_table_with_typed_axes() {
         table.numbers("q").unwrap()[70..],
         project.column("scores/noise=0.3/algorithm=fqe/seed=1/rows.parquet", "q")
     );
-    assert_eq!(project.expect(0, "show study.yaml scores").lines().count(), 17);
-    assert_eq!(project.expect(0, "show study.yaml scores --brief").lines().count(), 9);
-    assert_contains(&project.expect(0, "show study.yaml data --limit 3"), &["[11 values]", "only the first 3 rows"]);
+    assert_eq!(
+        project.expect(0, "show study.yaml scores").lines().count(),
+        17
+    );
+    assert_eq!(
+        project
+            .expect(0, "show study.yaml scores --brief")
+            .lines()
+            .count(),
+        9
+    );
+    assert_contains(
+        &project.expect(0, "show study.yaml data --limit 3"),
+        &["[11 values]", "only the first 3 rows"],
+    );
 }
 
 #[test]
 fn trace_leads_from_a_copied_artifact_to_all_that_made_it() {
     let project = finished();
-    fs::copy(project.viewed("scores/noise=0.3/algorithm=fqe/seed=1/scores.parquet"), project.path("copy.parquet"))
-        .unwrap();
+    fs::copy(
+        project.viewed("scores/noise=0.3/algorithm=fqe/seed=1/scores.parquet"),
+        project.path("copy.parquet"),
+    )
+    .unwrap();
     let parts = [
         "estimator ← q [algorithm=fqe, noise=0.3, seed=1]",
         "learning_rate: 1e-3",
@@ -135,13 +217,23 @@ fn trace_leads_from_a_copied_artifact_to_all_that_made_it() {
         "made in",
     ];
     assert_contains(&project.expect(0, "trace copy.parquet"), &parts);
-    assert_eq!(project.json("trace copy.parquet")["records"][0]["description"]["kind"], "score");
+    assert_eq!(
+        project.json("trace copy.parquet")["records"][0]["description"]["kind"],
+        "score"
+    );
     assert_contains(&project.expect(1, "trace study.yaml"), &["no result"]);
 
     project.edit("snapshots: 2", "snapshots: 1");
     project.run("");
-    let trace = project.expect(0, "trace cache/views/study/q/noise=0/algorithm=brm/seed=1/snapshots.safetensors");
-    assert!(trace.starts_with("q [algorithm=brm, noise=0, seed=1]") && trace.contains("7 other instances"), "{trace}");
+    let trace = project.expect(
+        0,
+        "trace cache/views/study/q/noise=0/algorithm=brm/seed=1/snapshots.safetensors",
+    );
+    assert!(
+        trace.starts_with("q [algorithm=brm, noise=0, seed=1]")
+            && trace.contains("7 other instances"),
+        "{trace}"
+    );
 }
 
 #[test]
@@ -152,12 +244,21 @@ fn gc_keeps_the_last_complete_run_and_all_since() {
     assert_contains(&project.expect(0, "gc"), &["freed 0 B: 0 results"]);
     project.run("");
     let before = project.files("cache");
-    assert_contains(&project.expect(0, "gc --dry-run"), &["would free", "18 results", "8 of q, made by study.yaml"]);
+    assert_contains(
+        &project.expect(0, "gc --dry-run"),
+        &["would free", "18 results", "8 of q, made by study.yaml"],
+    );
     assert_eq!(project.files("cache"), before);
 
-    let strangers =
-        ["cache/notes.txt", "cache/v1/objects/ab/notes", "cache/v1/staging/mine/file", "cache/views/study/plot.png"];
-    strangers.iter().for_each(|name| project.write(name, "mine"));
+    let strangers = [
+        "cache/notes.txt",
+        "cache/v1/objects/ab/notes",
+        "cache/v1/staging/mine/file",
+        "cache/views/study/plot.png",
+    ];
+    strangers
+        .iter()
+        .for_each(|name| project.write(name, "mine"));
     let view = project.view();
     project.write("study.yaml", "broken: [");
     assert_contains(&project.expect(0, "gc"), &["freed", "18 results"]);
@@ -179,15 +280,27 @@ fn gc_keeps_trials_and_studies_until_they_are_dropped() {
     project.run("--set seed=5");
     project.run("");
     assert_contains(&project.expect(0, "gc"), &["--set seed=5", "0 results"]);
-    assert_contains(&project.expect(0, "gc --drop-trials --dry-run"), &["10 results"]);
+    assert_contains(
+        &project.expect(0, "gc --drop-trials --dry-run"),
+        &["10 results"],
+    );
     assert_contains(&project.expect(0, "gc --drop-trials"), &["10 results"]);
     assert_eq!(project.files("cache/views").len(), project.view().len());
     assert_eq!(project.run(""), "");
 
     let listing = project.expect(0, "gc");
-    let name = listing.split_whitespace().find(|word| word.starts_with("study-")).unwrap();
-    assert_contains(&project.expect(0, &format!("gc --drop {name}")), &["25 results"]);
-    assert_eq!(project.files("cache").into_keys().collect::<Vec<_>>(), ["trustbell-store"]);
+    let name = listing
+        .split_whitespace()
+        .find(|word| word.starts_with("study-"))
+        .unwrap();
+    assert_contains(
+        &project.expect(0, &format!("gc --drop {name}")),
+        &["25 results"],
+    );
+    assert_eq!(
+        project.files("cache").into_keys().collect::<Vec<_>>(),
+        ["trustbell-store"]
+    );
 }
 
 #[test]
@@ -195,12 +308,28 @@ fn init_writes_a_valid_study_and_overwrites_nothing() {
     let project = Project::new("mine");
     assert_contains(&project.expect(2, "init"), &["study.yaml exists already"]);
     assert_eq!(project.read("study.yaml"), "mine");
-    assert_contains(&project.expect(0, "init new/place"), &["trustbell run new/place/study.yaml"]);
+    assert_contains(
+        &project.expect(0, "init new/place"),
+        &["trustbell run new/place/study.yaml"],
+    );
     project.expect(0, "init new/place/second.yaml");
-    assert_contains(&project.expect(0, "check new/place/second.yaml"), &["valid"]);
-    assert!(project.read("new/place/study.yaml").starts_with("# yaml-language-server: $schema=trustbell.schema.json"));
-    assert_eq!(project.read("new/place/trustbell.schema.json"), project.call("schema").stdout);
-    assert_contains(&project.call("completions bash").stdout, &["--executor", "complete -F"]);
+    assert_contains(
+        &project.expect(0, "check new/place/second.yaml"),
+        &["valid"],
+    );
+    assert!(
+        project
+            .read("new/place/study.yaml")
+            .starts_with("# yaml-language-server: $schema=trustbell.schema.json")
+    );
+    assert_eq!(
+        project.read("new/place/trustbell.schema.json"),
+        project.call("schema").stdout
+    );
+    assert_contains(
+        &project.call("completions bash").stdout,
+        &["--executor", "complete -F"],
+    );
 }
 
 #[test]
@@ -208,18 +337,40 @@ fn copy_brings_one_manifests_results_and_no_others_into_another_store() {
     let (cluster, laptop) = (Project::new(STUDY), Project::new(STUDY));
     cluster.run("");
     cluster.run("--set seed=7");
-    assert_contains(&cluster.expect(0, "copy study.yaml --to parcel"), &["copied 25 results"]);
+    assert_contains(
+        &cluster.expect(0, "copy study.yaml --to parcel"),
+        &["copied 25 results"],
+    );
     assert_eq!(cluster.files("parcel/v1/records").len(), 25);
-    let fetch = || laptop.command("copy study.yaml --from").arg(cluster.path("parcel")).output().unwrap();
-    let object = cluster.path("parcel/views/study/table/noise=0/correlations.parquet").canonicalize().unwrap();
+    let fetch = || {
+        laptop
+            .command("copy study.yaml --from")
+            .arg(cluster.path("parcel"))
+            .output()
+            .unwrap()
+    };
+    let object = cluster
+        .path("parcel/views/study/table/noise=0/correlations.parquet")
+        .canonicalize()
+        .unwrap();
     let intact = std::fs::read(&object).unwrap();
-    let replace = |bytes: &[u8]| std::fs::remove_file(&object).and_then(|()| std::fs::write(&object, bytes)).unwrap();
+    let replace = |bytes: &[u8]| {
+        std::fs::remove_file(&object)
+            .and_then(|()| std::fs::write(&object, bytes))
+            .unwrap()
+    };
     replace(&vec![0; intact.len()]);
-    assert_contains(&String::from_utf8_lossy(&fetch().stderr), &["correlations.parquet of table [noise=0]", "damaged"]);
+    assert_contains(
+        &String::from_utf8_lossy(&fetch().stderr),
+        &["correlations.parquet of table [noise=0]", "damaged"],
+    );
     replace(&intact);
     assert!(fetch().status.success());
     laptop.expect(0, "gc");
-    assert_eq!((laptop.view(), laptop.run("")), (cluster.view(), String::new()));
+    assert_eq!(
+        (laptop.view(), laptop.run("")),
+        (cluster.view(), String::new())
+    );
 }
 
 #[test]
@@ -240,5 +391,8 @@ fn resources_are_checked_and_enter_no_key() {
         project.edit(to, from);
     }
     project.write("trustbell-slurm.yaml", "max_queud: 3");
-    assert_contains(&project.expect(2, "run study.yaml --executor slurm"), &["trustbell-slurm.yaml:1", "`max_queued`"]);
+    assert_contains(
+        &project.expect(2, "run study.yaml --executor slurm"),
+        &["trustbell-slurm.yaml:1", "`max_queued`"],
+    );
 }

@@ -21,7 +21,10 @@ pub fn assert_generated(name: &str, content: &str) {
         fs::write(&path, content).unwrap();
     }
     let committed = fs::read_to_string(&path).unwrap_or_default();
-    let difference = committed.lines().zip(content.lines()).find(|(committed, fresh)| committed != fresh);
+    let difference = committed
+        .lines()
+        .zip(content.lines())
+        .find(|(committed, fresh)| committed != fresh);
     assert!(
         committed == content,
         "{name} is out of date, first at {difference:?}; `REFRESH=1 cargo test` writes it again"
@@ -31,32 +34,52 @@ pub fn assert_generated(name: &str, content: &str) {
 /// Replaces what stands between `<!-- name -->` and `<!-- end -->`.
 fn with_block(page: &str, name: &str, block: &str) -> String {
     let opening = format!("<!-- {name} -->\n");
-    let (before, rest) = page.split_once(&opening).unwrap_or_else(|| panic!("the docs have no place for {name}"));
-    format!("{before}{opening}{block}{}", &rest[rest.find("<!-- end -->").unwrap()..])
+    let (before, rest) = page
+        .split_once(&opening)
+        .unwrap_or_else(|| panic!("the docs have no place for {name}"));
+    format!(
+        "{before}{opening}{block}{}",
+        &rest[rest.find("<!-- end -->").unwrap()..]
+    )
 }
 
 #[test]
 fn schemas_match_the_types() {
-    assert_generated("schemas/manifest.json", &format!("{:#}\n", json_schema(&kinds())));
+    assert_generated(
+        "schemas/manifest.json",
+        &format!("{:#}\n", json_schema(&kinds())),
+    );
     let kinds = kinds();
     let tables = kinds.iter().map(|kind| {
-        let tables = kind.signature.outputs.iter().filter(|output| !output.columns.is_empty()).map(|output| {
-            let columns = output
-                .columns
-                .iter()
-                .map(|[name, kind, about]| json!({"name": name, "type": kind, "description": about}));
-            (output.name, columns.collect::<Value>())
-        });
+        let tables = kind
+            .signature
+            .outputs
+            .iter()
+            .filter(|output| !output.columns.is_empty())
+            .map(|output| {
+                let columns = output.columns.iter().map(
+                    |[name, kind, about]| json!({"name": name, "type": kind, "description": about}),
+                );
+                (output.name, columns.collect::<Value>())
+            });
         (kind.signature.name, tables.collect::<Value>())
     });
-    assert_generated("schemas/tables.json", &format!("{:#}\n", tables.collect::<Value>()));
+    assert_generated(
+        "schemas/tables.json",
+        &format!("{:#}\n", tables.collect::<Value>()),
+    );
 }
 
 const HEADER: &str = "| key | default | meaning |\n|---|---|---|\n";
 
 fn parameter_table(kind: &Registration) -> String {
     let mut table = HEADER.to_owned();
-    for role in kind.signature.roles.iter().filter(|role| !matches!(role.place, Place::Within(_))) {
+    for role in kind
+        .signature
+        .roles
+        .iter()
+        .filter(|role| !matches!(role.place, Place::Within(_)))
+    {
         writeln!(
             table,
             "| `{}` | {} | Input. {} |",
@@ -66,8 +89,17 @@ fn parameter_table(kind: &Registration) -> String {
         )
         .unwrap();
     }
-    if let Some(role) = kind.signature.roles.iter().find(|role| role.gathers.reads_over()) {
-        let default = if role.gathers == Gathers::Over { "required" } else { "none" };
+    if let Some(role) = kind
+        .signature
+        .roles
+        .iter()
+        .find(|role| role.gathers.reads_over())
+    {
+        let default = if role.gathers == Gathers::Over {
+            "required"
+        } else {
+            "none"
+        };
         writeln!(table, "| `over` | {default} | The axes to pool. |").unwrap();
     }
     table + &parameter_rows(&kind.schema, |_| true)
@@ -75,7 +107,12 @@ fn parameter_table(kind: &Registration) -> String {
 
 fn parameter_rows(schema: &Value, is_listed: impl Fn(&str) -> bool) -> String {
     let mut table = String::new();
-    for (name, schema) in schema["properties"].as_object().into_iter().flatten().filter(|(name, _)| is_listed(name)) {
+    for (name, schema) in schema["properties"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(name, _)| is_listed(name))
+    {
         let default = match schema.get("default") {
             None => "required".into(),
             Some(value) if [json!(null), json!([]), json!({})].contains(value) => "none".into(),
@@ -86,7 +123,12 @@ fn parameter_rows(schema: &Value, is_listed: impl Fn(&str) -> bool) -> String {
         } else {
             String::new()
         };
-        writeln!(table, "| `{name}` | {default} | {}{choices} |", schema["description"].as_str().unwrap()).unwrap();
+        writeln!(
+            table,
+            "| `{name}` | {default} | {}{choices} |",
+            schema["description"].as_str().unwrap()
+        )
+        .unwrap();
     }
     table
 }
@@ -97,11 +139,15 @@ fn the_manual_lists_every_parameter_and_column() {
     let (mut stages, mut files) = (read("docs/stages.md"), read("docs/files.md"));
     for kind in kinds() {
         stages = with_block(&stages, kind.signature.name, &parameter_table(&kind));
-        for output in kind.signature.outputs.iter().filter(|output| !output.columns.is_empty()) {
-            let rows = output
-                .columns
-                .iter()
-                .map(|[name, kind, about]| format!("| `{name}` | {kind} | {} |\n", about.replace('|', "\\|")));
+        for output in kind
+            .signature
+            .outputs
+            .iter()
+            .filter(|output| !output.columns.is_empty())
+        {
+            let rows = output.columns.iter().map(|[name, kind, about]| {
+                format!("| `{name}` | {kind} | {} |\n", about.replace('|', "\\|"))
+            });
             let name = if output.passed_on {
                 output.name.into()
             } else {
@@ -110,17 +156,29 @@ fn the_manual_lists_every_parameter_and_column() {
             files = with_block(
                 &files,
                 &name,
-                &format!("| column | type | meaning |\n|---|---|---|\n{}", rows.collect::<String>()),
+                &format!(
+                    "| column | type | meaning |\n|---|---|---|\n{}",
+                    rows.collect::<String>()
+                ),
             );
         }
     }
     assert_generated("docs/stages.md", &stages);
     assert_generated("docs/files.md", &files);
     let (figure, table) = (schema_of::<Figure>(), schema_of::<Table>());
-    let reports =
-        with_block(&read("docs/reports.md"), "figure", &(HEADER.to_owned() + &parameter_rows(&figure, |_| true)));
+    let reports = with_block(
+        &read("docs/reports.md"),
+        "figure",
+        &(HEADER.to_owned() + &parameter_rows(&figure, |_| true)),
+    );
     let own_rows = parameter_rows(&table, |name| figure["properties"].get(name).is_none());
-    assert_generated("docs/reports.md", &with_block(&reports, "table", &(HEADER.to_owned() + &own_rows)));
+    assert_generated(
+        "docs/reports.md",
+        &with_block(&reports, "table", &(HEADER.to_owned() + &own_rows)),
+    );
     let profile = HEADER.to_owned() + &parameter_rows(&schema_of::<Profile>(), |_| true);
-    assert_generated("docs/cluster.md", &with_block(&read("docs/cluster.md"), "profile", &profile));
+    assert_generated(
+        "docs/cluster.md",
+        &with_block(&read("docs/cluster.md"), "profile", &profile),
+    );
 }

@@ -43,10 +43,16 @@ stages:
 /// If a digest changes while its key does not, stores hold stale results: raise the version of the code that
 /// changed, and only then refresh the file.
 #[test]
-#[cfg_attr(not(target_arch = "x86_64"), ignore = "MuJoCo rounds differently on other architectures")]
+#[cfg_attr(
+    not(target_arch = "x86_64"),
+    ignore = "MuJoCo rounds differently on other architectures"
+)]
 fn keys_and_bytes_are_as_recorded() {
     let project = Project::new(EVERY_KIND);
-    project.write("logs.csv", "obs,action,reward,terminal,truncated\n0,1,2,0,0\n3,4,5,1,0\n");
+    project.write(
+        "logs.csv",
+        "obs,action,reward,terminal,truncated\n0,1,2,0,0\n3,4,5,1,0\n",
+    );
     project.run("");
     let (kinds, store) = (kinds(), Store::open(&project.path("cache")).unwrap());
     let manifest = Manifest::load(&project.path("study.yaml"), &[], &kinds).unwrap();
@@ -59,13 +65,21 @@ fn keys_and_bytes_are_as_recorded() {
             .files
             .iter()
             .map(|(name, file)| format!("  {} {name}\n", file.digest.short()));
-        format!("{} {}\n{}", Digest::from(keys[id.0].unwrap()).short(), manifest.name_of(id), files.collect::<String>())
+        format!(
+            "{} {}\n{}",
+            Digest::from(keys[id.0].unwrap()).short(),
+            manifest.name_of(id),
+            files.collect::<String>()
+        )
     });
     assert_generated("tests/fixtures/golden.txt", &lines.collect::<String>());
 }
 
 fn description() -> Description {
-    let member = Member { labels: [("seed".into(), json!(1))].into(), digest: Digest::of(b"a") };
+    let member = Member {
+        labels: [("seed".into(), json!(1))].into(),
+        digest: Digest::of(b"a"),
+    };
     Description {
         kind: "k".into(),
         code: [("train".into(), "1".into())].into(),
@@ -93,13 +107,31 @@ fn the_key_follows_its_documented_encoding() {
         text("t"),
     ];
     let files = [count(1), text("path"), digest(b"f")];
-    let inputs =
-        [count(1), text("in"), count(1), count(1), text("seed"), b"i".into(), 1i128.to_le_bytes().into(), digest(b"a")];
-    let bytes = [header.concat(), count(1), text("p"), list.concat(), files.concat(), inputs.concat()].concat();
+    let inputs = [
+        count(1),
+        text("in"),
+        count(1),
+        count(1),
+        text("seed"),
+        b"i".into(),
+        1i128.to_le_bytes().into(),
+        digest(b"a"),
+    ];
+    let bytes = [
+        header.concat(),
+        count(1),
+        text("p"),
+        list.concat(),
+        files.concat(),
+        inputs.concat(),
+    ]
+    .concat();
     assert_eq!(Digest::from(description().key()), Digest::of(&bytes));
 
     let mut later = description();
-    later.params.insert("added_in_a_later_release".into(), Value::Null);
+    later
+        .params
+        .insert("added_in_a_later_release".into(), Value::Null);
     assert_eq!(later.key(), description().key());
 }
 
@@ -108,11 +140,29 @@ fn every_change_to_a_description_changes_the_key_and_is_explained() {
     type Change = fn(&mut Description);
     let changes: [(Change, &str); 7] = [
         (|it| it.kind.push('2'), "kind: k → k2"),
-        (|it| drop(it.code.insert("train".into(), "2".into())), "code of train changed"),
-        (|it| drop(it.params.insert("rate".into(), json!(3e-4))), "rate: none → 3e-4"),
+        (
+            |it| drop(it.code.insert("train".into(), "2".into())),
+            "code of train changed",
+        ),
+        (
+            |it| drop(it.params.insert("rate".into(), json!(3e-4))),
+            "rate: none → 3e-4",
+        ),
         (|it| it.files.clear(), "path: file changed"),
-        (|it| it.inputs.get_mut("in").unwrap()[0].digest = Digest::of(b"b"), "in: input changed"),
-        (|it| drop(it.inputs.get_mut("in").unwrap()[0].labels.insert("seed".into(), json!("1"))), "in: input changed"),
+        (
+            |it| it.inputs.get_mut("in").unwrap()[0].digest = Digest::of(b"b"),
+            "in: input changed",
+        ),
+        (
+            |it| {
+                drop(
+                    it.inputs.get_mut("in").unwrap()[0]
+                        .labels
+                        .insert("seed".into(), json!("1")),
+                )
+            },
+            "in: input changed",
+        ),
         (|it| it.inputs.clear(), "in: input removed"),
     ];
     for (change, explanation) in changes {
@@ -126,20 +176,35 @@ fn every_change_to_a_description_changes_the_key_and_is_explained() {
 /// Other valid values of a parameter, found from its schema, so that a parameter added later is covered too.
 fn other_values(schema: &Value, current: &Value) -> Vec<Value> {
     if let Some(options) = schema["anyOf"].as_array() {
-        return options.iter().flat_map(|option| other_values(option, current)).collect();
+        return options
+            .iter()
+            .flat_map(|option| other_values(option, current))
+            .collect();
     }
-    let values: Vec<Value> = match (schema["enum"].as_array(), schema["type"].as_str().or(schema["type"][0].as_str())) {
-        (Some(choices), _) => choices.iter().filter(|choice| !choice.is_null()).cloned().collect(),
+    let values: Vec<Value> = match (
+        schema["enum"].as_array(),
+        schema["type"].as_str().or(schema["type"][0].as_str()),
+    ) {
+        (Some(choices), _) => choices
+            .iter()
+            .filter(|choice| !choice.is_null())
+            .cloned()
+            .collect(),
         (_, Some("null")) => Vec::new(),
         (_, Some("string")) => vec![json!("seed")],
         (_, Some("integer")) => vec![json!(current.as_u64().map_or(7, |count| count + 1))],
         (_, Some("number")) => vec![json!(0.25), json!(0.250_000_000_000_000_1)],
-        (_, Some("array")) if schema["items"]["type"] == "integer" => vec![json!([1, 2]), json!([12])],
+        (_, Some("array")) if schema["items"]["type"] == "integer" => {
+            vec![json!([1, 2]), json!([12])]
+        }
         (_, Some("array")) if schema["items"]["type"] == "number" => vec![json!([0.1, 0.2])],
         (_, Some("array")) => vec![json!(["seen", "mean_q"]), json!(["mean_q", "seen"])],
         _ => vec![json!({"highest": "seen", "fraction": 0.5})],
     };
-    values.into_iter().filter(|value| value != current).collect()
+    values
+        .into_iter()
+        .filter(|value| value != current)
+        .collect()
 }
 
 #[test]
@@ -151,15 +216,21 @@ fn every_parameter_of_every_kind_changes_the_key() {
         "correlate": {"x": "mean_q", "y": "mean_q"},
     });
     // Reports and MDPs have no simple values to vary. Their own tests edit them.
-    for kind in kinds()
-        .iter()
-        .filter(|kind| kind.signature.sources.is_empty() && !["report", "tabular"].contains(&kind.signature.name))
-    {
-        let settle =
-            |values: Value| (kind.parse)(values.clone()).unwrap_or_else(|it| panic!("{values}: {}", it.message)).values;
+    for kind in kinds().iter().filter(|kind| {
+        kind.signature.sources.is_empty() && !["report", "tabular"].contains(&kind.signature.name)
+    }) {
+        let settle = |values: Value| {
+            (kind.parse)(values.clone())
+                .unwrap_or_else(|it| panic!("{values}: {}", it.message))
+                .values
+        };
         let key = |values: &Value| {
             let params: BTreeMap<_, _> = serde_json::from_value(values.clone()).unwrap();
-            Description { params, ..Description::default() }.key()
+            Description {
+                params,
+                ..Description::default()
+            }
+            .key()
         };
         let base = settle(given.get(kind.signature.name).cloned().unwrap_or(json!({})));
         let mut keys = HashSet::from([key(&base)]);
@@ -170,11 +241,17 @@ fn every_parameter_of_every_kind_changes_the_key() {
                 let mut changed = base.clone();
                 match name.as_str() {
                     "members" => changed["algorithm"] = json!("ensemble"),
-                    "model_steps" | "model_hidden" | "rollout_steps" => changed["algorithm"] = json!("model_based"),
+                    "model_steps" | "model_hidden" | "rollout_steps" => {
+                        changed["algorithm"] = json!("model_based")
+                    }
                     _ => {}
                 }
                 changed[name] = value;
-                assert!(keys.insert(key(&settle(changed.clone()))), "{}: {changed}", kind.signature.name);
+                assert!(
+                    keys.insert(key(&settle(changed.clone()))),
+                    "{}: {changed}",
+                    kind.signature.name
+                );
             }
         }
     }

@@ -10,34 +10,64 @@ const POLICY: &str = "stages:\n  policy: {load_policy: {path: policy.safetensors
 /// Each instance of a stage, with the instances that one of its roles gets.
 fn wiring(project: &Project, stage: &str, role: &str) -> Vec<String> {
     let kinds = kinds();
-    let manifest = Manifest::load(&project.path("study.yaml"), &[], &kinds).unwrap_or_else(|error| panic!("{error}"));
+    let manifest = Manifest::load(&project.path("study.yaml"), &[], &kinds)
+        .unwrap_or_else(|error| panic!("{error}"));
     let line = |id: InstanceId| {
-        let inputs = manifest.instances[id.0].inputs.iter().filter(|link| link.role.name == role);
+        let inputs = manifest.instances[id.0]
+            .inputs
+            .iter()
+            .filter(|link| link.role.name == role);
         format!(
             "{} ← {}",
             manifest.name_of(id),
-            inputs.map(|link| manifest.name_of(link.instance)).collect::<Vec<_>>().join(" + ")
+            inputs
+                .map(|link| manifest.name_of(link.instance))
+                .collect::<Vec<_>>()
+                .join(" + ")
         )
     };
-    manifest.stages[manifest.stage_named(stage).unwrap().0].instances().map(line).collect()
+    manifest.stages[manifest.stage_named(stage).unwrap().0]
+        .instances()
+        .map(line)
+        .collect()
 }
 
 /// One parameter of each instance of a stage, as JSON.
 fn parameters(project: &Project, stage: &str, name: &str, sets: &[(&str, &str)]) -> String {
-    let (kinds, sets) = (kinds(), sets.iter().map(|&(name, value)| (name.into(), value.into())).collect::<Vec<_>>());
-    let manifest = Manifest::load(&project.path("study.yaml"), &sets, &kinds).unwrap_or_else(|error| panic!("{error}"));
+    let (kinds, sets) = (
+        kinds(),
+        sets.iter()
+            .map(|&(name, value)| (name.into(), value.into()))
+            .collect::<Vec<_>>(),
+    );
+    let manifest = Manifest::load(&project.path("study.yaml"), &sets, &kinds)
+        .unwrap_or_else(|error| panic!("{error}"));
     let instances = manifest.stages[manifest.stage_named(stage).unwrap().0].instances();
-    instances.map(|id| manifest.instances[id.0].setup.params.values[name].to_string()).collect::<Vec<_>>().join(" ")
+    instances
+        .map(|id| manifest.instances[id.0].setup.params.values[name].to_string())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn instances(manifest: &str) -> String {
-    counts(&Project::new(manifest).json("check study.yaml"), "instances")
+    counts(
+        &Project::new(manifest).json("check study.yaml"),
+        "instances",
+    )
 }
 
 fn with_test_noise() -> String {
-    let study = edited(STUDY, "  seed: [0, 1]", "  seed: {range: 3}\n  test_noise: [0, 0.3]");
+    let study = edited(
+        STUDY,
+        "  seed: [0, 1]",
+        "  seed: {range: 3}\n  test_noise: [0, 0.3]",
+    );
     edited(
-        &edited(&study, "noise: $noise, transitions: 100", "noise: $test_noise, transitions: 100"),
+        &edited(
+            &study,
+            "noise: $noise, transitions: 100",
+            "noise: $test_noise, transitions: 100",
+        ),
         "{noise: 0}",
         "{test_noise: 0}",
     )
@@ -45,11 +75,20 @@ fn with_test_noise() -> String {
 
 #[test]
 fn inputs_join_by_axis_name() {
-    assert_eq!(instances(STUDY), "policy:1 data:2 test:2 truth:2 q:8 scores:8 table:2");
-    assert_eq!(instances(&with_test_noise()), "policy:1 data:2 test:2 truth:2 q:12 scores:24 table:4");
+    assert_eq!(
+        instances(STUDY),
+        "policy:1 data:2 test:2 truth:2 q:8 scores:8 table:2"
+    );
+    assert_eq!(
+        instances(&with_test_noise()),
+        "policy:1 data:2 test:2 truth:2 q:12 scores:24 table:4"
+    );
     assert_eq!(
         wiring(&Project::new(STUDY), "truth", "dataset"),
-        ["truth [noise=0] ← test [noise=0]", "truth [noise=0.3] ← test [noise=0.3]"]
+        [
+            "truth [noise=0] ← test [noise=0]",
+            "truth [noise=0.3] ← test [noise=0.3]"
+        ]
     );
 }
 
@@ -61,15 +100,30 @@ fn where_pins_an_axis_to_a_value_a_list_or_another_axis() {
   other: {{collect: {{policy: policy, seed: $b}}}}\n  part: {{subset: {{dataset: {{stage: data, where: {{a: {pin}}}}}}}}}"
         ))
     };
-    assert_eq!(wiring(&study("2.0"), "part", "dataset"), ["part ← data [a=2]"]);
-    assert_eq!(wiring(&study("$two"), "part", "dataset"), ["part ← data [a=2]"]);
-    assert_eq!(wiring(&study("[3, 1]"), "part", "dataset"), ["part [a=1] ← data [a=1]", "part [a=3] ← data [a=3]"]);
-    assert_eq!(wiring(&study("$b"), "part", "dataset"), ["part [b=3] ← data [a=3]", "part [b=2] ← data [a=2]"]);
+    assert_eq!(
+        wiring(&study("2.0"), "part", "dataset"),
+        ["part ← data [a=2]"]
+    );
+    assert_eq!(
+        wiring(&study("$two"), "part", "dataset"),
+        ["part ← data [a=2]"]
+    );
+    assert_eq!(
+        wiring(&study("[3, 1]"), "part", "dataset"),
+        ["part [a=1] ← data [a=1]", "part [a=3] ← data [a=3]"]
+    );
+    assert_eq!(
+        wiring(&study("$b"), "part", "dataset"),
+        ["part [b=3] ← data [a=3]", "part [b=2] ← data [a=2]"]
+    );
 
-    let matched =
-        "dataset: {stage: test, where: {test_noise: $noise}}, oracle: {stage: truth, where: {test_noise: $noise}}";
+    let matched = "dataset: {stage: test, where: {test_noise: $noise}}, oracle: {stage: truth, where: {test_noise: $noise}}";
     assert_contains(
-        &instances(&edited(&with_test_noise(), "dataset: test, oracle: truth", matched)),
+        &instances(&edited(
+            &with_test_noise(),
+            "dataset: test, oracle: truth",
+            matched,
+        )),
         &["scores:12 table:2"],
     );
 }
@@ -85,25 +139,51 @@ fn gathering_pools_only_the_named_axes() {
 
 #[test]
 fn paired_values_give_their_name_and_their_fields() {
-    let study = edited(STUDY, "[brm, fqe]", "[{name: brm, rate: 0.1}, {name: fqe, rate: 0.2}]");
-    let project = Project::new(&edited(&study, "learning_rate: 0.001", "learning_rate: $algorithm.rate"));
+    let study = edited(
+        STUDY,
+        "[brm, fqe]",
+        "[{name: brm, rate: 0.1}, {name: fqe, rate: 0.2}]",
+    );
+    let project = Project::new(&edited(
+        &study,
+        "learning_rate: 0.001",
+        "learning_rate: $algorithm.rate",
+    ));
     let sets = [("noise", "0"), ("seed", "7")];
     assert_eq!(parameters(&project, "q", "learning_rate", &sets), "0.1 0.2");
-    assert_eq!(parameters(&project, "q", "algorithm", &sets), r#""brm" "fqe""#);
     assert_eq!(
-        parameters(&project, "q", "learning_rate", &[("noise", "0"), ("seed", "3,4"), ("algorithm", "fqe")]),
+        parameters(&project, "q", "algorithm", &sets),
+        r#""brm" "fqe""#
+    );
+    assert_eq!(
+        parameters(
+            &project,
+            "q",
+            "learning_rate",
+            &[("noise", "0"), ("seed", "3,4"), ("algorithm", "fqe")]
+        ),
         "0.2 0.2"
     );
 }
 
 #[test]
 fn exclusions_reach_every_stage_with_those_axes_and_leave_groups_complete() {
-    let study = edited(STUDY, "[brm, fqe]", "[brm, fqe, mc]") + "exclude: [{algorithm: mc, noise: [0.3]}]";
-    assert_eq!(instances(&study), "policy:1 data:2 test:2 truth:2 q:10 scores:10 table:2");
+    let study =
+        edited(STUDY, "[brm, fqe]", "[brm, fqe, mc]") + "exclude: [{algorithm: mc, noise: [0.3]}]";
+    assert_eq!(
+        instances(&study),
+        "policy:1 data:2 test:2 truth:2 q:10 scores:10 table:2"
+    );
     let project = Project::new(&study);
     project.run("");
-    assert_eq!(project.column("table/noise=0/correlations.parquet", "n"), [6.0]);
-    assert_eq!(project.column("table/noise=0.3/correlations.parquet", "n"), [4.0]);
+    assert_eq!(
+        project.column("table/noise=0/correlations.parquet", "n"),
+        [6.0]
+    );
+    assert_eq!(
+        project.column("table/noise=0.3/correlations.parquet", "n"),
+        [4.0]
+    );
     assert_eq!(project.run("--set noise=0"), "");
 }
 
@@ -114,14 +194,32 @@ fn concat_adds_an_axis_and_leaves_lacking_axes_null() {
   all:
     concat: {method: {ours: q, mine: other}}
   scores:";
-    let study = edited(&edited(STUDY, "  scores:\n", &format!("{more}\n")), "estimator: q", "estimator: all");
-    let project = Project::new(&edited(&study, "over: [algorithm, seed]", "over: [method, algorithm, seed]"));
-    assert_eq!(project.run(""), "policy:1 data:2 test:2 truth:2 q:8 other:1 scores:10 table:2");
-    assert_eq!(project.column("table/noise=0.3/correlations.parquet", "n"), [5.0]);
+    let study = edited(
+        &edited(STUDY, "  scores:\n", &format!("{more}\n")),
+        "estimator: q",
+        "estimator: all",
+    );
+    let project = Project::new(&edited(
+        &study,
+        "over: [algorithm, seed]",
+        "over: [method, algorithm, seed]",
+    ));
+    assert_eq!(
+        project.run(""),
+        "policy:1 data:2 test:2 truth:2 q:8 other:1 scores:10 table:2"
+    );
+    assert_eq!(
+        project.column("table/noise=0.3/correlations.parquet", "n"),
+        [5.0]
+    );
     project.expect(0, "export study.yaml scores -o scores.csv");
     assert_contains(
         &project.read("scores.csv"),
-        &["noise,algorithm,seed,method,step", "\n0.3,,,mine,5,true", "\n0.3,fqe,1,ours,20,true"],
+        &[
+            "noise,algorithm,seed,method,step",
+            "\n0.3,,,mine,5,true",
+            "\n0.3,fqe,1,ours,20,true",
+        ],
     );
     assert_eq!(project.run("--where method=mine"), "");
 }
@@ -140,7 +238,12 @@ fn includes_bring_definitions_with_paths_of_their_own() {
   unneeded: {td3: {env: Hopper-v4}}",
     );
     assert_eq!(project.run(""), "policy:1 data:1 part:1");
-    assert_eq!(project.column("data/seed=5/transitions.parquet", "step").len(), 7);
+    assert_eq!(
+        project
+            .column("data/seed=5/transitions.parquet", "step")
+            .len(),
+        7
+    );
 }
 
 #[test]
@@ -156,11 +259,18 @@ fn defaults_are_those_of_the_paper() {
         ),
         ("data", "noise=0.0 transitions=1000000 keep=\"all\" seed=0"),
         ("truth", "horizon=1000 gamma=0.99 noise=0.0"),
-        ("q", "steps=1000000 hidden=[256,256] batch_size=256 learning_rate=0.0003 tau=0.005 gamma=0.99 snapshots=20"),
+        (
+            "q",
+            "steps=1000000 hidden=[256,256] batch_size=256 learning_rate=0.0003 tau=0.005 gamma=0.99 snapshots=20",
+        ),
     ];
     for (stage, pairs) in expected {
         for (name, value) in pairs.split(' ').map(|pair| pair.split_once('=').unwrap()) {
-            assert_eq!(parameters(&project, stage, name, &[]), value, "{stage}: {name}");
+            assert_eq!(
+                parameters(&project, stage, name, &[]),
+                value,
+                "{stage}: {name}"
+            );
         }
     }
 }
@@ -170,12 +280,20 @@ fn files_as_people_save_them_mean_the_same() {
     let project = Project::new(STUDY);
     project.run("");
     project.write_policy("my policies/the policy.safetensors", "Hopper-v4", 0);
-    let merged = edited(STUDY, "steps: 20, hidden: [8],", "<<: [*small, {steps: 1}],");
+    let merged = edited(
+        STUDY,
+        "steps: 20, hidden: [8],",
+        "<<: [*small, {steps: 1}],",
+    );
     let forms = [
         format!("\u{feff}{}", STUDY.replace('\n', "\r\n")),
         format!("---\n{STUDY}...\n"),
         format!("vars:\n  small: &small {{steps: 20, hidden: [8], batch_size: 99}}\n{merged}"),
-        edited(STUDY, "path: policy.safetensors", "path: my policies/the policy.safetensors"),
+        edited(
+            STUDY,
+            "path: policy.safetensors",
+            "path: my policies/the policy.safetensors",
+        ),
     ];
     for form in forms {
         project.write("study.yaml", &form);
@@ -187,7 +305,15 @@ fn files_as_people_save_them_mean_the_same() {
 fn the_shipped_manifests_are_valid() {
     let project = Project::new("");
     for name in ["quickstart.yaml", "policies/train.yaml"] {
-        let status = project.command("check").arg(repository().join("pipelines").join(name)).output().unwrap();
-        assert!(status.status.success(), "{}", String::from_utf8_lossy(&status.stderr));
+        let status = project
+            .command("check")
+            .arg(repository().join("pipelines").join(name))
+            .output()
+            .unwrap();
+        assert!(
+            status.status.success(),
+            "{}",
+            String::from_utf8_lossy(&status.stderr)
+        );
     }
 }

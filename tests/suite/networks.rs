@@ -4,13 +4,19 @@ use candle_core::{Device, Tensor, Var};
 use candle_nn::{AdamW, Optimizer, ParamsAdamW};
 use trustbell::algorithms::replay::Replay;
 use trustbell::algorithms::{Dataset, Estimator, Settings, brm, fqe, mc, td3};
-use trustbell::nn::{Activation, Engine, Frozen, Isa, Matrix, NetworkState, Precision, Weights, fused};
+use trustbell::nn::{
+    Activation, Engine, Frozen, Isa, Matrix, NetworkState, Precision, Weights, fused,
+};
 use trustbell::random::Stream;
 use trustbell::sim::Task;
 
 use crate::support::stream;
 
-const SETTINGS: Settings = Settings { gamma: 0.9, learning_rate: 1e-3, tau: 0.1 };
+const SETTINGS: Settings = Settings {
+    gamma: 0.9,
+    learning_rate: 1e-3,
+    tau: 0.1,
+};
 const ALGORITHMS: [&str; 3] = ["fqe", "brm", "mc"];
 /// The inputs, the hidden widths and the batch.
 const SHAPES: [(usize, &[usize], usize); 7] = [
@@ -24,10 +30,18 @@ const SHAPES: [(usize, &[usize], usize); 7] = [
 ];
 
 pub fn engines() -> Vec<Engine> {
-    Isa::available().into_iter().map(Engine::Fused).chain([Engine::Candle]).collect()
+    Isa::available()
+        .into_iter()
+        .map(Engine::Fused)
+        .chain([Engine::Candle])
+        .collect()
 }
 
-pub fn estimator<'a>(algorithm: &str, data: &'a Dataset, settings: Settings) -> Box<dyn Estimator + 'a> {
+pub fn estimator<'a>(
+    algorithm: &str,
+    data: &'a Dataset,
+    settings: Settings,
+) -> Box<dyn Estimator + 'a> {
     match algorithm {
         "fqe" => Box::new(fqe::Fqe::new(data, settings)),
         "brm" => Box::new(brm::Brm::new(data, settings)),
@@ -59,7 +73,11 @@ fn tensor(values: Vec<f32>, rows: usize) -> Tensor {
 }
 
 fn flat(weights: &Weights) -> Vec<Vec<f32>> {
-    weights.layers.iter().flat_map(|layer| [layer.weight.clone(), layer.bias.clone()]).collect()
+    weights
+        .layers
+        .iter()
+        .flat_map(|layer| [layer.weight.clone(), layer.bias.clone()])
+        .collect()
 }
 
 /// A network, its target and its optimiser, in candle.
@@ -74,11 +92,23 @@ impl Reference {
         let tensors = |weights: &Weights| {
             let layers = weights.layers.iter();
             layers
-                .flat_map(|it| [tensor(it.weight.clone(), it.outputs()), tensor(it.bias.clone(), 1)])
+                .flat_map(|it| {
+                    [
+                        tensor(it.weight.clone(), it.outputs()),
+                        tensor(it.bias.clone(), 1),
+                    ]
+                })
                 .collect::<Vec<_>>()
         };
-        let online: Vec<_> = tensors(&state.weights).iter().map(|it| Var::from_tensor(it).unwrap()).collect();
-        let adam = ParamsAdamW { lr: SETTINGS.learning_rate, weight_decay: 0.0, ..ParamsAdamW::default() };
+        let online: Vec<_> = tensors(&state.weights)
+            .iter()
+            .map(|it| Var::from_tensor(it).unwrap())
+            .collect();
+        let adam = ParamsAdamW {
+            lr: SETTINGS.learning_rate,
+            weight_decay: 0.0,
+            ..ParamsAdamW::default()
+        };
         Self {
             target: tensors(state.target.as_ref().unwrap_or(&state.weights)),
             adam: AdamW::new(online.clone(), adam).unwrap(),
@@ -87,10 +117,17 @@ impl Reference {
     }
 
     fn apply<'a>(parameters: impl Iterator<Item = &'a Tensor>, x: &Tensor) -> Tensor {
-        parameters.collect::<Vec<_>>().chunks(2).enumerate().fold(x.clone(), |x, (index, layer)| {
-            let x = if index == 0 { x } else { x.relu().unwrap() };
-            x.matmul(&layer[0].t().unwrap()).unwrap().broadcast_add(layer[1]).unwrap()
-        })
+        parameters
+            .collect::<Vec<_>>()
+            .chunks(2)
+            .enumerate()
+            .fold(x.clone(), |x, (index, layer)| {
+                let x = if index == 0 { x } else { x.relu().unwrap() };
+                x.matmul(&layer[0].t().unwrap())
+                    .unwrap()
+                    .broadcast_add(layer[1])
+                    .unwrap()
+            })
     }
 
     fn online(&self, x: &Tensor) -> Tensor {
@@ -111,7 +148,9 @@ impl Reference {
 
     fn polyak(&mut self) {
         for (target, online) in self.target.iter_mut().zip(&self.online) {
-            *target = ((online.detach() * SETTINGS.tau).unwrap() + (&*target * (1.0 - SETTINGS.tau)).unwrap()).unwrap();
+            *target = ((online.detach() * SETTINGS.tau).unwrap()
+                + (&*target * (1.0 - SETTINGS.tau)).unwrap())
+            .unwrap();
         }
     }
 
@@ -123,15 +162,27 @@ impl Reference {
                 .map(|(now, start)| now.iter().zip(start).map(|(a, b)| a - b).collect())
                 .collect()
         };
-        assert_close(&moved(flat(&state.weights)), &moved(values(self.online.iter().map(Var::as_tensor))), 2e-3, case);
+        assert_close(
+            &moved(flat(&state.weights)),
+            &moved(values(self.online.iter().map(Var::as_tensor))),
+            2e-3,
+            case,
+        );
         if let Some(target) = &state.target {
-            assert_close(&moved(flat(target)), &moved(values(self.target.iter())), 2e-3, case);
+            assert_close(
+                &moved(flat(target)),
+                &moved(values(self.target.iter())),
+                2e-3,
+                case,
+            );
         }
     }
 }
 
 fn values<'a>(tensors: impl Iterator<Item = &'a Tensor>) -> Vec<Vec<f32>> {
-    tensors.map(|it| it.flatten_all().unwrap().to_vec1().unwrap()).collect()
+    tensors
+        .map(|it| it.flatten_all().unwrap().to_vec1().unwrap())
+        .collect()
 }
 
 fn mean_square(a: &Tensor, b: &Tensor) -> Tensor {
@@ -144,49 +195,94 @@ fn assert_close(actual: &[Vec<f32>], expected: &[Vec<f32>], tolerance: f32, case
     assert_eq!(actual.len(), expected.len());
     for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
         assert_eq!(actual.len(), expected.len());
-        let distance = actual.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum::<f32>().sqrt();
-        let norm = expected.iter().map(|value| value * value).sum::<f32>().sqrt();
-        assert!(distance <= tolerance * norm + 1e-7, "{case}, tensor {index}: {distance} from a tensor of norm {norm}");
+        let distance = actual
+            .iter()
+            .zip(expected)
+            .map(|(a, b)| (a - b).powi(2))
+            .sum::<f32>()
+            .sqrt();
+        let norm = expected
+            .iter()
+            .map(|value| value * value)
+            .sum::<f32>()
+            .sqrt();
+        assert!(
+            distance <= tolerance * norm + 1e-7,
+            "{case}, tensor {index}: {distance} from a tensor of norm {norm}"
+        );
     }
 }
 
 /// After Adam's first step, its first moment is a tenth of the gradient.
 fn first_gradient(state: &NetworkState) -> Vec<Vec<f32>> {
-    flat(&state.first_moment).iter().map(|moment| moment.iter().map(|value| value * 10.0).collect()).collect()
+    flat(&state.first_moment)
+        .iter()
+        .map(|moment| moment.iter().map(|value| value * 10.0).collect())
+        .collect()
 }
 
 fn reference_loss(algorithm: &str, q: &Reference, data: &Dataset, rows: &[usize]) -> Tensor {
     let pick = |matrix: &Matrix, rows: &[usize]| {
-        tensor(rows.iter().flat_map(|&row| matrix.row(row).to_vec()).collect(), rows.len())
+        tensor(
+            rows.iter()
+                .flat_map(|&row| matrix.row(row).to_vec())
+                .collect(),
+            rows.len(),
+        )
     };
-    let per_row =
-        |value: &dyn Fn(usize) -> f64| tensor(rows.iter().map(|&row| value(row) as f32).collect(), rows.len());
+    let per_row = |value: &dyn Fn(usize) -> f64| {
+        tensor(
+            rows.iter().map(|&row| value(row) as f32).collect(),
+            rows.len(),
+        )
+    };
     let alive = |row: usize| if data.terminal[row] { 0.0 } else { 1.0 };
     let last = |row: usize| row / 5 * 5 + 4;
     let (reward, discount, next_q) = match algorithm {
         "mc" => (
             per_row(&|row| {
-                (row..=last(row)).map(|later| SETTINGS.gamma.powi((later - row) as i32) * data.reward[later]).sum()
+                (row..=last(row))
+                    .map(|later| SETTINGS.gamma.powi((later - row) as i32) * data.reward[later])
+                    .sum()
             }),
             per_row(&|row| SETTINGS.gamma.powi((last(row) + 1 - row) as i32) * alive(last(row))),
-            q.target(&pick(&data.next_pairs, &rows.iter().map(|&row| last(row)).collect::<Vec<_>>())),
+            q.target(&pick(
+                &data.next_pairs,
+                &rows.iter().map(|&row| last(row)).collect::<Vec<_>>(),
+            )),
         ),
         _ => {
             let next = pick(&data.next_pairs, rows);
-            let next_q = if algorithm == "brm" { q.online(&next) } else { q.target(&next) };
-            (per_row(&|row| data.reward[row]), per_row(&|row| SETTINGS.gamma * alive(row)), next_q)
+            let next_q = if algorithm == "brm" {
+                q.online(&next)
+            } else {
+                q.target(&next)
+            };
+            (
+                per_row(&|row| data.reward[row]),
+                per_row(&|row| SETTINGS.gamma * alive(row)),
+                next_q,
+            )
         }
     };
-    mean_square(&q.online(&pick(&data.pairs, rows)), &(reward + (discount * next_q).unwrap()).unwrap())
+    mean_square(
+        &q.online(&pick(&data.pairs, rows)),
+        &(reward + (discount * next_q).unwrap()).unwrap(),
+    )
 }
 
 fn batches(size: usize) -> Vec<Vec<usize>> {
     let mut stream = stream(2);
-    (0..3).map(|_| (0..size).map(|_| stream.below(200)).collect()).collect()
+    (0..3)
+        .map(|_| (0..size).map(|_| stream.below(200)).collect())
+        .collect()
 }
 
 fn start(algorithm: &str, width: usize, hidden: &[usize]) -> NetworkState {
-    NetworkState::untrained(Weights::random(width, hidden, 1, &mut stream(3)), algorithm != "brm")
+    NetworkState::untrained(
+        Weights::random(width, hidden, 1, &mut stream(3)),
+        algorithm != "brm",
+    )
 }
 
 /// The state after each of three updates, and the first loss.
@@ -197,19 +293,27 @@ fn train(
     precision: Precision,
 ) -> (Vec<NetworkState>, f64) {
     let data = dataset(200, width);
-    let mut q = engine.network(&start(algorithm, width, hidden), precision).unwrap();
+    let mut q = engine
+        .network(&start(algorithm, width, hidden), precision)
+        .unwrap();
     let mut estimator = estimator(algorithm, &data, SETTINGS);
     let (losses, states): (Vec<_>, _) = batches(batch)
         .iter()
-        .map(|rows| (estimator.update(q.as_mut(), rows).unwrap().loss, q.state().unwrap()))
+        .map(|rows| {
+            (
+                estimator.update(q.as_mut(), rows).unwrap().loss,
+                q.state().unwrap(),
+            )
+        })
         .unzip();
     (states, losses[0])
 }
 
 #[test]
 fn gradients_and_updates_match_autograd() {
-    for (algorithm, shape @ (width, hidden, batch)) in
-        ALGORITHMS.into_iter().flat_map(|it| SHAPES.map(|shape| (it, shape)))
+    for (algorithm, shape @ (width, hidden, batch)) in ALGORITHMS
+        .into_iter()
+        .flat_map(|it| SHAPES.map(|shape| (it, shape)))
     {
         let (data, start) = (dataset(200, width), start(algorithm, width, hidden));
         let mut reference = Reference::new(&start);
@@ -223,26 +327,45 @@ fn gradients_and_updates_match_autograd() {
         for engine in engines() {
             let case = format!("{algorithm} {shape:?} on {engine:?}");
             let (states, loss) = train(algorithm, shape, engine, Precision::F32);
-            assert!((loss / losses[0] - 1.0).abs() < 1e-5, "{case}: the loss is {loss}, not {}", losses[0]);
+            assert!(
+                (loss / losses[0] - 1.0).abs() < 1e-5,
+                "{case}: the loss is {loss}, not {}",
+                losses[0]
+            );
             assert_close(&first_gradient(&states[0]), &gradients[0], 2e-5, &case);
             reference.assert_reached_by(&states[2], &start, &case);
             // Rounding can flip a ReLU that is nearly zero, which changes a whole row's share of the gradient.
             let (states, loss) = train(algorithm, shape, engine, Precision::Mixed);
-            assert!((loss / losses[0] - 1.0).abs() < 1e-4, "mixed {case}: the loss is {loss}, not {}", losses[0]);
-            assert_close(&first_gradient(&states[0]), &gradients[0], 3e-2, &format!("mixed {case}"));
+            assert!(
+                (loss / losses[0] - 1.0).abs() < 1e-4,
+                "mixed {case}: the loss is {loss}, not {}",
+                losses[0]
+            );
+            assert_close(
+                &first_gradient(&states[0]),
+                &gradients[0],
+                3e-2,
+                &format!("mixed {case}"),
+            );
         }
     }
 }
 
 #[test]
 fn all_kernels_give_the_same_bits() {
-    for (algorithm, shape) in ALGORITHMS.into_iter().flat_map(|it| SHAPES.map(|shape| (it, shape))) {
+    for (algorithm, shape) in ALGORITHMS
+        .into_iter()
+        .flat_map(|it| SHAPES.map(|shape| (it, shape)))
+    {
         for precision in [Precision::F32, Precision::Mixed] {
             let results: Vec<_> = Isa::available()
                 .into_iter()
                 .map(|isa| train(algorithm, shape, Engine::Fused(isa), precision))
                 .collect();
-            assert!(results.iter().all(|result| *result == results[0]), "{algorithm} {shape:?} in {precision:?}");
+            assert!(
+                results.iter().all(|result| *result == results[0]),
+                "{algorithm} {shape:?} in {precision:?}"
+            );
         }
     }
 }
@@ -266,8 +389,10 @@ fn td3_updates_match_autograd() {
         policy_delay: 2,
         precision: Precision::F32,
     };
-    let (mut rows, mut replay) =
-        (normals(BATCH * (2 * obs + action + 2), &mut stream(0)), Replay::new((obs, action), BATCH));
+    let (mut rows, mut replay) = (
+        normals(BATCH * (2 * obs + action + 2), &mut stream(0)),
+        Replay::new((obs, action), BATCH),
+    );
     for (index, row) in rows.chunks_mut(2 * obs + action + 2).enumerate() {
         row[2 * obs + action + 1] = f32::from(index % 3 > 0);
     }
@@ -280,29 +405,47 @@ fn td3_updates_match_autograd() {
 
     for engine in engines() {
         let mut agent = td3::Agent::new(&model, &settings, engine, None).unwrap();
-        let states =
-            |agent: &td3::Agent| [&agent.actor, &agent.critics[0], &agent.critics[1]].map(|it| it.state().unwrap());
+        let states = |agent: &td3::Agent| {
+            [&agent.actor, &agent.critics[0], &agent.critics[1]].map(|it| it.state().unwrap())
+        };
         let starts = states(&agent);
         let mut references = starts.each_ref().map(Reference::new);
         for step in 0..4 {
-            agent.update(&replay, &(0..BATCH).collect::<Vec<_>>(), step % 2 == 1, &mut stream(step)).unwrap();
+            agent
+                .update(
+                    &replay,
+                    &(0..BATCH).collect::<Vec<_>>(),
+                    step % 2 == 1,
+                    &mut stream(step),
+                )
+                .unwrap();
 
             let [actor, first, second] = &mut references;
-            let noise = (tensor(normals(BATCH * action, &mut stream(step)), BATCH) * (0.9 * bound)).unwrap();
+            let noise = (tensor(normals(BATCH * action, &mut stream(step)), BATCH) * (0.9 * bound))
+                .unwrap();
             let noise = noise.clamp(-0.95 * bound, 0.95 * bound).unwrap();
             let next_a = ((actor.target(&next_s).tanh().unwrap() * bound).unwrap() + noise)
                 .unwrap()
                 .clamp(-bound, bound)
                 .unwrap();
-            let next_q =
-                first.target(&join(&next_s, &next_a)).minimum(&second.target(&join(&next_s, &next_a))).unwrap();
+            let next_q = first
+                .target(&join(&next_s, &next_a))
+                .minimum(&second.target(&join(&next_s, &next_a)))
+                .unwrap();
             let y = (&reward + ((&continues * next_q).unwrap() * SETTINGS.gamma).unwrap()).unwrap();
             for critic in [&mut *first, second] {
                 critic.minimise(&mean_square(&critic.online(&pairs), &y));
             }
             if step % 2 == 1 {
                 let a = (actor.online(&s).tanh().unwrap() * bound).unwrap();
-                let gradient = actor.minimise(&first.online(&join(&s, &a)).mean_all().unwrap().neg().unwrap());
+                let gradient = actor.minimise(
+                    &first
+                        .online(&join(&s, &a))
+                        .mean_all()
+                        .unwrap()
+                        .neg()
+                        .unwrap(),
+                );
                 if step == 1 {
                     assert_close(
                         &first_gradient(&states(&agent)[0]),
@@ -315,7 +458,11 @@ fn td3_updates_match_autograd() {
             }
         }
         for (index, state) in states(&agent).iter().enumerate() {
-            references[index].assert_reached_by(state, &starts[index], &format!("network {index} on {engine:?}"));
+            references[index].assert_reached_by(
+                state,
+                &starts[index],
+                &format!("network {index} on {engine:?}"),
+            );
         }
     }
 }
@@ -328,11 +475,23 @@ fn integer_products_neither_wrap_nor_saturate() {
             let mut weights = Weights::random(999, &[], 64, &mut stream(0));
             weights.layers[0].weight.fill(2.0);
             weights.layers[0].bias.fill(0.0);
-            let mut network =
-                Engine::Fused(isa).network(&NetworkState::untrained(weights, false), Precision::Mixed).unwrap();
-            for output in network.forward(&Matrix::from_values(64, 999, &vec![size; 64 * 999])).unwrap().values() {
+            let mut network = Engine::Fused(isa)
+                .network(&NetworkState::untrained(weights, false), Precision::Mixed)
+                .unwrap();
+            for output in network
+                .forward(&Matrix::from_values(64, 999, &vec![size; 64 * 999]))
+                .unwrap()
+                .values()
+            {
                 let is_right = (output - 1998.0 * size).abs() <= 2e-3 * 1998.0 * size + 1e-18;
-                assert!(if size <= 1e15 { is_right } else { !output.is_finite() }, "{size} gives {output} on {isa:?}");
+                assert!(
+                    if size <= 1e15 {
+                        is_right
+                    } else {
+                        !output.is_finite()
+                    },
+                    "{size} gives {output} on {isa:?}"
+                );
             }
         }
     }
@@ -343,20 +502,38 @@ fn relu_does_not_hide_nan() {
     let mut weights = Weights::random(3, &[5, 5], 1, &mut stream(0));
     weights.layers[0].weight[0] = f32::NAN;
     for isa in Isa::available() {
-        let mut network =
-            Engine::Fused(isa).network(&NetworkState::untrained(weights.clone(), false), Precision::F32).unwrap();
-        assert!(network.forward(&Matrix::from_values(1, 3, &[1.0; 3])).unwrap().row(0)[0].is_nan());
+        let mut network = Engine::Fused(isa)
+            .network(
+                &NetworkState::untrained(weights.clone(), false),
+                Precision::F32,
+            )
+            .unwrap();
+        assert!(
+            network
+                .forward(&Matrix::from_values(1, 3, &[1.0; 3]))
+                .unwrap()
+                .row(0)[0]
+                .is_nan()
+        );
     }
 }
 
 #[test]
 fn a_frozen_network_gives_a_row_the_same_output_in_any_batch() {
-    let network = Frozen::new(&Weights::random(17, &[70, 33], 6, &mut stream(0)), Activation::Tanh);
+    let network = Frozen::new(
+        &Weights::random(17, &[70, 33], 6, &mut stream(0)),
+        Activation::Tanh,
+    );
     let inputs = Matrix::from_values(13, 17, &normals(13 * 17, &mut stream(1)));
     let together = network.forward(&inputs, &mut Vec::new()).clone();
     for row in 0..13 {
         assert_eq!(
-            network.forward(&Matrix::from_values(1, 17, inputs.row(row)), &mut Vec::new()).row(0),
+            network
+                .forward(
+                    &Matrix::from_values(1, 17, inputs.row(row)),
+                    &mut Vec::new()
+                )
+                .row(0),
             together.row(row)
         );
     }
@@ -364,14 +541,22 @@ fn a_frozen_network_gives_a_row_the_same_output_in_any_batch() {
 
 #[test]
 fn tanh_is_accurate() {
-    let sizes = (-3000..300).map(|power| 1.02f32.powi(power)).chain([0.0, f32::INFINITY]);
-    let inputs: Vec<f32> = sizes.flat_map(|size| [size, -size]).chain([f32::NAN]).collect();
+    let sizes = (-3000..300)
+        .map(|power| 1.02f32.powi(power))
+        .chain([0.0, f32::INFINITY]);
+    let inputs: Vec<f32> = sizes
+        .flat_map(|size| [size, -size])
+        .chain([f32::NAN])
+        .collect();
     for isa in Isa::available() {
         let mut outputs = Matrix::from_values(1, inputs.len(), &inputs);
         fused::tanh(isa, &mut outputs);
         for (&x, &y) in inputs.iter().zip(outputs.row(0)) {
             let exact = f64::from(x).tanh();
-            assert!((f64::from(y) - exact).abs() <= 3e-7 * exact.abs() || x.is_nan() && y.is_nan(), "tanh {x} is {y}");
+            assert!(
+                (f64::from(y) - exact).abs() <= 3e-7 * exact.abs() || x.is_nan() && y.is_nan(),
+                "tanh {x} is {y}"
+            );
         }
     }
 }

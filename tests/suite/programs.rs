@@ -24,26 +24,50 @@ fn arguments_reach_the_program_as_they_are() {
     );
     assert_eq!(project.run("mine"), "mine:2");
     let expected = r#"a b; $(touch x) `y` *|1|{out}|{"k": 1}|5|{"rate":0.001,"widths":[8,8]}"#;
-    assert_eq!(project.read("cache/views/study/mine/seed=1/a.txt"), expected);
-    assert_eq!(project.read("cache/views/study/mine/seed=1/log.txt"), "said\n");
+    assert_eq!(
+        project.read("cache/views/study/mine/seed=1/a.txt"),
+        expected
+    );
+    assert_eq!(
+        project.read("cache/views/study/mine/seed=1/log.txt"),
+        "said\n"
+    );
 }
 
 #[test]
 fn an_edited_script_reruns_and_an_unlisted_one_is_never_seen() {
-    let project = project(&WRITES.replace("[run.sh]", "[run.sh, lib]"), "cat lib/part > \"$1\"");
+    let project = project(
+        &WRITES.replace("[run.sh]", "[run.sh, lib]"),
+        "cat lib/part > \"$1\"",
+    );
     project.write("lib/part", "one");
-    assert_eq!((project.run("mine"), project.run("mine")), ("mine:1".into(), String::new()));
+    assert_eq!(
+        (project.run("mine"), project.run("mine")),
+        ("mine:1".into(), String::new())
+    );
     project.write("lib/__pycache__/part.pyc", "ignored");
     assert_eq!(project.run("mine"), "");
     project.write("lib/part", "two");
-    assert_contains(&project.expect(0, "status study.yaml mine"), &["files/lib/part: file changed"]);
+    assert_contains(
+        &project.expect(0, "status study.yaml mine"),
+        &["files/lib/part: file changed"],
+    );
     project.run("mine");
     assert_eq!(project.read("cache/views/study/mine/a.txt"), "two");
     project.edit("[run.sh, lib]", "[run.sh]");
-    assert_contains(&project.expect(1, "run study.yaml mine"), &["lib/part", "only what `files` lists"]);
+    assert_contains(
+        &project.expect(1, "run study.yaml mine"),
+        &["lib/part", "only what `files` lists"],
+    );
     project.write("other/run.sh", "echo other > \"$1\"");
-    project.edit("[sh, run.sh,", &format!("[env, {},", project.path("other/run.sh").display()));
-    assert_contains(&project.expect(2, "check study.yaml"), &["would go unnoticed"]);
+    project.edit(
+        "[sh, run.sh,",
+        &format!("[env, {},", project.path("other/run.sh").display()),
+    );
+    assert_contains(
+        &project.expect(2, "check study.yaml"),
+        &["would go unnoticed"],
+    );
     project.edit("[run.sh]", "[run.sh, other]");
     project.run("mine");
     assert_eq!(project.read("cache/views/study/mine/a.txt"), "other\n");
@@ -54,24 +78,36 @@ fn a_script_that_is_edited_during_a_sweep_runs_as_it_was() {
     let project = project(&WRITES.replace("a.txt\"]", "a.txt\", $seed]"), "");
     project.write(
         "run.sh",
-        format!("echo old > \"$1\"; echo 'echo new > \"$1\"' > '{}'", project.path("run.sh").display()),
+        format!(
+            "echo old > \"$1\"; echo 'echo new > \"$1\"' > '{}'",
+            project.path("run.sh").display()
+        ),
     );
     assert_eq!(project.run("mine --jobs 1"), "mine:2");
-    assert_eq!([0, 1].map(|seed| project.read(&format!("cache/views/study/mine/seed={seed}/a.txt"))), ["old\n"; 2]);
+    assert_eq!(
+        [0, 1].map(|seed| project.read(&format!("cache/views/study/mine/seed={seed}/a.txt"))),
+        ["old\n"; 2]
+    );
 }
 
 #[test]
 fn a_failed_or_killed_program_caches_nothing_and_leaves_its_log() {
-    for (ending, message) in
-        [("exit 3", "exit status: 3"), ("kill -9 $$", "SIGKILL"), ("rm \"$1\"", "not in the folder")]
-    {
-        let project = project(WRITES, &format!("echo half > \"$1\"; echo first words; echo last words >&2; {ending}"));
+    for (ending, message) in [
+        ("exit 3", "exit status: 3"),
+        ("kill -9 $$", "SIGKILL"),
+        ("rm \"$1\"", "not in the folder"),
+    ] {
+        let project = project(
+            WRITES,
+            &format!("echo half > \"$1\"; echo first words; echo last words >&2; {ending}"),
+        );
         let finished = project.call("run study.yaml mine --json");
         assert_eq!(finished.code, 1);
         assert_contains(&finished.stderr, &[message]);
         let report: serde_json::Value = serde_json::from_str(&finished.stdout).unwrap();
         assert_contains(
-            &std::fs::read_to_string(project.path(report["failures"][0]["log"].as_str().unwrap())).unwrap(),
+            &std::fs::read_to_string(project.path(report["failures"][0]["log"].as_str().unwrap()))
+                .unwrap(),
             &["first words\nlast words"],
         );
         assert!(project.view().is_empty() && project.files("cache/v1/objects").is_empty());
@@ -81,8 +117,19 @@ fn a_failed_or_killed_program_caches_nothing_and_leaves_its_log() {
 #[test]
 fn an_interrupt_ends_the_program_and_its_children() {
     let project = project(WRITES, "");
-    project.write("run.sh", format!("sleep 600 & echo $! > '{}'; wait", project.path("child").display()));
-    let mut run = project.command("run study.yaml mine").stderr(Stdio::null()).stdout(Stdio::null()).spawn().unwrap();
+    project.write(
+        "run.sh",
+        format!(
+            "sleep 600 & echo $! > '{}'; wait",
+            project.path("child").display()
+        ),
+    );
+    let mut run = project
+        .command("run study.yaml mine")
+        .stderr(Stdio::null())
+        .stdout(Stdio::null())
+        .spawn()
+        .unwrap();
     let until = |is_so: &dyn Fn() -> bool| {
         let started = Instant::now();
         while !is_so() {
@@ -91,7 +138,11 @@ fn an_interrupt_ends_the_program_and_its_children() {
         }
     };
     until(&|| std::fs::read_to_string(project.path("child")).is_ok_and(|it| it.ends_with('\n')));
-    rustix::process::kill_process(rustix::process::Pid::from_child(&run), rustix::process::Signal::INT).unwrap();
+    rustix::process::kill_process(
+        rustix::process::Pid::from_child(&run),
+        rustix::process::Signal::INT,
+    )
+    .unwrap();
     assert_eq!(run.wait().unwrap().code(), Some(130));
     until(&|| {
         std::fs::read_to_string(format!("/proc/{}/stat", project.read("child").trim()))
@@ -117,42 +168,83 @@ fn predictions_are_scored_beside_our_networks() {
     let scores = "together/noise=0.3/algorithm=__HIVE_DEFAULT_PARTITION__/seed=__HIVE_DEFAULT_PARTITION__/method=mine";
     let column = |file: &str, name| project.column(&format!("{scores}/{file}.parquet"), name);
     let rewards = project.column("test/noise=0.3/transitions.parquet", "reward");
-    let expected = rewards.iter().enumerate().map(|(row, reward)| (row as f64 - reward).powi(2)).sum::<f64>() / 10.0;
+    let expected = rewards
+        .iter()
+        .enumerate()
+        .map(|(row, reward)| (row as f64 - reward).powi(2))
+        .sum::<f64>()
+        / 10.0;
     assert!((column("scores", "bellman_mse")[0] - expected).abs() < 1e-9);
-    assert_eq!((column("scores", "mean_q"), column("scores", "seen")), (vec![4.5], vec![0.0]));
+    assert_eq!(
+        (column("scores", "mean_q"), column("scores", "seen")),
+        (vec![4.5], vec![0.0])
+    );
 
     // What `fit` saw counts against the predictions that follow from it.
     project.edit("inputs: {data: data, policy", "inputs: {data: test, policy");
     project.run("together");
     assert_eq!(column("scores", "seen"), [1.0]);
-    project.edit("inputs: {data: test, policy: policy}", "inputs: {data: truth, policy: policy}");
+    project.edit(
+        "inputs: {data: test, policy: policy}",
+        "inputs: {data: truth, policy: policy}",
+    );
     project.run("together");
-    assert_eq!(column("scores", "seen"), [1.0], "true values give the rows away too");
-    project.edit("inputs: {data: truth, policy: policy}", "gamma: 0.9, inputs: {data: data, policy: policy}");
-    assert_contains(&project.expect(2, "check study.yaml"), &["but the estimator has 0.9"]);
+    assert_eq!(
+        column("scores", "seen"),
+        [1.0],
+        "true values give the rows away too"
+    );
+    project.edit(
+        "inputs: {data: truth, policy: policy}",
+        "gamma: 0.9, inputs: {data: data, policy: policy}",
+    );
+    assert_contains(
+        &project.expect(2, "check study.yaml"),
+        &["but the estimator has 0.9"],
+    );
     project.edit("gamma: 0.9, ", "");
     project.write("run.sh", "printf 'row,q,next_q\\n0,1,1\\n' > \"$1\"");
-    assert_contains(&project.expect(1, "run study.yaml mine"), &["lacks the row 1 of 10"]);
-    project.edit("policy: policy, dataset: test, oracle: truth}}\n", "policy: policy, dataset: data}}\n");
-    assert_contains(&project.expect(2, "check study.yaml"), &["predictions for other rows"]);
+    assert_contains(
+        &project.expect(1, "run study.yaml mine"),
+        &["lacks the row 1 of 10"],
+    );
+    project.edit(
+        "policy: policy, dataset: test, oracle: truth}}\n",
+        "policy: policy, dataset: data}}\n",
+    );
+    assert_contains(
+        &project.expect(2, "check study.yaml"),
+        &["predictions for other rows"],
+    );
 }
 
 #[test]
 fn a_network_from_a_program_scores_as_it_did_before() {
-    let command =
-        r#"run: [cp, "{q}", "{out}/mine.safetensors"], inputs: {q: q}, outputs: {mine.safetensors: estimator}"#;
+    let command = r#"run: [cp, "{q}", "{out}/mine.safetensors"], inputs: {q: q}, outputs: {mine.safetensors: estimator}"#;
     let project = project(command, "");
     project.write("study.yaml", project.read("study.yaml") + "  again: {score: {estimator: mine, policy: policy, dataset: data}}\n  own: {score: {estimator: q, policy: policy, dataset: data}}");
     project.run("again own --where seed=0");
     let column = |stage: &str, name| {
-        project.column(&format!("{stage}/noise=0/algorithm=fqe/seed=0/scores.parquet"), name).pop().unwrap()
+        project
+            .column(
+                &format!("{stage}/noise=0/algorithm=fqe/seed=0/scores.parquet"),
+                name,
+            )
+            .pop()
+            .unwrap()
     };
     assert_eq!(
         ["bellman_mse", "fqe_loss", "step", "seen"].map(|it| column("again", it)),
         ["bellman_mse", "fqe_loss", "step", "seen"].map(|it| column("own", it))
     );
     project.edit("\"{q}\"", "\"{p}\"");
-    assert_contains(&project.expect(2, "check study.yaml"), &["`{p}` is not among `inputs`"]);
+    assert_contains(
+        &project.expect(2, "check study.yaml"),
+        &["`{p}` is not among `inputs`"],
+    );
     project.edit("inputs: {q: q}", "inputs: {q: q, p: policy}");
-    assert_contains(&project.expect(1, "run study.yaml mine"), &["maps 11 inputs to 3 outputs"]);
+    assert_contains(
+        &project.expect(1, "run study.yaml mine"),
+        &["maps 11 inputs to 3 outputs"],
+    );
 }

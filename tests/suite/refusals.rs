@@ -18,7 +18,11 @@ pub fn assert_refused(project: &Project, manifest: &str, line: usize, parts: &[&
 
 #[test]
 fn a_refusal_shows_the_line_and_a_suggestion() {
-    let project = Project::new(&edited(STUDY, "noise: $noise, transitions: 200", "noise: $noise, transtions: 200"));
+    let project = Project::new(&edited(
+        STUDY,
+        "noise: $noise, transitions: 200",
+        "noise: $noise, transtions: 200",
+    ));
     let expected = "\
 error: `collect` has no key `transtions`
  --> study.yaml:9:46
@@ -34,55 +38,209 @@ error: `collect` has no key `transtions`
 #[test]
 fn mistakes_are_placed_and_explained() {
     let cases: &[(&str, &str, usize, &[&str])] = &[
-        ("axes:", "axis:", 1, &["no key `axis`", "did you mean `axes`"]),
-        ("oracle: {policy", "orcale: {policy", 13, &["no stage kind `orcale`", "did you mean `oracle`"]),
-        ("steps: 20", "steps: many", 15, &["`steps` must be a whole number", "`many`"]),
-        ("steps: 20", "steps: 2.5", 15, &["`steps` must be a whole number", "not 2.5"]),
+        (
+            "axes:",
+            "axis:",
+            1,
+            &["no key `axis`", "did you mean `axes`"],
+        ),
+        (
+            "oracle: {policy",
+            "orcale: {policy",
+            13,
+            &["no stage kind `orcale`", "did you mean `oracle`"],
+        ),
+        (
+            "steps: 20",
+            "steps: many",
+            15,
+            &["`steps` must be a whole number", "`many`"],
+        ),
+        (
+            "steps: 20",
+            "steps: 2.5",
+            15,
+            &["`steps` must be a whole number", "not 2.5"],
+        ),
         ("steps: 20", "steps: 0", 15, &["from 1 to"]),
         ("steps: 20", "steps: 20, gamma: 1", 15, &["below 1"]),
-        ("hidden: [8]", "hidden: [8, -1]", 15, &["`hidden` must be", "not -1"]),
-        ("snapshots: 2", "snapshots: [5, 21]", 15, &["step 21 comes after"]),
-        ("[0, 0.3]", "[0, 3]", 2, &["`noise` must be a number from 0 to 1, not 3"]),
+        (
+            "hidden: [8]",
+            "hidden: [8, -1]",
+            15,
+            &["`hidden` must be", "not -1"],
+        ),
+        (
+            "snapshots: 2",
+            "snapshots: [5, 21]",
+            15,
+            &["step 21 comes after"],
+        ),
+        (
+            "[0, 0.3]",
+            "[0, 3]",
+            2,
+            &["`noise` must be a number from 0 to 1, not 3"],
+        ),
         ("[brm, fqe]", "[brm, fqee]", 3, &["did you mean `fqe`"]),
-        ("algorithm: $algorithm, ", "", 19, &["does not vary over `algorithm`"]),
+        (
+            "algorithm: $algorithm, ",
+            "",
+            19,
+            &["does not vary over `algorithm`"],
+        ),
         ("keep: 10", "keep: 101", 11, &["cannot keep 101 of 100"]),
-        ("policy.safetensors", "polcy.safetensors", 7, &["there is no file", "did you mean `policy.safetensors`"]),
-        ("policy.safetensors", "study.yaml", 7, &["not a whole safetensors file"]),
-        ("dataset: data", "dataset: dta", 15, &["no stage `dta`", "did you mean `data`"]),
-        ("dataset: data", "dataset: truth", 15, &["`dataset` takes dataset", "makes true values", "`data`, `test`"]),
+        (
+            "policy.safetensors",
+            "polcy.safetensors",
+            7,
+            &["there is no file", "did you mean `policy.safetensors`"],
+        ),
+        (
+            "policy.safetensors",
+            "study.yaml",
+            7,
+            &["not a whole safetensors file"],
+        ),
+        (
+            "dataset: data",
+            "dataset: dta",
+            15,
+            &["no stage `dta`", "did you mean `data`"],
+        ),
+        (
+            "dataset: data",
+            "dataset: truth",
+            15,
+            &[
+                "`dataset` takes dataset",
+                "makes true values",
+                "`data`, `test`",
+            ],
+        ),
         ("dataset: data, ", "", 15, &["`train` needs `dataset`"]),
-        ("collect: {policy: policy, noise: $noise, transitions: 200}", "subset: {dataset: data}", 9, &["cycle: data"]),
-        ("$seed", "$sed", 15, &["no axis or var `sed`", "did you mean `seed`"]),
+        (
+            "collect: {policy: policy, noise: $noise, transitions: 200}",
+            "subset: {dataset: data}",
+            9,
+            &["cycle: data"],
+        ),
+        (
+            "$seed",
+            "$sed",
+            15,
+            &["no axis or var `sed`", "did you mean `seed`"],
+        ),
         ("$seed", "seed", 15, &["did you mean `$seed`"]),
         ("dataset: data", "dataset: $algorithm", 15, &["`concat`"]),
         ("$seed", "$seed.x", 15, &["no field `x`"]),
-        ("policy.safetensors", "p$noise", 7, &["stray `$`", "${name}"]),
-        ("x: bellman_mse", "x: belman_mse", 19, &["did you mean `bellman_mse`"]),
+        (
+            "policy.safetensors",
+            "p$noise",
+            7,
+            &["stray `$`", "${name}"],
+        ),
+        (
+            "x: bellman_mse",
+            "x: belman_mse",
+            19,
+            &["did you mean `bellman_mse`"],
+        ),
         ("x: bellman_mse", "x: []", 19, &["`x` must be"]),
-        ("x: bellman_mse", "trim: {highest: mean_q}, x: seen", 19, &["`trim` needs `fraction`"]),
+        (
+            "x: bellman_mse",
+            "trim: {highest: mean_q}, x: seen",
+            19,
+            &["`trim` needs `fraction`"],
+        ),
         ("over: [algorithm, seed], ", "", 19, &["needs `over`"]),
-        ("[algorithm, seed]", "[algorithm, seeds]", 19, &["did you mean `seed`"]),
-        ("{noise: 0}", "{noise: 0.1}", 17, &["has no value `0.1`", "`0`, `0.3`"]),
-        ("{noise: 0}", "{seed: 0}", 17, &["`truth` does not vary over `seed`"]),
+        (
+            "[algorithm, seed]",
+            "[algorithm, seeds]",
+            19,
+            &["did you mean `seed`"],
+        ),
+        (
+            "{noise: 0}",
+            "{noise: 0.1}",
+            17,
+            &["has no value `0.1`", "`0`, `0.3`"],
+        ),
+        (
+            "{noise: 0}",
+            "{seed: 0}",
+            17,
+            &["`truth` does not vary over `seed`"],
+        ),
         ("{noise: 0}", "{noise: []}", 17, &["matches no instance"]),
-        ("{noise: 0}", "{noise: $seed}", 17, &["`noise` has no value `1`, which `seed` asks for"]),
-        ("steps: 20", "steps: 20, steps: 30", 15, &["`steps` is given twice"]),
+        (
+            "{noise: 0}",
+            "{noise: $seed}",
+            17,
+            &["`noise` has no value `1`, which `seed` asks for"],
+        ),
+        (
+            "steps: 20",
+            "steps: 20, steps: 30",
+            15,
+            &["`steps` is given twice"],
+        ),
         ("  test:", "  data:", 10, &["`data` is given twice"]),
-        ("seed: [0, 1]", "seed: [1, 0, 1.0]", 4, &["the value `1` twice"]),
+        (
+            "seed: [0, 1]",
+            "seed: [1, 0, 1.0]",
+            4,
+            &["the value `1` twice"],
+        ),
         ("seed: [0, 1]", "seed: []", 4, &["`seed` is empty"]),
         ("seed: [0, 1]", "seed: {range: 0}", 4, &["`seed` is empty"]),
         ("seed: [0, 1]", "seed: {range: 1.5}", 4, &["whole numbers"]),
         ("seed: [0, 1]", "seed: [{value: 1}]", 4, &["needs a `name`"]),
         ("[0, 0.3]", "[0, .nan]", 2, &["NaN is not a usable number"]),
-        ("seed: [0, 1]", "seed: [0, 1]\n  rate: [1, 2]", 5, &["no stage uses the axis `rate`"]),
+        (
+            "seed: [0, 1]",
+            "seed: [0, 1]\n  rate: [1, 2]",
+            5,
+            &["no stage uses the axis `rate`"],
+        ),
         ("seed: [0, 1]", "seed: [0, 1", 5, &["not valid YAML"]),
         ("  test:", "  ../test:", 10, &["cannot be a name"]),
-        ("    oracle: {", "    seed: 1\n    oracle: {", 14, &["second key"]),
-        ("stages:", "vars: {seed: 1}\nstages:", 5, &["both an axis and a var"]),
-        ("stages:", "exclude: [{algorithm: mc}]\nstages:", 5, &["has no value `mc`"]),
-        ("stages:", "exclude: [{seed: [0, 1]}]\nstages:", 15, &["`q` has no instances"]),
-        ("stages:", "include: study.yaml\nstages:", 5, &["includes itself"]),
-        ("stages:", "include: other.yaml\nstages:", 5, &["cannot read"]),
+        (
+            "    oracle: {",
+            "    seed: 1\n    oracle: {",
+            14,
+            &["second key"],
+        ),
+        (
+            "stages:",
+            "vars: {seed: 1}\nstages:",
+            5,
+            &["both an axis and a var"],
+        ),
+        (
+            "stages:",
+            "exclude: [{algorithm: mc}]\nstages:",
+            5,
+            &["has no value `mc`"],
+        ),
+        (
+            "stages:",
+            "exclude: [{seed: [0, 1]}]\nstages:",
+            15,
+            &["`q` has no instances"],
+        ),
+        (
+            "stages:",
+            "include: study.yaml\nstages:",
+            5,
+            &["includes itself"],
+        ),
+        (
+            "stages:",
+            "include: other.yaml\nstages:",
+            5,
+            &["cannot read"],
+        ),
     ];
     let project = Project::new("");
     for (from, to, line, parts) in cases {
@@ -90,14 +248,20 @@ fn mistakes_are_placed_and_explained() {
     }
     assert_refused(
         &project,
-        &STUDY.replace("seed]", "step]").replace("$seed", "$step").replace("  seed:", "  step:"),
+        &STUDY
+            .replace("seed]", "step]")
+            .replace("$seed", "$step")
+            .replace("  seed:", "  step:"),
         4,
         &["also a column"],
     );
     assert_refused(&project, "# nothing yet\n", 1, &["no stages"]);
     assert_refused(
         &project,
-        &format!("# Größe: 10 µs\r\n{}", edited(STUDY, "steps: 20", "steps: x").replace('\n', "\r\n")),
+        &format!(
+            "# Größe: 10 µs\r\n{}",
+            edited(STUDY, "steps: 20", "steps: x").replace('\n', "\r\n")
+        ),
         16,
         &["`x`"],
     );
@@ -110,16 +274,38 @@ fn slips_in_an_including_manifest_are_refused() {
         "base.yaml",
         format!(
             "vars: {{steps: 20, idle: 1}}\n{}",
-            edited(&edited(STUDY, "steps: 20", "steps: $steps"), "axes:", "axes:\n  spare: [1]")
+            edited(
+                &edited(STUDY, "steps: 20", "steps: $steps"),
+                "axes:",
+                "axes:\n  spare: [1]"
+            )
         ),
     );
-    let main = |line: &str| format!("include: base.yaml\n{line}\nstages:\n  all: {{concat: {{of: {{base: table}}}}}}");
-    assert_refused(&project, &main("vars: {step: 5}"), 2, &["did you mean `steps`"]);
-    assert_refused(&project, &main("axes: {algorithm: [fqe]}\nexclude: {algorithm: fqee}"), 3, &["did you mean `fqe`"]);
+    let main = |line: &str| {
+        format!("include: base.yaml\n{line}\nstages:\n  all: {{concat: {{of: {{base: table}}}}}}")
+    };
+    assert_refused(
+        &project,
+        &main("vars: {step: 5}"),
+        2,
+        &["did you mean `steps`"],
+    );
+    assert_refused(
+        &project,
+        &main("axes: {algorithm: [fqe]}\nexclude: {algorithm: fqee}"),
+        3,
+        &["did you mean `fqe`"],
+    );
     project.write("study.yaml", main(""));
     project.expect(0, "check study.yaml --set steps=5");
-    assert_contains(&project.expect(2, "check study.yaml --set idle=5"), &["nothing uses the var `idle`"]);
-    assert_contains(&project.expect(2, "check study.yaml --set spare=5,6"), &["no stage uses the axis `spare`"]);
+    assert_contains(
+        &project.expect(2, "check study.yaml --set idle=5"),
+        &["nothing uses the var `idle`"],
+    );
+    assert_contains(
+        &project.expect(2, "check study.yaml --set spare=5,6"),
+        &["no stage uses the axis `spare`"],
+    );
 }
 
 #[test]
@@ -132,11 +318,17 @@ fn bad_calls_exit_with_2() {
         ("run study.yaml --set noise=0,7", "--set noise"),
         ("run study.yaml --set seed=0 --set seed=1", "given twice"),
         ("run study.yaml --where seed=9", "no value `9`"),
-        ("run study.yaml table --where seed=0", "never runs incomplete"),
+        (
+            "run study.yaml table --where seed=0",
+            "never runs incomplete",
+        ),
         ("run study.yaml --engine gpu", "fused, candle"),
         ("run study.yaml --jobs 0", "--jobs"),
         ("show study.yaml scores --file row", "scores.parquet"),
-        ("export study.yaml scores -o scores.xlsx", ".parquet or .csv"),
+        (
+            "export study.yaml scores -o scores.xlsx",
+            ".parquet or .csv",
+        ),
         ("gc --cache nowhere", "no store at nowhere"),
     ];
     for (arguments, part) in cases {
@@ -148,18 +340,33 @@ fn bad_calls_exit_with_2() {
 fn a_policy_file_that_would_act_wrongly_is_refused() {
     type Change = fn(&mut TensorFile);
     let cases: [(Change, &str); 8] = [
-        (|file| file.set_field("env", "Ant-v4"), "Ant-v4 has 27 observations"),
+        (
+            |file| file.set_field("env", "Ant-v4"),
+            "Ant-v4 has 27 observations",
+        ),
         (|file| file.set_field("env", "Hopper-v3"), "not a task"),
         (|file| file.set_field("activation", "elu"), "`elu`"),
         (|file| drop(file.metadata.remove("output")), "no `output`"),
-        (|file| file.put_list("obs_mean", &[0f32; 11]), "no tensor `obs_std`"),
-        (|file| file.put_list("layers.3.bias", &[0f32]), "no part of a policy"),
+        (
+            |file| file.put_list("obs_mean", &[0f32; 11]),
+            "no tensor `obs_std`",
+        ),
+        (
+            |file| file.put_list("layers.3.bias", &[0f32]),
+            "no part of a policy",
+        ),
         (|file| file.put_list("layers.1.bias", &[f32::NAN; 3]), "NaN"),
-        (|file| file.put("layers.1.weight", &[3, 2], &[0f32; 6]), "takes 2 inputs"),
+        (
+            |file| file.put("layers.1.weight", &[3, 2], &[0f32; 6]),
+            "takes 2 inputs",
+        ),
     ];
     let project = Project::new("");
     for (change, part) in cases {
-        let mut file = TensorFile::from_policy("Hopper-v4", &random_policy(Task::named("Hopper-v4").unwrap(), 0));
+        let mut file = TensorFile::from_policy(
+            "Hopper-v4",
+            &random_policy(Task::named("Hopper-v4").unwrap(), 0),
+        );
         change(&mut file);
         project.write("policy.safetensors", file.to_bytes());
         assert_refused(&project, STUDY, 7, &[part]);
@@ -169,29 +376,63 @@ fn a_policy_file_that_would_act_wrongly_is_refused() {
 #[test]
 fn manifests_past_a_limit_are_refused_under_a_memory_cap() {
     let doubling = |first: &str, next: fn(usize) -> String| {
-        format!("vars:\n  v0: {first}\n{}", (1..40).map(next).collect::<String>())
+        format!(
+            "vars:\n  v0: {first}\n{}",
+            (1..40).map(next).collect::<String>()
+        )
     };
-    let many_stages: String =
-        (0..20).map(|index| format!("  s{index}: {{subset: {{dataset: data, seed: $seed}}}}\n")).collect();
+    let many_stages: String = (0..20)
+        .map(|index| format!("  s{index}: {{subset: {{dataset: data, seed: $seed}}}}\n"))
+        .collect();
     let cases = [
         (format!("{STUDY}#{}", "x".repeat(1 << 20)), "limit of 1 MiB"),
-        (format!("vars: {{deep: {}}}", "[".repeat(400_000) + &"]".repeat(400_000)), "limit of 32 levels"),
-        (doubling("&a0 [x, x]", |n| format!("  v{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)), "limit"),
+        (
+            format!(
+                "vars: {{deep: {}}}",
+                "[".repeat(400_000) + &"]".repeat(400_000)
+            ),
+            "limit of 32 levels",
+        ),
+        (
+            doubling("&a0 [x, x]", |n| {
+                format!("  v{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)
+            }),
+            "limit",
+        ),
         (
             doubling("x", |n| format!("  v{n}: ${{v{0}}}${{v{0}}}\n", n - 1))
                 + &edited(STUDY, "steps: 20", "steps: $v39"),
             "limit of 16 MiB",
         ),
-        (format!("vars: {{a: $b, b: $a}}\n{}", edited(STUDY, "steps: 20", "steps: $a")), "refers to itself"),
-        (edited(STUDY, "seed: [0, 1]", "seed: {range: 1e15}"), "limit of 1000000 instances"),
-        (edited(STUDY, "seed: [0, 1]", "seed: {range: 1e6}"), "limit of 1000000 instances"),
-        (edited(STUDY, "seed: [0, 1]", "seed: {range: 50_000}") + &many_stages, "limit of 1000000 instances"),
+        (
+            format!(
+                "vars: {{a: $b, b: $a}}\n{}",
+                edited(STUDY, "steps: 20", "steps: $a")
+            ),
+            "refers to itself",
+        ),
+        (
+            edited(STUDY, "seed: [0, 1]", "seed: {range: 1e15}"),
+            "limit of 1000000 instances",
+        ),
+        (
+            edited(STUDY, "seed: [0, 1]", "seed: {range: 1e6}"),
+            "limit of 1000000 instances",
+        ),
+        (
+            edited(STUDY, "seed: [0, 1]", "seed: {range: 50_000}") + &many_stages,
+            "limit of 1000000 instances",
+        ),
     ];
     let project = Project::new("");
     for (manifest, part) in cases {
         project.write("study.yaml", manifest);
         let mut capped = Command::new("sh");
-        capped.args(["-c", "ulimit -v 500000 && exec \"$0\" check \"$1\"", env!("CARGO_BIN_EXE_trustbell")]);
+        capped.args([
+            "-c",
+            "ulimit -v 500000 && exec \"$0\" check \"$1\"",
+            env!("CARGO_BIN_EXE_trustbell"),
+        ]);
         let output = capped.arg(project.path("study.yaml")).output().unwrap();
         assert_contains(&String::from_utf8_lossy(&output.stderr), &[part]);
         assert_eq!(output.status.code(), Some(2));

@@ -9,7 +9,8 @@ use trustbell::sim::{Behavior, Episode, Simulator, Task, Transition};
 use crate::support::{Project, random_policy, repository, stream};
 
 fn recording(task: Task) -> TensorFile {
-    TensorFile::read(&repository().join(format!("tests/fixtures/gymnasium/{task}.safetensors"))).unwrap()
+    TensorFile::read(&repository().join(format!("tests/fixtures/gymnasium/{task}.safetensors")))
+        .unwrap()
 }
 
 #[test]
@@ -18,17 +19,34 @@ fn steps_match_gymnasium() {
         let recording = recording(task);
         let column = |name| recording.values::<f64>(name).unwrap();
         let (rewards, terminals) = (column("reward"), column("terminal"));
-        let is_among = |robots: &[&str]| robots.iter().any(|robot| task.to_string().starts_with(robot));
+        let is_among = |robots: &[&str]| {
+            robots
+                .iter()
+                .any(|robot| task.to_string().starts_with(robot))
+        };
         assert!(
-            column("contacts").iter().any(|&count| count > 0.0) || is_among(&["Swimmer", "Inverted", "Reacher"]),
+            column("contacts").iter().any(|&count| count > 0.0)
+                || is_among(&["Swimmer", "Inverted", "Reacher"]),
             "{task} has no contacts"
         );
-        let never_falls = is_among(&["HalfCheetah", "Swimmer", "HumanoidStandup", "Reacher", "Pusher"]);
-        assert!(terminals.contains(&1.0) || never_falls, "{task} has no falls");
+        let never_falls = is_among(&[
+            "HalfCheetah",
+            "Swimmer",
+            "HumanoidStandup",
+            "Reacher",
+            "Pusher",
+        ]);
+        assert!(
+            terminals.contains(&1.0) || never_falls,
+            "{task} has no falls"
+        );
         assert_eq!(column("time_limit"), [task.time_limit() as f64]);
         let rows = |name| {
             let values = column(name);
-            values.chunks(values.len() / rewards.len()).map(<[f64]>::to_vec).collect::<Vec<_>>()
+            values
+                .chunks(values.len() / rewards.len())
+                .map(<[f64]>::to_vec)
+                .collect::<Vec<_>>()
         };
         let (states, actions, observations) = (rows("state"), rows("action"), rows("next_obs"));
         assert_eq!((observations[0].len(), actions[0].len()), task.widths());
@@ -36,12 +54,26 @@ fn steps_match_gymnasium() {
         let mut simulator = Simulator::new(&task.compile().unwrap());
         for row in 0..rewards.len() {
             simulator.restore(&states[row]);
-            let outcome = simulator.step(&actions[row].iter().map(|&value| value as f32).collect::<Vec<_>>()).unwrap();
-            assert!((outcome.reward - rewards[row]).abs() < 1e-9, "{task} row {row}: {outcome:?}, {}", rewards[row]);
+            let outcome = simulator
+                .step(
+                    &actions[row]
+                        .iter()
+                        .map(|&value| value as f32)
+                        .collect::<Vec<_>>(),
+                )
+                .unwrap();
+            assert!(
+                (outcome.reward - rewards[row]).abs() < 1e-9,
+                "{task} row {row}: {outcome:?}, {}",
+                rewards[row]
+            );
             assert_eq!(outcome.terminal, terminals[row] == 1.0, "{task} row {row}");
             assert_eq!(simulator.observation().len(), observations[row].len());
             for (ours, theirs) in simulator.observation().iter().zip(&observations[row]) {
-                assert!((ours - theirs).abs() < 1e-9, "{task} row {row}: {ours} is not {theirs}");
+                assert!(
+                    (ours - theirs).abs() < 1e-9,
+                    "{task} row {row}: {ours} is not {theirs}"
+                );
             }
         }
     }
@@ -58,13 +90,26 @@ fn start_states_are_spread_like_those_of_gymnasium() {
                 simulator.observation().to_vec()
             })
             .collect();
-        let (means, stds) =
-            (recording.values::<f64>("start_mean").unwrap(), recording.values::<f64>("start_std").unwrap());
+        let (means, stds) = (
+            recording.values::<f64>("start_mean").unwrap(),
+            recording.values::<f64>("start_std").unwrap(),
+        );
         for (index, (mean, std)) in means.iter().zip(stds).enumerate() {
             let ours = starts.iter().map(|start| start[index]).sum::<f64>() / 1000.0;
-            let spread = (starts.iter().map(|start| (start[index] - ours).powi(2)).sum::<f64>() / 1000.0).sqrt();
-            assert!((ours - mean).abs() <= 0.2 * std + 1e-9, "{task} [{index}]: the mean is {ours}, not {mean}");
-            assert!((spread - std).abs() <= 0.2 * std + 1e-9, "{task} [{index}]: the spread is {spread}, not {std}");
+            let spread = (starts
+                .iter()
+                .map(|start| (start[index] - ours).powi(2))
+                .sum::<f64>()
+                / 1000.0)
+                .sqrt();
+            assert!(
+                (ours - mean).abs() <= 0.2 * std + 1e-9,
+                "{task} [{index}]: the mean is {ours}, not {mean}"
+            );
+            assert!(
+                (spread - std).abs() <= 0.2 * std + 1e-9,
+                "{task} [{index}]: the spread is {spread}, not {std}"
+            );
         }
     }
 }
@@ -89,10 +134,22 @@ fn every_logged_row_repeats_bit_for_bit() {
         for (index, row) in rows.iter().enumerate().rev() {
             simulator.restore(&row.state);
             let outcome = simulator.step(&row.action).unwrap();
-            assert_eq!((outcome.reward, outcome.terminal), (row.reward, row.terminal), "{task} row {index}");
-            assert_eq!(simulator.observation_f32(), row.next_obs, "{task} row {index}");
+            assert_eq!(
+                (outcome.reward, outcome.terminal),
+                (row.reward, row.terminal),
+                "{task} row {index}"
+            );
+            assert_eq!(
+                simulator.observation_f32(),
+                row.next_obs,
+                "{task} row {index}"
+            );
             if !row.terminal && !row.truncated {
-                assert_eq!(simulator.save(), rows[index + 1].state, "{task} row {index}");
+                assert_eq!(
+                    simulator.save(),
+                    rows[index + 1].state,
+                    "{task} row {index}"
+                );
             }
         }
     }
@@ -107,7 +164,13 @@ fn an_unstable_simulation_is_an_error() {
     let mut wild = calm.clone();
     wild[12] = 1e12;
     simulator.restore(&wild);
-    assert!(simulator.step(&[0.0; 6]).unwrap_err().to_string().contains("unstable"));
+    assert!(
+        simulator
+            .step(&[0.0; 6])
+            .unwrap_err()
+            .to_string()
+            .contains("unstable")
+    );
     simulator.restore(&calm);
     assert!(simulator.step(&[f32::NAN; 6]).is_err());
     simulator.restore(&calm);
@@ -120,19 +183,42 @@ fn true_values_satisfy_the_bellman_equation_and_do_not_depend_on_sharing() {
     const HORIZON: usize = 150;
     for name in ["HalfCheetah-v4", "Hopper-v5", "Ant-v4", "Humanoid-v5"] {
         let model = Task::named(name).unwrap().compile().unwrap();
-        let policy = Policy::new(&random_policy(Task::named(&model.name).unwrap(), 1), &model.bounds);
-        let rows: Vec<Transition> =
-            Episode::new(&model, &policy, 0.0, 0, stream(0)).take(20).map(Result::unwrap).collect();
+        let policy = Policy::new(
+            &random_policy(Task::named(&model.name).unwrap(), 1),
+            &model.bounds,
+        );
+        let rows: Vec<Transition> = Episode::new(&model, &policy, 0.0, 0, stream(0))
+            .take(20)
+            .map(Result::unwrap)
+            .collect();
         let starts: Vec<Start> = rows.iter().cloned().map(Start::from).collect();
-        let oracle = Oracle { model: &model, policy: &policy, horizon: HORIZON, gamma: GAMMA, noise: 0.0, seed: 0 };
-        let [shared, apart] = [true, false].map(|on_policy| oracle.values(&starts, on_policy, &|_, _| Ok(())).unwrap());
+        let oracle = Oracle {
+            model: &model,
+            policy: &policy,
+            horizon: HORIZON,
+            gamma: GAMMA,
+            noise: 0.0,
+            seed: 0,
+        };
+        let [shared, apart] = [true, false]
+            .map(|on_policy| oracle.values(&starts, on_policy, &|_, _| Ok(())).unwrap());
         assert_eq!(shared.values, apart.values, "{name}");
         assert!(shared.simulator_steps * 3 < apart.simulator_steps, "{name}");
 
         let tail = 20.0 * GAMMA.powi(HORIZON as i32);
         for (index, row) in rows.iter().enumerate() {
-            let Some(next) = shared.values.get(index + 1).copied().or(row.terminal.then_some(0.0)) else { continue };
-            assert!((shared.values[index] - row.reward - GAMMA * next).abs() < tail, "{name} row {index}");
+            let Some(next) = shared
+                .values
+                .get(index + 1)
+                .copied()
+                .or(row.terminal.then_some(0.0))
+            else {
+                continue;
+            };
+            assert!(
+                (shared.values[index] - row.reward - GAMMA * next).abs() < tail,
+                "{name} row {index}"
+            );
         }
     }
 }
@@ -140,12 +226,28 @@ fn true_values_satisfy_the_bellman_equation_and_do_not_depend_on_sharing() {
 #[test]
 fn rows_that_only_claim_to_be_on_policy_get_their_own_rollouts() {
     let model = Task::named("HalfCheetah-v4").unwrap().compile().unwrap();
-    let policy = Policy::new(&random_policy(Task::named(&model.name).unwrap(), 1), &model.bounds);
-    let starts: Vec<Start> =
-        Episode::new(&model, &policy, 0.3, 0, stream(0)).take(5).map(|row| row.unwrap().into()).collect();
-    let oracle = Oracle { model: &model, policy: &policy, horizon: 30, gamma: 0.99, noise: 0.0, seed: 0 };
-    let [claimed, apart] =
-        [true, false].map(|on_policy| oracle.values(&starts, on_policy, &|_, _| Ok(())).unwrap().values);
+    let policy = Policy::new(
+        &random_policy(Task::named(&model.name).unwrap(), 1),
+        &model.bounds,
+    );
+    let starts: Vec<Start> = Episode::new(&model, &policy, 0.3, 0, stream(0))
+        .take(5)
+        .map(|row| row.unwrap().into())
+        .collect();
+    let oracle = Oracle {
+        model: &model,
+        policy: &policy,
+        horizon: 30,
+        gamma: 0.99,
+        noise: 0.0,
+        seed: 0,
+    };
+    let [claimed, apart] = [true, false].map(|on_policy| {
+        oracle
+            .values(&starts, on_policy, &|_, _| Ok(()))
+            .unwrap()
+            .values
+    });
     assert_eq!(claimed, apart);
 }
 
@@ -156,11 +258,23 @@ fn noise_mixes_uniform_and_gaussian_actions_at_the_scale_of_the_bound() {
     still.weights.layers[1].weight.fill(0.0);
     still.weights.layers[1].bias.fill(0.0);
     let (policy, obs) = (Policy::new(&still, &model.bounds), [0.0; 376]);
-    assert_eq!(policy.act([&obs[..]].into_iter(), &mut PolicyBuffers::default()).row(0), [0.0; 17]);
+    assert_eq!(
+        policy
+            .act([&obs[..]].into_iter(), &mut PolicyBuffers::default())
+            .row(0),
+        [0.0; 17]
+    );
     let mut behavior = Behavior::new(&policy, 0.2, stream(0));
     let values: Vec<f32> = (0..20_000).flat_map(|_| behavior.act(&obs)).collect();
     assert!(values.iter().all(|value| value.abs() <= 0.4));
-    let variance = values.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>() / values.len() as f64;
+    let variance = values
+        .iter()
+        .map(|&value| f64::from(value).powi(2))
+        .sum::<f64>()
+        / values.len() as f64;
     let expected = 0.4f64.powi(2) * (0.2 / 3.0 + 0.8 * 0.2f64.powi(2));
-    assert!((variance / expected - 1.0).abs() < 0.03, "{variance} is not {expected}");
+    assert!(
+        (variance / expected - 1.0).abs() < 0.03,
+        "{variance} is not {expected}"
+    );
 }

@@ -19,7 +19,8 @@ stages:
 ";
 
 fn note(project: &Project, file: &str, name: &str) -> Value {
-    project.json(&format!("trace cache/views/study/{file}"))["records"][0]["made"]["notes"][name].clone()
+    project.json(&format!("trace cache/views/study/{file}"))["records"][0]["made"]["notes"][name]
+        .clone()
 }
 
 #[test]
@@ -28,17 +29,36 @@ fn each_member_follows_its_lone_run() {
     assert_eq!(alone.run(""), stacked.run("--engine candle --jobs 1"));
     let names = |project: &Project| project.files("cache/v1/records").len();
     assert_eq!(names(&alone), names(&stacked));
-    assert_eq!(note(&stacked, "q/noise=0.3/algorithm=fqe/rate=0.003/seed=1/estimator.safetensors", "stacked"), "8");
+    assert_eq!(
+        note(
+            &stacked,
+            "q/noise=0.3/algorithm=fqe/rate=0.003/seed=1/estimator.safetensors",
+            "stacked"
+        ),
+        "8"
+    );
     assert_eq!(stacked.run(""), "", "the engine is no part of a key");
     for file in alone.view().keys().filter(|file| file.starts_with("q/")) {
         if file.ends_with("log.parquet") {
-            assert!((alone.column(file, "loss")[0] / stacked.column(file, "loss")[0] - 1.0).abs() < 1e-4, "{file}");
+            assert!(
+                (alone.column(file, "loss")[0] / stacked.column(file, "loss")[0] - 1.0).abs()
+                    < 1e-4,
+                "{file}"
+            );
             continue;
         }
-        let [a, b] = [&alone, &stacked].map(|project| TensorFile::read(&project.viewed(file)).unwrap());
-        assert_eq!((&a.metadata, a.names().collect::<Vec<_>>()), (&b.metadata, b.names().collect()));
+        let [a, b] =
+            [&alone, &stacked].map(|project| TensorFile::read(&project.viewed(file)).unwrap());
+        assert_eq!(
+            (&a.metadata, a.names().collect::<Vec<_>>()),
+            (&b.metadata, b.names().collect())
+        );
         // The snapshot is of the first update.
-        let tolerance = if file.ends_with("snapshots.safetensors") { 1e-6 } else { 1e-4 };
+        let tolerance = if file.ends_with("snapshots.safetensors") {
+            1e-6
+        } else {
+            1e-4
+        };
         for name in a.names() {
             let differences = a
                 .values::<f32>(name)
@@ -57,39 +77,95 @@ fn each_member_follows_its_lone_run() {
 
 #[test]
 fn final_errors_agree_in_distribution() {
-    let study = edited(SWEEP, "[0.001, 0.003], seed: [0, 1]", "[0.01], seed: {range: 8}");
-    let study =
-        edited(&study, "steps: 30", "steps: 500") + "  scores: {score: {estimator: q, policy: policy, dataset: data}}";
-    let (alone, stacked, part) = (Project::new(&study), Project::new(&study), "--where noise=0.3");
-    assert_eq!(alone.run(part), stacked.run(&format!("{part} --engine candle")));
-    for (algorithm, column) in [("fqe", "bellman_mse"), ("fqe", "mean_q"), ("brm", "bellman_mse"), ("brm", "mean_q")] {
-        let file = |seed| format!("scores/noise=0.3/algorithm={algorithm}/rate=0.01/seed={seed}/scores.parquet");
-        let [a, b] =
-            [&alone, &stacked].map(|it| (0..8).map(|seed| it.column(&file(seed), column)[1]).collect::<Vec<_>>());
-        assert!((mean(&a) - mean(&b)).abs() < 0.5 * standard_deviation(&a).unwrap(), "{algorithm}: {a:?}, {b:?}");
+    let study = edited(
+        SWEEP,
+        "[0.001, 0.003], seed: [0, 1]",
+        "[0.01], seed: {range: 8}",
+    );
+    let study = edited(&study, "steps: 30", "steps: 500")
+        + "  scores: {score: {estimator: q, policy: policy, dataset: data}}";
+    let (alone, stacked, part) = (
+        Project::new(&study),
+        Project::new(&study),
+        "--where noise=0.3",
+    );
+    assert_eq!(
+        alone.run(part),
+        stacked.run(&format!("{part} --engine candle"))
+    );
+    for (algorithm, column) in [
+        ("fqe", "bellman_mse"),
+        ("fqe", "mean_q"),
+        ("brm", "bellman_mse"),
+        ("brm", "mean_q"),
+    ] {
+        let file = |seed| {
+            format!("scores/noise=0.3/algorithm={algorithm}/rate=0.01/seed={seed}/scores.parquet")
+        };
+        let [a, b] = [&alone, &stacked].map(|it| {
+            (0..8)
+                .map(|seed| it.column(&file(seed), column)[1])
+                .collect::<Vec<_>>()
+        });
+        assert!(
+            (mean(&a) - mean(&b)).abs() < 0.5 * standard_deviation(&a).unwrap(),
+            "{algorithm}: {a:?}, {b:?}"
+        );
     }
 }
 
 #[test]
 fn one_members_divergence_touches_no_other() {
-    let (calm, wild) = (Project::new(SWEEP), Project::new(&edited(SWEEP, "0.003]", "1e30]")));
-    [&calm, &wild].iter().for_each(|project| drop(project.run("--engine candle --jobs 1")));
+    let (calm, wild) = (
+        Project::new(SWEEP),
+        Project::new(&edited(SWEEP, "0.003]", "1e30]")),
+    );
+    [&calm, &wild]
+        .iter()
+        .for_each(|project| drop(project.run("--engine candle --jobs 1")));
     let (calm, view) = (calm.view(), wild.view());
-    let shared: Vec<_> = view.iter().filter(|(file, _)| file.contains("rate=0.001")).collect();
+    let shared: Vec<_> = view
+        .iter()
+        .filter(|(file, _)| file.contains("rate=0.001"))
+        .collect();
     assert!(shared.len() == 30 && shared.iter().all(|(file, digest)| calm[*file] == **digest));
-    let log = view.keys().find(|file| !file.contains("rate=0.001") && file.ends_with("log.parquet")).unwrap();
+    let log = view
+        .keys()
+        .find(|file| !file.contains("rate=0.001") && file.ends_with("log.parquet"))
+        .unwrap();
     assert!(wild.column(log, "loss")[0].is_nan());
 }
 
 #[test]
 fn members_go_on_from_their_own_checkpoints_in_a_new_group() {
-    let study = edited(&edited(SWEEP, "steps: 30", "steps: 400"), "[0.001, 0.003]", "[0.001]");
-    let (whole, broken, options) =
-        (Project::new(&study), Project::new(&study), "--engine candle --jobs 1 --where algorithm=fqe");
+    let study = edited(
+        &edited(SWEEP, "steps: 30", "steps: 400"),
+        "[0.001, 0.003]",
+        "[0.001]",
+    );
+    let (whole, broken, options) = (
+        Project::new(&study),
+        Project::new(&study),
+        "--engine candle --jobs 1 --where algorithm=fqe",
+    );
     whole.run(options);
-    let mut run = broken.command(&format!("run study.yaml {options} --where seed=0 --checkpoint-every 0.001"));
-    let (mut run, started) = (run.stderr(Stdio::null()).stdout(Stdio::null()).spawn().unwrap(), Instant::now());
-    while broken.files("cache/v1/checkpoints").keys().filter(|file| file.ends_with("train")).count() < 2 {
+    let mut run = broken.command(&format!(
+        "run study.yaml {options} --where seed=0 --checkpoint-every 0.001"
+    ));
+    let (mut run, started) = (
+        run.stderr(Stdio::null())
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap(),
+        Instant::now(),
+    );
+    while broken
+        .files("cache/v1/checkpoints")
+        .keys()
+        .filter(|file| file.ends_with("train"))
+        .count()
+        < 2
+    {
         assert!(started.elapsed() < Duration::from_secs(60) && run.try_wait().unwrap().is_none());
         std::thread::sleep(Duration::from_millis(1));
     }
@@ -110,6 +186,12 @@ fn members_go_on_from_their_own_checkpoints_in_a_new_group() {
 #[test]
 fn without_the_feature_the_message_says_so() {
     let project = Project::new(SWEEP);
-    assert_contains(&project.expect(2, "run study.yaml --device cuda"), &["without the `cuda` feature"]);
-    assert_contains(&project.expect(2, "run study.yaml --device cuda --engine fused"), &["only on the CPU"]);
+    assert_contains(
+        &project.expect(2, "run study.yaml --device cuda"),
+        &["without the `cuda` feature"],
+    );
+    assert_contains(
+        &project.expect(2, "run study.yaml --device cuda --engine fused"),
+        &["only on the CPU"],
+    );
 }

@@ -12,7 +12,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use trustbell::digest::Digest;
 use trustbell::engine::{self, Machine, Observer, Outcome, Plan, Selection, Settings};
-use trustbell::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Registration, Role, Signature};
+use trustbell::kind::{
+    Cost, Facts, Inputs, Job, Kind, Output, Refusal, Registration, Role, Signature,
+};
 use trustbell::manifest::Manifest;
 use trustbell::store::{Drops, Store, Study};
 
@@ -37,7 +39,10 @@ static EVENTS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 impl Kind for Text {
     const SIGNATURE: Signature = Signature {
         name: "text",
-        roles: &[Role { optional: true, ..Role::new("after", "text", "") }],
+        roles: &[Role {
+            optional: true,
+            ..Role::new("after", "text", "")
+        }],
         sources: &["path"],
         makes: "text",
         outputs: &[Output::file("text")],
@@ -55,7 +60,10 @@ impl Kind for Text {
         Cost {
             seconds: self.seconds,
             memory: self.memory,
-            shared: self.shares.as_ref().map(|it| (Digest::of(it.as_bytes()), 60)),
+            shared: self
+                .shares
+                .as_ref()
+                .map(|it| (Digest::of(it.as_bytes()), 60)),
         }
     }
 
@@ -153,8 +161,14 @@ fn run(project: &Project) -> String {
 
 #[track_caller]
 fn assert_whole(project: &Project, case: &str) {
-    let expected = [("first/text", "!"), ("second/word=x/text", "x!"), ("second/word=y/text", "y!")];
-    let expected: BTreeMap<_, _> = expected.map(|(path, text)| (path.to_owned(), Digest::of(text.as_bytes()))).into();
+    let expected = [
+        ("first/text", "!"),
+        ("second/word=x/text", "x!"),
+        ("second/word=y/text", "y!"),
+    ];
+    let expected: BTreeMap<_, _> = expected
+        .map(|(path, text)| (path.to_owned(), Digest::of(text.as_bytes())))
+        .into();
     assert_eq!(project.view(), expected, "{case}");
     assert!(open(project).verify().unwrap().is_clean(), "{case}");
 }
@@ -195,7 +209,13 @@ fn with_garbage() -> Project {
 #[test]
 fn any_file_operation_may_fail() {
     type Fault = fn(&Project, usize, &str) -> io::Result<()>;
-    let once: Fault = |_, since, _| if since == 0 { Err(io::Error::other("a fault")) } else { Ok(()) };
+    let once: Fault = |_, since, _| {
+        if since == 0 {
+            Err(io::Error::other("a fault"))
+        } else {
+            Ok(())
+        }
+    };
     let crash: Fault = |_, _, _| Err(io::Error::other("the process is gone"));
     let full_disk: Fault = |_, _, operation| match operation {
         "create" | "create_folder" | "write" | "append" | "link" | "symlink" | "sync" => {
@@ -231,8 +251,14 @@ fn gc_may_crash_at_any_file_operation() {
         |project, store, case| {
             store.collect_garbage(&Drops::default(), false).ok();
             assert!(open(project).verify().unwrap().is_clean(), "{case}");
-            open(project).collect_garbage(&Drops::default(), false).unwrap();
-            assert_eq!(project.files("cache/v1/objects").len() + project.files("cache/v1/sweeps").len(), 3, "{case}");
+            open(project)
+                .collect_garbage(&Drops::default(), false)
+                .unwrap();
+            assert_eq!(
+                project.files("cache/v1/objects").len() + project.files("cache/v1/sweeps").len(),
+                3,
+                "{case}"
+            );
         },
     );
     assert!(operations > 20);
@@ -242,13 +268,24 @@ fn gc_may_crash_at_any_file_operation() {
 fn gc_may_run_before_any_file_operation_of_a_run() {
     let collect = |project: &Project, since, _: &str| {
         if since == 0 {
-            open(project).collect_garbage(&Drops { checkpoints: true, ..Drops::default() }, false).unwrap();
+            open(project)
+                .collect_garbage(
+                    &Drops {
+                        checkpoints: true,
+                        ..Drops::default()
+                    },
+                    false,
+                )
+                .unwrap();
         }
         Ok(())
     };
     for prepare in [chain, with_garbage] {
         for_each_operation(prepare, collect, |project, store, case| {
-            assert!(!run_with(project, store, 1).unwrap().contains(['f', '-']), "{case}");
+            assert!(
+                !run_with(project, store, 1).unwrap().contains(['f', '-']),
+                "{case}"
+            );
             assert_whole(project, case);
         });
     }
@@ -274,8 +311,9 @@ fn a_run_may_revive_garbage_before_any_file_operation_of_gc() {
 
 #[test]
 fn without_claims_the_first_record_wins_and_the_loser_adopts_it() {
-    let project =
-        Arc::new(Project::new("stages:\n  first: {text: {random: true}}\n  second: {text: {after: first, word: x}}"));
+    let project = Arc::new(Project::new(
+        "stages:\n  first: {text: {random: true}}\n  second: {text: {after: first, word: x}}",
+    ));
     let (rival, links) = (project.clone(), AtomicUsize::new(0));
     let store = intercepted(&project, move |operation, path| {
         if path.to_string_lossy().contains("/claims") {
@@ -311,7 +349,9 @@ fn a_run_that_ends_late_leaves_the_view_of_an_edited_manifest_alone() {
 
 #[test]
 fn dependants_of_a_rebuilt_artifact_rerun_if_its_bytes_differ() {
-    let project = Project::new("stages:\n  first: {text: {random: true}}\n  second: {text: {after: first, word: x}}");
+    let project = Project::new(
+        "stages:\n  first: {text: {random: true}}\n  second: {text: {after: first, word: x}}",
+    );
     run(&project);
     project.damage("first/text", Vec::clear);
     assert_eq!(run(&project), "rr");
@@ -336,7 +376,9 @@ fn a_file_edited_during_a_run_never_lands_under_its_old_key() {
 
 #[test]
 fn a_panic_is_a_failure_of_one_instance() {
-    let project = Project::new("stages:\n  a: {text: {panics: true}}\n  b: {text: {after: a}}\n  c: {text: {}}");
+    let project = Project::new(
+        "stages:\n  a: {text: {panics: true}}\n  b: {text: {after: a}}\n  c: {text: {}}",
+    );
     assert_eq!(run(&project), "f-r");
 }
 
@@ -362,8 +404,14 @@ fn jobs_start_longest_first_within_memory_and_share_their_data() {
             (_, word) => running.retain(|other| other != word),
         }
         // Of the 100 bytes, data takes 60 and each job 15.
-        assert!(running.len() <= 2 && running.iter().all(|word| word[..1] == running[0][..1]), "{running:?}");
+        assert!(
+            running.len() <= 2 && running.iter().all(|word| word[..1] == running[0][..1]),
+            "{running:?}"
+        );
     }
-    assert!(order[..2].iter().all(|word| word.starts_with('a')) && order[4] == "huge", "{order:?}");
+    assert!(
+        order[..2].iter().all(|word| word.starts_with('a')) && order[4] == "huge",
+        "{order:?}"
+    );
     assert!(loads.len() <= 4 && loads[0] == "a", "{loads:?}");
 }

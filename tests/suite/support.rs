@@ -81,7 +81,12 @@ pub struct Project(tempfile::TempDir);
 
 impl Project {
     pub fn new(manifest: &str) -> Self {
-        let project = Self(tempfile::Builder::new().prefix("a project ").tempdir().unwrap());
+        let project = Self(
+            tempfile::Builder::new()
+                .prefix("a project ")
+                .tempdir()
+                .unwrap(),
+        );
         project.write("cache/trustbell-store", "format 1\n");
         project.write("study.yaml", manifest);
         project.write_policy("policy.safetensors", "Hopper-v4", 0);
@@ -102,7 +107,11 @@ impl Project {
     }
 
     pub fn write_policy(&self, name: &str, env: &str, seed: u64) {
-        self.write(name, TensorFile::from_policy(env, &random_policy(Task::named(env).unwrap(), seed)).to_bytes());
+        self.write(
+            name,
+            TensorFile::from_policy(env, &random_policy(Task::named(env).unwrap(), seed))
+                .to_bytes(),
+        );
     }
 
     #[track_caller]
@@ -113,28 +122,43 @@ impl Project {
     /// The arguments are separated by spaces.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_trustbell"));
-        command.args(arguments.split_whitespace()).current_dir(self.0.path()).env_remove("TRUSTBELL_CACHE");
+        command
+            .args(arguments.split_whitespace())
+            .current_dir(self.0.path())
+            .env_remove("TRUSTBELL_CACHE");
         command
     }
 
     pub fn call(&self, arguments: &str) -> Finished {
         let output = self.command(arguments).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Finished { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Finished {
+            code: output.status.code().unwrap(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 
     /// Calls the program, expects this exit code, and returns all that it printed.
     #[track_caller]
     pub fn expect(&self, code: i32, arguments: &str) -> String {
         let finished = self.call(arguments);
-        assert_eq!(finished.code, code, "trustbell {arguments}\n{}{}", finished.stdout, finished.stderr);
+        assert_eq!(
+            finished.code, code,
+            "trustbell {arguments}\n{}{}",
+            finished.stdout, finished.stderr
+        );
         finished.stdout + &finished.stderr
     }
 
     #[track_caller]
     pub fn json(&self, arguments: &str) -> Value {
         let finished = self.call(&format!("{arguments} --json"));
-        assert_eq!(finished.code, 0, "trustbell {arguments}\n{}", finished.stderr);
+        assert_eq!(
+            finished.code, 0,
+            "trustbell {arguments}\n{}",
+            finished.stderr
+        );
         serde_json::from_str(&finished.stdout).unwrap()
     }
 
@@ -149,12 +173,19 @@ impl Project {
         let (root, mut files) = (self.path(folder), BTreeMap::new());
         let mut folders = vec![root.clone()];
         while let Some(folder) = folders.pop() {
-            for path in fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path()) {
+            for path in fs::read_dir(folder)
+                .into_iter()
+                .flatten()
+                .map(|entry| entry.unwrap().path())
+            {
                 if path.is_dir() {
                     folders.push(path);
                 } else {
                     let content = fs::read(&path).unwrap_or_else(|_| b"a link to nothing".into());
-                    files.insert(path.strip_prefix(&root).unwrap().display().to_string(), Digest::of(&content));
+                    files.insert(
+                        path.strip_prefix(&root).unwrap().display().to_string(),
+                        Digest::of(&content),
+                    );
                 }
             }
         }
@@ -172,7 +203,10 @@ impl Project {
     /// A column of a file in the view, with NaN for null.
     #[track_caller]
     pub fn column(&self, file: &str, name: &str) -> Vec<f64> {
-        Table::open(&self.viewed(file)).unwrap().numbers(name).unwrap()
+        Table::open(&self.viewed(file))
+            .unwrap()
+            .numbers(name)
+            .unwrap()
     }
 
     /// Changes a stored file behind the store's back.
@@ -187,6 +221,13 @@ impl Project {
 
 /// The stages of a JSON report whose `field` is not 0: `q:2 scores:2`.
 pub fn counts(report: &Value, field: &str) -> String {
-    let stages = report["stages"].as_object().unwrap().iter().filter(|(_, stage)| stage[field] != 0);
-    stages.map(|(name, stage)| format!("{name}:{}", stage[field])).collect::<Vec<_>>().join(" ")
+    let stages = report["stages"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .filter(|(_, stage)| stage[field] != 0);
+    stages
+        .map(|(name, stage)| format!("{name}:{}", stage[field]))
+        .collect::<Vec<_>>()
+        .join(" ")
 }

@@ -37,23 +37,37 @@ fn a_declared_hopper_repeats_gymnasiums_steps() {
     let declaration = Declaration {
         observation: vec!["qpos[1:]".into(), "clip(qvel, -10, 10)".into()],
         reward: "(qpos[0] - previous(qpos[0])) / dt + 1 - 1e-3 * sum(action^2)".into(),
-        terminal: Some("not (qpos[1] > 0.7 and abs(qpos[2]) < 0.2 and all(abs(qvel) < 100))".into()),
+        terminal: Some(
+            "not (qpos[1] > 0.7 and abs(qpos[2]) < 0.2 and all(abs(qvel) < 100))".into(),
+        ),
         frame_skip: 4,
         time_limit: 1000,
         reset_noise: 5e-3,
     };
-    let mujoco = from_compiled(&compile_file(concat!(env!("OUT_DIR"), "/hopper.xml").as_ref()).unwrap()).unwrap();
+    let mujoco =
+        from_compiled(&compile_file(concat!(env!("OUT_DIR"), "/hopper.xml").as_ref()).unwrap())
+            .unwrap();
     let mut simulator = Simulator::new(&declaration.model("mine", mujoco).unwrap());
-    let recording = TensorFile::read(&repository().join("tests/fixtures/gymnasium/Hopper-v4.safetensors")).unwrap();
+    let recording =
+        TensorFile::read(&repository().join("tests/fixtures/gymnasium/Hopper-v4.safetensors"))
+            .unwrap();
     let column = |name| recording.values::<f64>(name).unwrap();
     for (row, state) in column("state").chunks(19).enumerate() {
         simulator.restore(&[&state[..18], &[0.0, state[18]]].concat());
-        let outcome = simulator.step(&recording.values::<f32>("action").unwrap()[3 * row..][..3]).unwrap();
+        let outcome = simulator
+            .step(&recording.values::<f32>("action").unwrap()[3 * row..][..3])
+            .unwrap();
         assert!(
             (outcome.reward - column("reward")[row]).abs() < 1e-8
                 && outcome.terminal == (column("terminal")[row] == 1.0)
         );
-        assert!(simulator.observation().iter().zip(&column("next_obs")[11 * row..]).all(|(a, b)| (a - b).abs() < 1e-9));
+        assert!(
+            simulator
+                .observation()
+                .iter()
+                .zip(&column("next_obs")[11 * row..])
+                .all(|(a, b)| (a - b).abs() < 1e-9)
+        );
     }
 }
 
@@ -69,10 +83,15 @@ fn a_declared_task_has_exact_true_values_with_all_its_hidden_state() {
     })
     .unwrap();
     assert!(
-        rows[29].truncated && rows[0].obs.len() == 8 && rows.iter().all(|row| (-1.0..=2.0).contains(&row.action[0]))
+        rows[29].truncated
+            && rows[0].obs.len() == 8
+            && rows.iter().all(|row| (-1.0..=2.0).contains(&row.action[0]))
     );
     for index in 0..29 {
-        assert!((values[index] - rows[index].reward - 0.5 * values[index + 1]).abs() < 1e-12, "row {index}");
+        assert!(
+            (values[index] - rows[index].reward - 0.5 * values[index + 1]).abs() < 1e-12,
+            "row {index}"
+        );
         assert!((rows[index].next_obs[7] - 0.02 * (index + 1) as f32).abs() < 1e-6);
         assert_eq!(rows[index + 1].next_obs[6], rows[index].action[0]);
     }
@@ -95,7 +114,12 @@ fn editing_any_part_of_a_task_reruns_what_used_it() {
 #[test]
 fn a_faulty_task_is_refused_at_its_key() {
     let cases = [
-        ("sensor.speed", "sensor.sped", "did you mean `speed`?", ":5:"),
+        (
+            "sensor.speed",
+            "sensor.sped",
+            "did you mean `speed`?",
+            ":5:",
+        ),
         ("sum(action^2)", "site.tip", "gives 3 values", ":6:"),
         ("qpos[0]", "qpos[1]", "outside 1 values", ":7:"),
     ];
@@ -106,7 +130,10 @@ fn a_faulty_task_is_refused_at_its_key() {
     }
     for (model, message) in [
         (edited(MODEL, " ctrlrange=\"-1 2\"", ""), "no `ctrlrange`"),
-        (edited(MODEL, "</sensor>", ""), "cannot use arm.xml as a model"),
+        (
+            edited(MODEL, "</sensor>", ""),
+            "cannot use arm.xml as a model",
+        ),
     ] {
         let project = project();
         project.write("arm.xml", model);

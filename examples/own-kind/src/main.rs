@@ -32,7 +32,10 @@ impl Kind for LowRewards {
         roles: &[Role::new("dataset", "dataset", "The data to look at.")],
         sources: &[],
         makes: "summary",
-        outputs: &[Output { headline: &["rows", "low"], ..Output::table(FILE, Summary::COLUMNS) }],
+        outputs: &[Output {
+            headline: &["rows", "low"],
+            ..Output::table(FILE, Summary::COLUMNS)
+        }],
     };
 
     fn describe(&self, _: &Inputs) -> Result<Facts, Refusal> {
@@ -45,9 +48,16 @@ impl Kind for LowRewards {
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let rewards = Table::open(&job.input("dataset", "transitions.parquet")?)?.numbers("reward")?;
-        let low = rewards.iter().filter(|&&reward| reward < self.below).count();
-        let summary = Summary { rows: rewards.len() as u64, low: low as f64 / rewards.len() as f64 };
+        let rewards =
+            Table::open(&job.input("dataset", "transitions.parquet")?)?.numbers("reward")?;
+        let low = rewards
+            .iter()
+            .filter(|&&reward| reward < self.below)
+            .count();
+        let summary = Summary {
+            rows: rewards.len() as u64,
+            low: low as f64 / rewards.len() as f64,
+        };
         Summary::write(&[summary], job.facts, job.host.create(FILE)?)
     }
 }

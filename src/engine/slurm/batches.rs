@@ -52,11 +52,12 @@ impl Request {
             format!("--time={}", self.minutes),
             format!("--cpus-per-task={}", self.cpus),
         ];
-        own.into_iter().chain(
-            self.others
-                .iter()
-                .map(|(name, value)| value.as_ref().map_or(format!("--{name}"), |it| format!("--{name}={it}"))),
-        )
+        own.into_iter()
+            .chain(self.others.iter().map(|(name, value)| {
+                value
+                    .as_ref()
+                    .map_or(format!("--{name}"), |it| format!("--{name}={it}"))
+            }))
     }
 }
 
@@ -77,30 +78,55 @@ pub struct Packer<'a> {
 /// Up to a power of two, or one and a half times one, so that similar tasks share an array.
 fn rounded(amount: f64) -> u64 {
     let power = (amount.ceil() as u64).next_power_of_two();
-    if amount <= (power / 4 * 3) as f64 { power / 4 * 3 } else { power }
+    if amount <= (power / 4 * 3) as f64 {
+        power / 4 * 3
+    } else {
+        power
+    }
 }
 
 impl Packer<'_> {
     fn seconds(&self, job: &Open) -> f64 {
-        let pace = self.paces.get(&job.assignment.order.made.stage).filter(|pace| pace.expected_seconds > 0.0);
-        job.assignment.order.cost.seconds * pace.map_or(1.0, |pace| pace.seconds / pace.expected_seconds)
+        let pace = self
+            .paces
+            .get(&job.assignment.order.made.stage)
+            .filter(|pace| pace.expected_seconds > 0.0);
+        job.assignment.order.cost.seconds
+            * pace.map_or(1.0, |pace| pace.seconds / pace.expected_seconds)
     }
 
     fn is_on_device(job: &Open) -> bool {
-        job.assignment.order.together.is_some_and(|together| together.device_memory.is_some())
+        job.assignment
+            .order
+            .together
+            .is_some_and(|together| together.device_memory.is_some())
     }
 
     pub fn request(&self, task: &[&Open]) -> Request {
         let (own, site) = (&task[0].assignment.resources, &self.profile.resources);
         let named = [
-            ("partition", own.partition.as_ref().or(site.partition.as_ref())),
+            (
+                "partition",
+                own.partition.as_ref().or(site.partition.as_ref()),
+            ),
             ("account", own.account.as_ref().or(site.account.as_ref())),
         ];
-        let named = named.into_iter().filter_map(|(name, value)| Some((name.to_owned(), Value::from(value?.as_str()))));
-        let mut others: BTreeMap<_, _> =
-            site.sbatch.clone().into_iter().chain(own.sbatch.clone()).chain(named).collect();
+        let named = named
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.to_owned(), Value::from(value?.as_str()))));
+        let mut others: BTreeMap<_, _> = site
+            .sbatch
+            .clone()
+            .into_iter()
+            .chain(own.sbatch.clone())
+            .chain(named)
+            .collect();
         let is_on_device = Self::is_on_device(task[0]);
-        if is_on_device && !others.keys().any(|name| name == "gres" || name.starts_with("gpus")) {
+        if is_on_device
+            && !others
+                .keys()
+                .any(|name| name == "gres" || name.starts_with("gpus"))
+        {
             others.insert("gres".into(), "gpu:1".into());
         }
         others.retain(|_, value| *value != false);
@@ -108,30 +134,55 @@ impl Packer<'_> {
         // Jobs of a task run one after another, unless they are stacked on a GPU.
         let costs = || task.iter().map(|job| job.assignment.order.cost);
         let shared: HashMap<_, _> = costs().filter_map(|cost| cost.shared).collect();
-        let sizes =
-            |sizes: Vec<u64>| if is_on_device { sizes.iter().sum() } else { sizes.into_iter().max().unwrap_or(0) };
+        let sizes = |sizes: Vec<u64>| {
+            if is_on_device {
+                sizes.iter().sum()
+            } else {
+                sizes.into_iter().max().unwrap_or(0)
+            }
+        };
         let estimate = sizes(costs().map(|cost| cost.memory).collect())
             + sizes(shared.into_values().collect())
             + u64::from(is_on_device) * CUDA_MEMORY;
         let given = own.memory.as_ref().or(site.memory.as_ref()).and_then(bytes);
-        let megabytes = given.map_or(rounded(1.5 * (estimate >> 20) as f64 + 200.0), |given| given.div_ceil(1 << 20));
+        let megabytes = given.map_or(rounded(1.5 * (estimate >> 20) as f64 + 200.0), |given| {
+            given.div_ceil(1 << 20)
+        });
         let work = task.iter().map(|job| self.seconds(job));
         // A stack's measured time is shared out among its members, while the estimate is for one alone on a core.
-        let is_measured =
-            self.paces.get(&task[0].assignment.order.made.stage).is_some_and(|it| it.expected_seconds > 0.0);
+        let is_measured = self
+            .paces
+            .get(&task[0].assignment.order.made.stage)
+            .is_some_and(|it| it.expected_seconds > 0.0);
         let work = if is_on_device && !is_measured {
             work.fold(0.0, f64::max) * (1.0 + task.len() as f64 / 8.0)
         } else {
             work.sum()
         };
         let given = own.time.as_ref().or(site.time.as_ref()).and_then(seconds);
-        let minutes = given.map_or(rounded(5.0 + work / 20.0), |given| (given / 60.0).ceil() as u64);
+        let minutes = given.map_or(rounded(5.0 + work / 20.0), |given| {
+            (given / 60.0).ceil() as u64
+        });
 
         let partition = others.get("partition").map_or(String::new(), label_text);
-        let (time_limit, node_memory) = self.limits.partitions.get(&partition).copied().unwrap_or_default();
-        let most_memory =
-            self.profile.max_memory.as_ref().and_then(bytes).or((node_memory >= 64 << 20).then_some(node_memory));
-        let most_time = self.profile.max_time.as_ref().and_then(seconds).or(time_limit);
+        let (time_limit, node_memory) = self
+            .limits
+            .partitions
+            .get(&partition)
+            .copied()
+            .unwrap_or_default();
+        let most_memory = self
+            .profile
+            .max_memory
+            .as_ref()
+            .and_then(bytes)
+            .or((node_memory >= 64 << 20).then_some(node_memory));
+        let most_time = self
+            .profile
+            .max_time
+            .as_ref()
+            .and_then(seconds)
+            .or(time_limit);
         Request {
             stage: task[0].assignment.order.made.stage.clone(),
             megabytes: task
@@ -172,18 +223,30 @@ impl Packer<'_> {
         for alike in waiting.chunk_by(are_alike) {
             for task in self.tasks(alike, is_busy) {
                 let (urgency, tasks) = arrays.entry(self.request(task)).or_default();
-                *urgency = task.iter().map(|job| job.assignment.seconds_to_end).fold(*urgency, f64::max);
+                *urgency = task
+                    .iter()
+                    .map(|job| job.assignment.seconds_to_end)
+                    .fold(*urgency, f64::max);
                 tasks.push(task.iter().map(|job| job.assignment.order.key).collect());
             }
         }
         let mut arrays: Vec<_> = arrays.into_iter().collect();
         arrays.sort_by(|(_, (a, _)), (_, (b, _))| b.total_cmp(a));
-        arrays.into_iter().map(|(request, (_, tasks))| (request, tasks)).collect()
+        arrays
+            .into_iter()
+            .map(|(request, (_, tasks))| (request, tasks))
+            .collect()
     }
 
     fn tasks<'j>(&self, jobs: &'j [&'j Open], is_busy: bool) -> Vec<&'j [&'j Open]> {
         let (mut tasks, mut start, mut work) = (Vec::new(), 0, 0.0);
-        let group = |job: &Open| job.assignment.order.together.filter(|_| Self::is_on_device(job)).map(|it| it.group);
+        let group = |job: &Open| {
+            job.assignment
+                .order
+                .together
+                .filter(|_| Self::is_on_device(job))
+                .map(|it| it.group)
+        };
         for (index, job) in jobs.iter().enumerate() {
             work += self.seconds(job);
             let (size, next) = (index + 1 - start, jobs.get(index + 1));
@@ -191,7 +254,8 @@ impl Packer<'_> {
                 true => size == LARGEST_DEVICE_GROUP,
                 false => {
                     size == MOST_IN_A_TASK
-                        || work + next.map_or(0.0, |next| self.seconds(next)) > self.profile.batch_seconds
+                        || work + next.map_or(0.0, |next| self.seconds(next))
+                            > self.profile.batch_seconds
                 }
             };
             if is_full || next.is_some_and(|next| group(next) != group(job)) {
@@ -202,9 +266,12 @@ impl Packer<'_> {
         let rest = &jobs[start..];
         let is_urgent = |job: &&Open| {
             job.since.elapsed() > LINGER
-                || !Self::is_on_device(job) && job.assignment.seconds_to_end > self.profile.batch_seconds
+                || !Self::is_on_device(job)
+                    && job.assignment.seconds_to_end > self.profile.batch_seconds
         };
-        tasks.extend(Some(rest).filter(|rest| !rest.is_empty() && (!is_busy || rest.iter().any(is_urgent))));
+        tasks.extend(
+            Some(rest).filter(|rest| !rest.is_empty() && (!is_busy || rest.iter().any(is_urgent))),
+        );
         let pace = self.paces.get(&jobs[0].assignment.order.made.stage);
         if tasks.len() > MANY_TASKS
             && self.profile.batch_seconds > 0.0

@@ -27,8 +27,14 @@ const MISLEADING_VARIABLES: [&str; 9] = [
 ];
 
 fn call(program: &str, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Result<String> {
-    let (mut output, mut errors, mut command) = (tempfile::tempfile()?, tempfile::tempfile()?, Command::new(program));
-    MISLEADING_VARIABLES.iter().fold(&mut command, |command, name| command.env_remove(name));
+    let (mut output, mut errors, mut command) = (
+        tempfile::tempfile()?,
+        tempfile::tempfile()?,
+        Command::new(program),
+    );
+    MISLEADING_VARIABLES
+        .iter()
+        .fold(&mut command, |command, name| command.env_remove(name));
     command
         .args(arguments.into_iter().map(Into::into))
         // Ctrl-C must not reach it, or nobody would know whether Slurm took the jobs.
@@ -36,9 +42,9 @@ fn call(program: &str, arguments: impl IntoIterator<Item = impl Into<OsString>>)
         .stdin(Stdio::null())
         .stdout(output.try_clone()?)
         .stderr(errors.try_clone()?);
-    let mut child = command
-        .spawn()
-        .with_context(|| format!("cannot start `{program}`: is this a login node of a Slurm cluster?"))?;
+    let mut child = command.spawn().with_context(|| {
+        format!("cannot start `{program}`: is this a login node of a Slurm cluster?")
+    })?;
     let started = Instant::now();
     let status = loop {
         match child.try_wait()? {
@@ -50,11 +56,25 @@ fn call(program: &str, arguments: impl IntoIterator<Item = impl Into<OsString>>)
             }
         }
     };
-    ensure!(status.code().is_some(), "`{program}` was cut off by a signal");
-    let (file, mut bytes) = (if status.success() { &mut output } else { &mut errors }, Vec::new());
+    ensure!(
+        status.code().is_some(),
+        "`{program}` was cut off by a signal"
+    );
+    let (file, mut bytes) = (
+        if status.success() {
+            &mut output
+        } else {
+            &mut errors
+        },
+        Vec::new(),
+    );
     file.rewind().and_then(|()| file.read_to_end(&mut bytes))?;
     let text = String::from_utf8_lossy(&bytes);
-    ensure!(status.success(), "`{program}` failed: {}", text.trim().replace('\n', "; "));
+    ensure!(
+        status.success(),
+        "`{program}` failed: {}",
+        text.trim().replace('\n', "; ")
+    );
     Ok(text.into_owned())
 }
 
@@ -72,7 +92,12 @@ pub fn sbatch(arguments: Vec<OsString>) -> Result<Submitted> {
     let error = match call("sbatch", arguments) {
         Ok(text) => {
             return Ok(Submitted::Accepted(
-                text.lines().last().and_then(|it| it.split(';').next()).unwrap_or_default().trim().into(),
+                text.lines()
+                    .last()
+                    .and_then(|it| it.split(';').next())
+                    .unwrap_or_default()
+                    .trim()
+                    .into(),
             ));
         }
         Err(error) => error,
@@ -81,9 +106,18 @@ pub fn sbatch(arguments: Vec<OsString>) -> Result<Submitted> {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
     // The general words of a policy's refusal also follow the name of any other limit, which waiting does not lift.
     let names_a_limit = says(&["error: assoc", "error: qos"]);
-    if says(&["submitjob", "temporarily un", "queue full"]) || !names_a_limit && says(&["job submit limit"]) {
+    if says(&["submitjob", "temporarily un", "queue full"])
+        || !names_a_limit && says(&["job submit limit"])
+    {
         Ok(Submitted::Full(format!("{error:#}")))
-    } else if says(&["timed out", "cut off", "unable to contact", "connection", "zero bytes", "standby mode"]) {
+    } else if says(&[
+        "timed out",
+        "cut off",
+        "unable to contact",
+        "connection",
+        "zero bytes",
+        "standby mode",
+    ]) {
         Ok(Submitted::Unknown(format!("{error:#}")))
     } else {
         Err(error)
@@ -122,15 +156,35 @@ impl State {
 /// By the job's name and the task's index, in one question. Slurm forgets a task some minutes after its end.
 pub fn squeue<'a>(names: impl Iterator<Item = &'a str>) -> Result<HashMap<(String, usize), State>> {
     let names = format!("--name={}", names.collect::<Vec<_>>().join(","));
-    let text = call("squeue", ["--noheader", "--all", "--array", "--states=all", "--format=%j|%F|%K|%T|%r", &names])?;
+    let text = call(
+        "squeue",
+        [
+            "--noheader",
+            "--all",
+            "--array",
+            "--states=all",
+            "--format=%j|%F|%K|%T|%r",
+            &names,
+        ],
+    )?;
     let mut states = HashMap::new();
     for line in text.lines() {
-        let [job, array, indices, name, reason] = line.trim().splitn(5, '|').collect::<Vec<_>>()[..] else { continue };
-        let state = State { array: array.into(), name: name.into(), reason: reason.into() };
+        let [job, array, indices, name, reason] =
+            line.trim().splitn(5, '|').collect::<Vec<_>>()[..]
+        else {
+            continue;
+        };
+        let state = State {
+            array: array.into(),
+            name: name.into(),
+            reason: reason.into(),
+        };
         // Tasks that were cancelled before they started stay together as `3,5-9`.
         for range in indices.split('%').take(1).flat_map(|list| list.split(',')) {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let (Ok(first), Ok(last)) = (first.parse::<usize>(), last.parse()) else { continue };
+            let (Ok(first), Ok(last)) = (first.parse::<usize>(), last.parse()) else {
+                continue;
+            };
             states.extend((first..=last).map(|index| ((job.to_owned(), index), state.clone())));
         }
     }
@@ -138,7 +192,11 @@ pub fn squeue<'a>(names: impl Iterator<Item = &'a str>) -> Result<HashMap<(Strin
 }
 
 pub fn scancel(arrays: &[String]) -> Result<()> {
-    if arrays.is_empty() { Ok(()) } else { call("scancel", ["--quiet".to_owned()].iter().chain(arrays)).map(drop) }
+    if arrays.is_empty() {
+        Ok(())
+    } else {
+        call("scancel", ["--quiet".to_owned()].iter().chain(arrays)).map(drop)
+    }
 }
 
 /// What the site allows, as far as Slurm says.
@@ -154,15 +212,34 @@ impl Limits {
         // Slurm itself is there or not. The other two programs only add knowledge, and some sites close them.
         call("sbatch", ["--version"])?;
         let config = call("scontrol", ["show", "config"]).unwrap_or_default();
-        let array_size = config
+        let array_size = config.lines().find_map(|line| {
+            line.strip_prefix("MaxArraySize")?
+                .trim_start_matches([' ', '='])
+                .trim()
+                .parse()
+                .ok()
+        });
+        let mut limits = Self {
+            array_size,
+            ..Self::default()
+        };
+        for line in call("sinfo", ["--noheader", "--exact", "--format=%P|%l|%m"])
+            .unwrap_or_default()
             .lines()
-            .find_map(|line| line.strip_prefix("MaxArraySize")?.trim_start_matches([' ', '=']).trim().parse().ok());
-        let mut limits = Self { array_size, ..Self::default() };
-        for line in call("sinfo", ["--noheader", "--exact", "--format=%P|%l|%m"]).unwrap_or_default().lines() {
-            let [name, time, megabytes] = line.trim().split('|').collect::<Vec<_>>()[..] else { continue };
-            for name in [name.trim_end_matches('*')].into_iter().chain(name.ends_with('*').then_some("")) {
-                let (_, memory) = limits.partitions.entry(name.into()).or_insert((seconds(&time.into()), 0));
-                *memory = (*memory).max(megabytes.trim_end_matches('+').parse::<u64>().unwrap_or(0) << 20);
+        {
+            let [name, time, megabytes] = line.trim().split('|').collect::<Vec<_>>()[..] else {
+                continue;
+            };
+            for name in [name.trim_end_matches('*')]
+                .into_iter()
+                .chain(name.ends_with('*').then_some(""))
+            {
+                let (_, memory) = limits
+                    .partitions
+                    .entry(name.into())
+                    .or_insert((seconds(&time.into()), 0));
+                *memory = (*memory)
+                    .max(megabytes.trim_end_matches('+').parse::<u64>().unwrap_or(0) << 20);
             }
         }
         Ok(limits)

@@ -39,7 +39,10 @@ pub struct Queued {
 
 /// It asks Slurm only if the study has submissions.
 pub fn queued(store: &Store, study: &Study) -> Result<Queued> {
-    let submissions: Vec<_> = Submission::all(store)?.into_iter().filter(|it| it.contents.study == *study).collect();
+    let submissions: Vec<_> = Submission::all(store)?
+        .into_iter()
+        .filter(|it| it.contents.study == *study)
+        .collect();
     let mut queued = Queued::default();
     if submissions.is_empty() {
         return Ok(queued);
@@ -47,13 +50,21 @@ pub fn queued(store: &Store, study: &Study) -> Result<Queued> {
     let states = commands::squeue(submissions.iter().map(|it| it.folder.name.as_str()))?;
     for submission in &submissions {
         for (index, keys) in submission.contents.tasks.iter().enumerate() {
-            let Some(state) = states.get(&(submission.folder.name.clone(), index)).filter(|state| state.is_live())
+            let Some(state) = states
+                .get(&(submission.folder.name.clone(), index))
+                .filter(|state| state.is_live())
             else {
                 continue;
             };
-            let unfinished =
-                keys.iter().map(|&key| Ok(usize::from(store.look_up(key)?.is_none()))).sum::<Result<usize>>()?;
-            *(if state.is_running() { &mut queued.running } else { &mut queued.pending }) += unfinished;
+            let unfinished = keys
+                .iter()
+                .map(|&key| Ok(usize::from(store.look_up(key)?.is_none())))
+                .sum::<Result<usize>>()?;
+            *(if state.is_running() {
+                &mut queued.running
+            } else {
+                &mut queued.pending
+            }) += unfinished;
             queued.arrays.push(state.array.clone());
         }
     }
@@ -79,8 +90,13 @@ pub fn tidy(store: &Store, may_ask: bool) -> Result<()> {
             continue;
         }
         let mut keys = contents.tasks.iter().flatten();
-        let is_stored = keys.try_fold(true, |all, &key| anyhow::Ok(all && store.look_up(key)?.is_some()))?;
-        let is_over = || commands::squeue([&*folder.name].into_iter()).is_ok_and(|it| !it.values().any(State::is_live));
+        let is_stored = keys.try_fold(true, |all, &key| {
+            anyhow::Ok(all && store.look_up(key)?.is_some())
+        })?;
+        let is_over = || {
+            commands::squeue([&*folder.name].into_iter())
+                .is_ok_and(|it| !it.values().any(State::is_live))
+        };
         if is_stored || may_ask && is_over() {
             // A node may still hold a file open. Then a later run removes it.
             folder.remove().ok();

@@ -60,7 +60,10 @@ impl Default for Profile {
 
 impl Section for Profile {
     fn settle(&self) -> Result<(), Refusal> {
-        check_amounts(("max_memory", &self.max_memory), ("max_time", &self.max_time))?;
+        check_amounts(
+            ("max_memory", &self.max_memory),
+            ("max_time", &self.max_time),
+        )?;
         self.resources.settle()
     }
 }

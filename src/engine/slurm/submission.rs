@@ -46,11 +46,17 @@ pub struct Submission<'a> {
 
 impl<'a> Submission<'a> {
     pub fn open(folder: SubmissionFolder<'a>) -> io::Result<Option<Self>> {
-        Ok(folder.read(CONTENTS)?.map(|contents| Self { folder, contents }))
+        Ok(folder
+            .read(CONTENTS)?
+            .map(|contents| Self { folder, contents }))
     }
 
     pub fn all(store: &'a Store) -> io::Result<Vec<Self>> {
-        store.submissions()?.into_iter().filter_map(|folder| Self::open(folder).transpose()).collect()
+        store
+            .submissions()?
+            .into_iter()
+            .filter_map(|folder| Self::open(folder).transpose())
+            .collect()
     }
 
     /// The sources of each assignment must have been kept.
@@ -61,7 +67,9 @@ impl<'a> Submission<'a> {
         request: &Request,
         tasks: &[Vec<&Assignment>],
     ) -> Result<Self> {
-        let folder = writer.store().submission(&format!("trustbell-{}", writer.unique_name()));
+        let folder = writer
+            .store()
+            .submission(&format!("trustbell-{}", writer.unique_name()));
         folder.add_program(writer, "trustbell", &cluster.program, program)?;
         let mut copies = BTreeMap::new();
         for (index, task) in tasks.iter().enumerate() {
@@ -73,18 +81,36 @@ impl<'a> Submission<'a> {
                         Some(copy) => std::path::PathBuf::clone(copy),
                         None => copies
                             .entry(digest)
-                            .or_insert(folder.add(writer, &format!("sources/{digest}"), path, digest)?)
+                            .or_insert(folder.add(
+                                writer,
+                                &format!("sources/{digest}"),
+                                path,
+                                digest,
+                            )?)
                             .clone(),
                     };
                 }
                 Ok(travelling.pack())
             });
-            folder.write(writer, &format!("{index}.orders"), &orders.collect::<Result<Vec<_>>>()?)?;
+            folder.write(
+                writer,
+                &format!("{index}.orders"),
+                &orders.collect::<Result<Vec<_>>>()?,
+            )?;
         }
         // The folder comes as an argument, so no path or label is ever part of the script. With `exec`, Slurm's
         // signals reach the worker.
-        let setup: String = cluster.profile.setup.iter().map(|line| format!("{line}\n")).collect();
-        let shell = if setup.is_empty() { "/bin/sh" } else { "/bin/bash -l" };
+        let setup: String = cluster
+            .profile
+            .setup
+            .iter()
+            .map(|line| format!("{line}\n"))
+            .collect();
+        let shell = if setup.is_empty() {
+            "/bin/sh"
+        } else {
+            "/bin/bash -l"
+        };
         let script = format!(
             "#!{shell}\nset -e\nsubmission=$1\n{setup}exec \"$submission/trustbell\" work \"$submission\" \"$SLURM_ARRAY_TASK_ID\"\n"
         );
@@ -95,7 +121,10 @@ impl<'a> Submission<'a> {
             checkpoint_interval: settings.machine.checkpoint_interval,
             cpus: request.cpus,
             memory: request.megabytes << 20,
-            tasks: tasks.iter().map(|task| task.iter().map(|assignment| assignment.order.key).collect()).collect(),
+            tasks: tasks
+                .iter()
+                .map(|task| task.iter().map(|assignment| assignment.order.key).collect())
+                .collect(),
         };
         folder.write(writer, CONTENTS, &contents)?;
         Ok(Self { folder, contents })
@@ -105,7 +134,10 @@ impl<'a> Submission<'a> {
         let path = std::path::absolute(self.folder.path())?;
         // Slurm reads the whole path of a log as a pattern, which a backslash turns off.
         let Some(folder) = path.to_str().filter(|text| !text.contains('\\')) else {
-            bail!("Slurm cannot write logs under {}: use a store whose path has no backslash", path.display());
+            bail!(
+                "Slurm cannot write logs under {}: use a store whose path has no backslash",
+                path.display()
+            );
         };
         let own = [
             "--parsable".into(),
@@ -117,7 +149,9 @@ impl<'a> Submission<'a> {
             format!("--array=0-{}", self.contents.tasks.len() - 1),
         ];
         let options = own.into_iter().chain(request.options()).map(OsString::from);
-        Ok(options.chain([path.join(SCRIPT).into(), path.into()]).collect())
+        Ok(options
+            .chain([path.join(SCRIPT).into(), path.into()])
+            .collect())
     }
 
     pub fn verdict(&self, index: usize) -> io::Result<Option<Verdict>> {
@@ -126,7 +160,12 @@ impl<'a> Submission<'a> {
 
     /// The tasks that have left a verdict. Listing the folder does not make NFS remember that a file was absent.
     pub fn judged(&self) -> io::Result<Vec<usize>> {
-        Ok(self.folder.files()?.iter().filter_map(|file| file.strip_suffix(".verdict")?.parse().ok()).collect())
+        Ok(self
+            .folder
+            .files()?
+            .iter()
+            .filter_map(|file| file.strip_suffix(".verdict")?.parse().ok())
+            .collect())
     }
 
     pub fn log(&self, index: usize) -> io::Result<String> {

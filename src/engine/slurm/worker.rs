@@ -20,21 +20,35 @@ pub struct Worker<'a> {
 impl<'a> Worker<'a> {
     pub fn open(store: &'a Store, name: &str) -> Result<Self> {
         let submission = Submission::open(store.submission(name))?;
-        Ok(Self { store, submission: submission.with_context(|| format!("the store has no submission {name}"))? })
+        Ok(Self {
+            store,
+            submission: submission
+                .with_context(|| format!("the store has no submission {name}"))?,
+        })
     }
 
     /// The engine, the cores, the bytes of memory and the time between checkpoints.
     pub fn requested(&self) -> (&str, usize, u64, Duration) {
         let contents = &self.submission.contents;
-        (&contents.engine, contents.cpus, contents.memory, contents.checkpoint_interval)
+        (
+            &contents.engine,
+            contents.cpus,
+            contents.memory,
+            contents.checkpoint_interval,
+        )
     }
 
     /// Returns whether every job came to an end, be it a failure.
     pub fn work(&self, index: usize, kinds: &[Registration], machine: &Machine) -> Result<bool> {
         let Submission { folder, contents } = &self.submission;
-        let orders: Vec<Packed> =
-            folder.read(&format!("{index}.orders"))?.with_context(|| format!("task {index} has no orders"))?;
-        let (writer, count, mut verdict) = (self.store.helper(&contents.study)?, orders.len(), Verdict::new());
+        let orders: Vec<Packed> = folder
+            .read(&format!("{index}.orders"))?
+            .with_context(|| format!("task {index} has no orders"))?;
+        let (writer, count, mut verdict) = (
+            self.store.helper(&contents.study)?,
+            orders.len(),
+            Verdict::new(),
+        );
         let runner = Runner::new(&writer, machine);
         std::thread::scope(|scope| {
             let mut pool = Pool::new(&runner, scope);

@@ -11,7 +11,9 @@ pub struct Archive<R>(ZipArchive<R>);
 
 impl<R: Read + Seek> Archive<R> {
     pub fn open(reader: R) -> Result<Self> {
-        Ok(Self(ZipArchive::new(reader).context("it is not a whole zip archive")?))
+        Ok(Self(
+            ZipArchive::new(reader).context("it is not a whole zip archive")?,
+        ))
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -24,8 +26,13 @@ impl<R: Read + Seek> Archive<R> {
             let member = self.0.by_name(name)?;
             let (mut bytes, length) = budget.reserve(&[most.min(member.size() as usize)])?;
             // The checksum is verified only on reading past the end.
-            member.take((length + 1).min(most) as u64).read_to_end(&mut bytes)?;
-            anyhow::ensure!(bytes.len() == length, "its size is not the one that the archive states");
+            member
+                .take((length + 1).min(most) as u64)
+                .read_to_end(&mut bytes)?;
+            anyhow::ensure!(
+                bytes.len() == length,
+                "its size is not the one that the archive states"
+            );
             Ok(bytes)
         };
         read().with_context(|| format!("cannot unpack `{name}`"))

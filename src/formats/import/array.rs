@@ -25,7 +25,9 @@ impl Budget {
     const RATIO: u64 = 100;
 
     pub fn for_file(size: u64) -> Self {
-        Self(Cell::new(size.saturating_mul(Self::RATIO).saturating_add(Self::FREE)))
+        Self(Cell::new(
+            size.saturating_mul(Self::RATIO).saturating_add(Self::FREE),
+        ))
     }
 
     pub fn left(&self) -> usize {
@@ -39,7 +41,10 @@ impl Budget {
 
     pub fn spend(&self, bytes: u64) -> Result<()> {
         let left = self.0.get().checked_sub(bytes).with_context(|| {
-            format!("it claims {bytes} bytes, past the limit of 64 MiB plus {} times the file's size", Self::RATIO)
+            format!(
+                "it claims {bytes} bytes, past the limit of 64 MiB plus {} times the file's size",
+                Self::RATIO
+            )
         })?;
         self.0.set(left);
         Ok(())
@@ -47,10 +52,14 @@ impl Budget {
 
     /// An empty vector with room for an array of this shape, and the number of its values.
     pub fn reserve<T>(&self, shape: &[usize]) -> Result<(Vec<T>, usize)> {
-        let count = shape.iter().fold(1, |count: usize, &length| count.saturating_mul(length));
+        let count = shape
+            .iter()
+            .fold(1, |count: usize, &length| count.saturating_mul(length));
         self.spend(count.saturating_mul(size_of::<T>()) as u64)?;
         let mut room = Vec::new();
-        room.try_reserve_exact(count).ok().with_context(|| format!("there is no memory for its {count} values"))?;
+        room.try_reserve_exact(count)
+            .ok()
+            .with_context(|| format!("there is no memory for its {count} values"))?;
         Ok((room, count))
     }
 }
@@ -72,16 +81,26 @@ impl Element {
             (Some(letter @ ('f' | 'i' | 'u' | 'b' | 'B')), Ok(size @ (1 | 2 | 4 | 8)))
                 if (letter, size) != ('f', 1) =>
             {
-                Ok(Self { letter, size, big_endian: code.starts_with('>') })
+                Ok(Self {
+                    letter,
+                    size,
+                    big_endian: code.starts_with('>'),
+                })
             }
-            (Some('O'), _) => bail!("it holds Python objects, as an array with rows of unequal length does"),
+            (Some('O'), _) => {
+                bail!("it holds Python objects, as an array with rows of unequal length does")
+            }
             _ => bail!("it holds values of the type `{code:.40}`, not numbers"),
         }
     }
 
     fn decode(self, bytes: &[u8]) -> f64 {
         let append = |bits: u64, byte: &u8| bits << 8 | u64::from(*byte);
-        let bits = if self.big_endian { bytes.iter().fold(0, append) } else { bytes.iter().rev().fold(0, append) };
+        let bits = if self.big_endian {
+            bytes.iter().fold(0, append)
+        } else {
+            bytes.iter().rev().fold(0, append)
+        };
         match (self.letter, self.size) {
             ('f', 2) => half::f16::from_bits(bits as u16).into(),
             ('f', 4) => f32::from_bits(bits as u32).into(),
@@ -93,16 +112,43 @@ impl Element {
     }
 
     /// An array that fills `bytes`, by rows or by columns.
-    pub fn dense(self, bytes: &[u8], shape: &[usize], by_columns: bool, budget: &Budget) -> Result<Array> {
-        let after = |axis: usize| if by_columns { &shape[..axis] } else { &shape[axis + 1..] };
-        let product = |lengths: &[usize]| lengths.iter().fold(1, |count: usize, &length| count.saturating_mul(length));
-        ensure!(shape.len() <= MOST_DIMENSIONS, "an array has more than {MOST_DIMENSIONS} dimensions");
+    pub fn dense(
+        self,
+        bytes: &[u8],
+        shape: &[usize],
+        by_columns: bool,
+        budget: &Budget,
+    ) -> Result<Array> {
+        let after = |axis: usize| {
+            if by_columns {
+                &shape[..axis]
+            } else {
+                &shape[axis + 1..]
+            }
+        };
+        let product = |lengths: &[usize]| {
+            lengths
+                .iter()
+                .fold(1, |count: usize, &length| count.saturating_mul(length))
+        };
+        ensure!(
+            shape.len() <= MOST_DIMENSIONS,
+            "an array has more than {MOST_DIMENSIONS} dimensions"
+        );
         ensure!(
             product(shape).saturating_mul(self.size) == bytes.len(),
             "an array of shape {shape:?} has {} bytes",
             bytes.len()
         );
-        self.strided(bytes, 0, shape, &(0..shape.len()).map(|axis| product(after(axis))).collect::<Vec<_>>(), budget)
+        self.strided(
+            bytes,
+            0,
+            shape,
+            &(0..shape.len())
+                .map(|axis| product(after(axis)))
+                .collect::<Vec<_>>(),
+            budget,
+        )
     }
 
     /// A view into `bytes`. The offset and the strides count values.
@@ -114,10 +160,20 @@ impl Element {
         strides: &[usize],
         budget: &Budget,
     ) -> Result<Array> {
-        ensure!(shape.len() == strides.len() && shape.len() <= MOST_DIMENSIONS, "an array has a bad shape");
-        let reach = shape.iter().zip(strides).map(|(length, stride)| length.saturating_sub(1).saturating_mul(*stride));
-        let is_inside = shape.contains(&0) || reach.fold(offset, usize::saturating_add) < bytes.len() / self.size;
-        ensure!(is_inside, "an array of shape {shape:?} reaches past the end of its data");
+        ensure!(
+            shape.len() == strides.len() && shape.len() <= MOST_DIMENSIONS,
+            "an array has a bad shape"
+        );
+        let reach = shape
+            .iter()
+            .zip(strides)
+            .map(|(length, stride)| length.saturating_sub(1).saturating_mul(*stride));
+        let is_inside = shape.contains(&0)
+            || reach.fold(offset, usize::saturating_add) < bytes.len() / self.size;
+        ensure!(
+            is_inside,
+            "an array of shape {shape:?} reaches past the end of its data"
+        );
         let (mut values, count) = budget.reserve(shape)?;
         let (mut index, mut place) = (vec![0; shape.len()], offset);
         for _ in 0..count {
@@ -130,7 +186,10 @@ impl Element {
                 (index[axis], place) = (0, place - index[axis] * strides[axis]);
             }
         }
-        Ok(Array { shape: shape.to_vec(), values })
+        Ok(Array {
+            shape: shape.to_vec(),
+            values,
+        })
     }
 }
 

@@ -51,8 +51,15 @@ fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
 
 /// JSON as Python writes it, with bare `NaN` and `Infinity`. No reader here needs those values, or text that has them.
 fn python_json(text: &str) -> serde_json::Result<serde_json::Value> {
-    let words = [" -Infinity", " Infinity", " NaN", "[-Infinity", "[Infinity", "[NaN"];
-    serde_json::from_str(
-        &words.iter().fold(text.to_owned(), |text, word| text.replace(word, &format!("{}null", &word[..1]))),
-    )
+    let words = [
+        " -Infinity",
+        " Infinity",
+        " NaN",
+        "[-Infinity",
+        "[Infinity",
+        "[NaN",
+    ];
+    serde_json::from_str(&words.iter().fold(text.to_owned(), |text, word| {
+        text.replace(word, &format!("{}null", &word[..1]))
+    }))
 }

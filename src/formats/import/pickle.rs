@@ -50,13 +50,21 @@ struct Machine<'a> {
 impl<'a> Pickle<'a> {
     /// Reads one pickle of protocol 2 to 5, and moves `bytes` past it.
     pub fn parse(bytes: &mut &'a [u8]) -> Result<Self> {
-        let mut machine =
-            Machine { rest: bytes, nodes: Vec::new(), stack: Vec::new(), marks: Vec::new(), memo: HashMap::new() };
+        let mut machine = Machine {
+            rest: bytes,
+            nodes: Vec::new(),
+            stack: Vec::new(),
+            marks: Vec::new(),
+            memo: HashMap::new(),
+        };
         for _ in 0..MOST_OPERATIONS {
             match machine.take(1)?[0] {
                 b'.' => {
                     *bytes = machine.rest;
-                    return Ok(Self { root: machine.pop()?, nodes: machine.nodes });
+                    return Ok(Self {
+                        root: machine.pop()?,
+                        nodes: machine.nodes,
+                    });
                 }
                 code => machine.perform(code)?,
             }
@@ -65,11 +73,17 @@ impl<'a> Pickle<'a> {
     }
 
     pub fn objects(&self) -> impl Iterator<Item = Object<'_>> {
-        (0..self.nodes.len()).map(|index| Object { pickle: self, index })
+        (0..self.nodes.len()).map(|index| Object {
+            pickle: self,
+            index,
+        })
     }
 
     pub fn root(&self) -> Object<'_> {
-        Object { pickle: self, index: self.root }
+        Object {
+            pickle: self,
+            index: self.root,
+        }
     }
 }
 
@@ -79,7 +93,11 @@ impl<'a> Machine<'a> {
     }
 
     fn unsigned(&mut self, size: usize) -> Result<u64> {
-        Ok(self.take(size)?.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+        Ok(self
+            .take(size)?
+            .iter()
+            .rev()
+            .fold(0, |number, &byte| number << 8 | u64::from(byte)))
     }
 
     /// Bytes that come after their length.
@@ -89,7 +107,11 @@ impl<'a> Machine<'a> {
     }
 
     fn line(&mut self) -> Result<&'a [u8]> {
-        let length = self.rest.iter().position(|&byte| byte == b'\n').context(BROKEN)?;
+        let length = self
+            .rest
+            .iter()
+            .position(|&byte| byte == b'\n')
+            .context(BROKEN)?;
         Ok(&self.take(length + 1)?[..length])
     }
 
@@ -98,7 +120,9 @@ impl<'a> Machine<'a> {
     }
 
     fn pop_many(&mut self, count: usize) -> Result<Vec<usize>> {
-        Ok(self.stack.split_off(self.stack.len().checked_sub(count).context(BROKEN)?))
+        Ok(self
+            .stack
+            .split_off(self.stack.len().checked_sub(count).context(BROKEN)?))
     }
 
     fn pop_to_mark(&mut self) -> Result<Vec<usize>> {
@@ -114,14 +138,25 @@ impl<'a> Machine<'a> {
         let (value, items) = match code {
             b'N' => (Value::None, Vec::new()),
             0x88 | 0x89 => (Value::Number(f64::from(code == 0x88)), Vec::new()),
-            b'K' | b'M' => (Value::Number(self.unsigned(if code == b'K' { 1 } else { 2 })? as f64), Vec::new()),
+            b'K' | b'M' => (
+                Value::Number(self.unsigned(if code == b'K' { 1 } else { 2 })? as f64),
+                Vec::new(),
+            ),
             b'J' => (Value::Number((self.unsigned(4)? as i32).into()), Vec::new()),
-            b'G' => (Value::Number(f64::from_bits(self.unsigned(8)?.swap_bytes())), Vec::new()),
+            b'G' => (
+                Value::Number(f64::from_bits(self.unsigned(8)?.swap_bytes())),
+                Vec::new(),
+            ),
             0x8a | 0x8b => {
                 let bytes = self.counted(if code == 0x8a { 1 } else { 4 })?;
                 let sign = -f64::from(bytes.last().is_some_and(|&last| last >= 0x80));
                 (
-                    Value::Number(bytes.iter().rev().fold(sign, |number, &byte| number * 256.0 + f64::from(byte))),
+                    Value::Number(
+                        bytes
+                            .iter()
+                            .rev()
+                            .fold(sign, |number, &byte| number * 256.0 + f64::from(byte)),
+                    ),
                     Vec::new(),
                 )
             }
@@ -134,8 +169,15 @@ impl<'a> Machine<'a> {
             b't' | b'l' | 0x91 => (Value::Collection, self.pop_to_mark()?),
             0x85..=0x87 => (Value::Collection, self.pop_many(usize::from(code - 0x84))?),
             b'c' => (Value::Global(self.line()?, self.line()?), Vec::new()),
-            0x93 => match self.pop_many(2)?.iter().map(|&index| self.nodes[index].value).collect::<Vec<_>>()[..] {
-                [Value::Text(module), Value::Text(name)] => (Value::Global(module, name), Vec::new()),
+            0x93 => match self
+                .pop_many(2)?
+                .iter()
+                .map(|&index| self.nodes[index].value)
+                .collect::<Vec<_>>()[..]
+            {
+                [Value::Text(module), Value::Text(name)] => {
+                    (Value::Global(module, name), Vec::new())
+                }
                 _ => bail!(BROKEN),
             },
             b'R' | 0x81 | 0x92 => {
@@ -146,7 +188,11 @@ impl<'a> Machine<'a> {
             _ => return self.rearrange(code),
         };
         self.stack.push(self.nodes.len());
-        self.nodes.push(Node { value, items, ..Node::default() });
+        self.nodes.push(Node {
+            value,
+            items,
+            ..Node::default()
+        });
         Ok(())
     }
 
@@ -173,12 +219,22 @@ impl<'a> Machine<'a> {
                 self.stack.push(*self.memo.get(&place).context(BROKEN)?);
             }
             b'a' | b'e' | 0x90 => {
-                let items = if code == b'a' { self.pop_many(1)? } else { self.pop_to_mark()? };
+                let items = if code == b'a' {
+                    self.pop_many(1)?
+                } else {
+                    self.pop_to_mark()?
+                };
                 self.top()?.items.extend(items);
             }
             b's' | b'u' => {
-                let items = if code == b's' { self.pop_many(2)? } else { self.pop_to_mark()? };
-                self.top()?.entries.extend(items.chunks_exact(2).map(|pair| (pair[0], pair[1])));
+                let items = if code == b's' {
+                    self.pop_many(2)?
+                } else {
+                    self.pop_to_mark()?
+                };
+                self.top()?
+                    .entries
+                    .extend(items.chunks_exact(2).map(|pair| (pair[0], pair[1])));
             }
             b'b' => {
                 let state = self.pop()?;
@@ -206,16 +262,27 @@ impl<'a> Object<'a> {
     }
 
     pub fn text(self) -> Option<&'a str> {
-        if let Value::Text(bytes) | Value::Bytes(bytes) = self.node().value { str::from_utf8(bytes).ok() } else { None }
+        if let Value::Text(bytes) | Value::Bytes(bytes) = self.node().value {
+            str::from_utf8(bytes).ok()
+        } else {
+            None
+        }
     }
 
     /// Booleans count as 0 and 1.
     pub fn number(self) -> Option<f64> {
-        if let Value::Number(number) = self.node().value { Some(number) } else { None }
+        if let Value::Number(number) = self.node().value {
+            Some(number)
+        } else {
+            None
+        }
     }
 
     pub fn count(self) -> Result<usize> {
-        self.number().filter(|number| *number >= 0.0 && number.fract() == 0.0).map(|it| it as usize).context(BROKEN)
+        self.number()
+            .filter(|number| *number >= 0.0 && number.fract() == 0.0)
+            .map(|it| it as usize)
+            .context(BROKEN)
     }
 
     pub fn counts(self) -> Result<Vec<usize>> {
@@ -235,48 +302,83 @@ impl<'a> Object<'a> {
     }
 
     pub fn argument(self, position: usize) -> Result<Self> {
-        self.at(*self.node().items.first().context(BROKEN)?).item(position)
+        self.at(*self.node().items.first().context(BROKEN)?)
+            .item(position)
     }
 
     /// A dictionary's entries that have text for a key.
     pub fn entries(self) -> impl Iterator<Item = (&'a str, Self)> {
-        self.node().entries.iter().filter_map(move |&(key, value)| Some((self.at(key).text()?, self.at(value))))
+        self.node()
+            .entries
+            .iter()
+            .filter_map(move |&(key, value)| Some((self.at(key).text()?, self.at(value))))
     }
 
     /// A dictionary's entry, or an instance's attribute.
     pub fn get(self, name: &str) -> Option<Self> {
-        let attributes = self.node().state.into_iter().flat_map(|state| self.at(state).entries());
-        self.entries().chain(attributes).find(|(key, _)| *key == name).map(|(_, value)| value)
+        let attributes = self
+            .node()
+            .state
+            .into_iter()
+            .flat_map(|state| self.at(state).entries());
+        self.entries()
+            .chain(attributes)
+            .find(|(key, _)| *key == name)
+            .map(|(_, value)| value)
     }
 
     /// The name of a class or function, or of the one that was to make this object.
     pub fn class(self) -> Option<&'a str> {
-        let maker = if let Value::Call(maker) = self.node().value { self.at(maker) } else { self };
-        if let Value::Global(_, name) = maker.node().value { str::from_utf8(name).ok() } else { None }
+        let maker = if let Value::Call(maker) = self.node().value {
+            self.at(maker)
+        } else {
+            self
+        };
+        if let Value::Global(_, name) = maker.node().value {
+            str::from_utf8(name).ok()
+        } else {
+            None
+        }
     }
 
     pub fn module(self) -> Option<&'a str> {
-        if let Value::Global(module, _) = self.node().value { str::from_utf8(module).ok() } else { None }
+        if let Value::Global(module, _) = self.node().value {
+            str::from_utf8(module).ok()
+        } else {
+            None
+        }
     }
 
     pub fn persistent(self) -> Result<Self> {
-        if let Value::Persistent(id) = self.node().value { Ok(self.at(id)) } else { bail!(BROKEN) }
+        if let Value::Persistent(id) = self.node().value {
+            Ok(self.at(id))
+        } else {
+            bail!(BROKEN)
+        }
     }
 
     fn bytes(self) -> Result<Vec<u8>> {
         match self.node().value {
             Value::Text(bytes) | Value::Bytes(bytes) => Ok(bytes.to_vec()),
             // Protocol 2 has no bytes, and writes them as Latin-1 text.
-            _ if self.class() == Some("encode") => {
-                Ok(self.argument(0)?.text().context(BROKEN)?.chars().map(|it| it as u8).collect())
-            }
+            _ if self.class() == Some("encode") => Ok(self
+                .argument(0)?
+                .text()
+                .context(BROKEN)?
+                .chars()
+                .map(|it| it as u8)
+                .collect()),
             _ => bail!("an array holds Python objects, not numbers"),
         }
     }
 
     fn element(self) -> Result<Element> {
         let order = self.at(self.node().state.context(BROKEN)?).item(1)?;
-        Element::parse(&[order, self.argument(0)?].map(|part| part.text().unwrap_or_default()).concat())
+        Element::parse(
+            &[order, self.argument(0)?]
+                .map(|part| part.text().unwrap_or_default())
+                .concat(),
+        )
     }
 
     /// `None` if this is neither a NumPy array nor a number.
@@ -284,7 +386,12 @@ impl<'a> Object<'a> {
         let (data, dtype, shape, by_columns) = match self.class() {
             Some("_reconstruct") => {
                 let state = self.at(self.node().state.context(BROKEN)?);
-                (state.item(4)?, state.item(2)?, state.item(1)?.counts()?, state.item(3)?.number() == Some(1.0))
+                (
+                    state.item(4)?,
+                    state.item(2)?,
+                    state.item(1)?.counts()?,
+                    state.item(3)?.number() == Some(1.0),
+                )
             }
             Some("_frombuffer") => {
                 ensure!(
@@ -299,8 +406,16 @@ impl<'a> Object<'a> {
                 )
             }
             Some("scalar") => (self.argument(1)?, self.argument(0)?, Vec::new(), false),
-            _ => return Ok(self.number().map(|number| Array { shape: Vec::new(), values: vec![number] })),
+            _ => {
+                return Ok(self.number().map(|number| Array {
+                    shape: Vec::new(),
+                    values: vec![number],
+                }));
+            }
         };
-        dtype.element()?.dense(&data.bytes()?, &shape, by_columns, budget).map(Some)
+        dtype
+            .element()?
+            .dense(&data.bytes()?, &shape, by_columns, budget)
+            .map(Some)
     }
 }

@@ -10,11 +10,23 @@ use crate::manifest::yaml::{Data, Entry, Node};
 use crate::manifest::{MOST_INSTANCES, Row};
 
 impl Shaper<'_, '_> {
-    pub(super) fn axis_of(&self, input: &InputOutline, available: AxisSet, name: &str, span: Span) -> Checked<usize> {
-        available.iter().find(|&axis| self.axes[axis].name == name).ok_or_else(|| {
-            let help = suggest(name, available.iter().map(|axis| &self.axes[axis].name));
-            span.problem(format!("`{}` does not vary over `{name}` here", input.stage), help)
-        })
+    pub(super) fn axis_of(
+        &self,
+        input: &InputOutline,
+        available: AxisSet,
+        name: &str,
+        span: Span,
+    ) -> Checked<usize> {
+        available
+            .iter()
+            .find(|&axis| self.axes[axis].name == name)
+            .ok_or_else(|| {
+                let help = suggest(name, available.iter().map(|axis| &self.axes[axis].name));
+                span.problem(
+                    format!("`{}` does not vary over `{name}` here", input.stage),
+                    help,
+                )
+            })
     }
 
     /// The rows of an input's stage that its `where` lets through.
@@ -34,14 +46,19 @@ impl Shaper<'_, '_> {
                     }
                 }
                 [leader] => {
-                    followers.push((axis, leader, self.leaders_by_value(axis, leader, value, &mut gaps)?));
+                    followers.push((
+                        axis,
+                        leader,
+                        self.leaders_by_value(axis, leader, value, &mut gaps)?,
+                    ));
                     dropped.insert(axis);
                     brought.insert(leader);
                 }
                 _ => {
-                    return value
-                        .span
-                        .refuse("a `where` can follow only one other axis", "for example: `{test_noise: $noise}`");
+                    return value.span.refuse(
+                        "a `where` can follow only one other axis",
+                        "for example: `{test_noise: $noise}`",
+                    );
                 }
             }
         }
@@ -49,12 +66,18 @@ impl Shaper<'_, '_> {
         let (kept, mut rows) = (upstream.axis_set().without(dropped), Vec::new());
         // A member of a `concat` that lacks an axis is the same at all its values, so it passes.
         let passes = |row: &&Row| {
-            filters.iter().all(|(axis, values)| row.point.get(*axis).is_none_or(|it| values.binary_search(&it).is_ok()))
+            filters.iter().all(|(axis, values)| {
+                row.point
+                    .get(*axis)
+                    .is_none_or(|it| values.binary_search(&it).is_ok())
+            })
         };
         for row in upstream.rows.iter().filter(passes) {
             let mut points = vec![row.point.only(kept)];
             for (axis, leader, leaders_by_value) in &followers {
-                let Some(value) = row.point.get(*axis) else { continue };
+                let Some(value) = row.point.get(*axis) else {
+                    continue;
+                };
                 let at_leaders = points.iter().flat_map(|point| {
                     let agreeing = leaders_by_value[value as usize]
                         .iter()
@@ -67,34 +90,58 @@ impl Shaper<'_, '_> {
                 });
                 points = at_leaders.take(MOST_INSTANCES + 1).collect();
             }
-            rows.extend(points.into_iter().map(|point| Row { point, instance: row.instance }));
+            rows.extend(points.into_iter().map(|point| Row {
+                point,
+                instance: row.instance,
+            }));
             if rows.len() > MOST_INSTANCES {
-                return input
-                    .stage_span
-                    .refuse(format!("this `where` gives more than the limit of {MOST_INSTANCES} instances"), "");
+                return input.stage_span.refuse(
+                    format!("this `where` gives more than the limit of {MOST_INSTANCES} instances"),
+                    "",
+                );
             }
         }
         if rows.is_empty() {
-            let span = input.pins.first().map_or(input.stage_span, |pin| pin.value.span);
+            let span = input
+                .pins
+                .first()
+                .map_or(input.stage_span, |pin| pin.value.span);
             return span.refuse(
                 format!("this `where` matches no instance of `{}`", input.stage),
                 "check the axis's values, and `exclude`",
             );
         }
-        Ok(Selection { axes: kept.union(brought), rows, gaps })
+        Ok(Selection {
+            axes: kept.union(brought),
+            rows,
+            gaps,
+        })
     }
 
     /// For `where: {axis: $leader}`: at each value of `axis`, the values of `leader` that ask for it.
-    fn leaders_by_value(&self, axis: usize, leader: usize, pin: &Node, gaps: &mut Vec<Gap>) -> Checked<Vec<Vec<u32>>> {
+    fn leaders_by_value(
+        &self,
+        axis: usize,
+        leader: usize,
+        pin: &Node,
+        gaps: &mut Vec<Gap>,
+    ) -> Checked<Vec<Vec<u32>>> {
         let mut leaders = vec![Vec::new(); self.axes[axis].count()];
         let mut point = Point::nowhere(self.axes.len());
         for index in 0..self.axes[leader].count() as u32 {
             point.set(leader, Some(index));
-            let text =
-                label_text(&label(&Resolver::new(&self.definitions.vars, self.axes, Some(&point)).resolve(pin)?)?);
+            let text = label_text(&label(
+                &Resolver::new(&self.definitions.vars, self.axes, Some(&point)).resolve(pin)?,
+            )?);
             match self.axes[axis].find(&text) {
                 Some(value) => leaders[value as usize].push(index),
-                None => gaps.push(Gap { span: pin.span, axis, text, leader, point: point.clone() }),
+                None => gaps.push(Gap {
+                    span: pin.span,
+                    axis,
+                    text,
+                    leader,
+                    point: point.clone(),
+                }),
             }
         }
         Ok(leaders)
@@ -102,17 +149,31 @@ impl Shaper<'_, '_> {
 
     /// A gap would thin the sweep in silence, unless the manifest leaves that value out anyway.
     pub(super) fn check_gap(&self, input: usize, gap: Gap, wiring: &Wiring) -> Checked<()> {
-        let has_value =
-            |group: &Group| group.point.get(gap.leader).is_none_or(|it| Some(it) == gap.point.get(gap.leader));
-        let mut others = wiring.groups.iter().enumerate().filter(|(other, _)| *other != input);
+        let has_value = |group: &Group| {
+            group
+                .point
+                .get(gap.leader)
+                .is_none_or(|it| Some(it) == gap.point.get(gap.leader))
+        };
+        let mut others = wiring
+            .groups
+            .iter()
+            .enumerate()
+            .filter(|(other, _)| *other != input);
         if !others.all(|(_, groups)| groups.iter().any(has_value))
             || self.exclusions.iter().any(|it| it.covers(&gap.point))
         {
             return Ok(());
         }
         let (axis, leader) = (&self.axes[gap.axis], &self.axes[gap.leader].name);
-        let help = format!("add it to `{}`, or narrow `{leader}` with a list in another input's `where`", axis.name);
-        gap.span.refuse(format!("{}, which `{leader}` asks for", axis.lacks(&gap.text)), help)
+        let help = format!(
+            "add it to `{}`, or narrow `{leader}` with a list in another input's `where`",
+            axis.name
+        );
+        gap.span.refuse(
+            format!("{}, which `{leader}` asks for", axis.lacks(&gap.text)),
+            help,
+        )
     }
 }
 

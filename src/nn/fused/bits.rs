@@ -30,7 +30,8 @@ impl Bits {
     /// The share of ones.
     #[inline(always)]
     pub fn density(&self) -> f32 {
-        self.words.iter().map(|word| word.count_ones()).sum::<u32>() as f32 / (self.rows * self.cols) as f32
+        self.words.iter().map(|word| word.count_ones()).sum::<u32>() as f32
+            / (self.rows * self.cols) as f32
     }
 
     fn height(&self) -> usize {

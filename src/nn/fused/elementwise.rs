@@ -21,13 +21,24 @@ dispatch!(
 
 #[inline(always)]
 fn adam_on<V: Vector>(parameter: &mut Parameter, rate: f32, root_correction: f32) {
-    let moments = parameter.first_moment.storage_mut().iter_mut().zip(parameter.second_moment.storage_mut());
-    let values = parameter.value.storage_mut().iter_mut().zip(parameter.gradient.storage());
+    let moments = parameter
+        .first_moment
+        .storage_mut()
+        .iter_mut()
+        .zip(parameter.second_moment.storage_mut());
+    let values = parameter
+        .value
+        .storage_mut()
+        .iter_mut()
+        .zip(parameter.gradient.storage());
     for ((value, gradient), (first, second)) in values.zip(moments) {
         let gradient = V::load(gradient);
         let m = decayed(V::load(first), gradient, ADAM_BETA1);
         let v = decayed(V::load(second), gradient.mul(gradient), ADAM_BETA2);
-        let direction = m.div(v.sqrt().mul_add(V::splat(root_correction), V::splat(ADAM_EPSILON as f32)));
+        let direction = m.div(
+            v.sqrt()
+                .mul_add(V::splat(root_correction), V::splat(ADAM_EPSILON as f32)),
+        );
         (*first, *second) = (m.line(), v.line());
         *value = direction.mul_add(V::splat(-rate), V::load(value)).line();
     }
@@ -36,7 +47,10 @@ fn adam_on<V: Vector>(parameter: &mut Parameter, rate: f32, root_correction: f32
 /// A moving average. Those of dead units would decay into denormals, which are slow, so they are flushed.
 #[inline(always)]
 fn decayed<V: Vector>(average: V, sample: V, beta: f64) -> V {
-    let average = average.mul_add(V::splat(beta as f32), sample.mul(V::splat((1.0 - beta) as f32)));
+    let average = average.mul_add(
+        V::splat(beta as f32),
+        sample.mul(V::splat((1.0 - beta) as f32)),
+    );
     average.gated(average.abs().sub(V::splat(1e-30)))
 }
 
@@ -48,7 +62,10 @@ dispatch!(
 #[inline(always)]
 fn polyak_on<V: Vector>(target: &mut Matrix, source: &Matrix, tau: f32) {
     for (target, source) in target.storage_mut().iter_mut().zip(source.storage()) {
-        *target = V::load(source).sub(V::load(target)).mul_add(V::splat(tau), V::load(target)).line();
+        *target = V::load(source)
+            .sub(V::load(target))
+            .mul_add(V::splat(tau), V::load(target))
+            .line();
     }
 }
 
@@ -58,8 +75,17 @@ dispatch!(pub(super) fn transpose = transpose_on(matrix: &Matrix, result: &mut M
 fn transpose_on<V: Vector>(matrix: &Matrix, result: &mut Matrix) {
     result.reshape(matrix.cols(), matrix.rows());
     let (from_stride, to_stride, to_width) = (matrix.stride(), result.stride(), result.width());
-    for (from_line, to) in result.storage_mut().chunks_mut(LANES * to_stride).enumerate() {
-        for (to_line, from) in matrix.storage().chunks(LANES * from_stride).enumerate().take(to_width) {
+    for (from_line, to) in result
+        .storage_mut()
+        .chunks_mut(LANES * to_stride)
+        .enumerate()
+    {
+        for (to_line, from) in matrix
+            .storage()
+            .chunks(LANES * from_stride)
+            .enumerate()
+            .take(to_width)
+        {
             let mut block = [V::zero(); LANES];
             for (row, vector) in block.iter_mut().enumerate() {
                 if let Some(line) = from.get(row * from_stride + from_line) {
@@ -67,7 +93,10 @@ fn transpose_on<V: Vector>(matrix: &Matrix, result: &mut Matrix) {
                 }
             }
             // Four perfect shuffles exchange the row index with the lane index.
-            for (row, vector) in shuffled(shuffled(shuffled(shuffled(block)))).iter().enumerate() {
+            for (row, vector) in shuffled(shuffled(shuffled(shuffled(block))))
+                .iter()
+                .enumerate()
+            {
                 if let Some(line) = to.get_mut(row * to_stride + to_line) {
                     *line = vector.line();
                 }
@@ -123,14 +152,27 @@ dispatch!(
 
 #[inline(always)]
 fn tanh_on<V: Vector>(matrix: &mut Matrix) {
-    const TAYLOR: [f32; 7] = [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0];
+    const TAYLOR: [f32; 7] = [
+        1.0 / 5040.0,
+        1.0 / 720.0,
+        1.0 / 120.0,
+        1.0 / 24.0,
+        1.0 / 6.0,
+        0.5,
+        1.0,
+    ];
     /// Adding this rounds to a whole number n, and leaves n + 127 in the low bits.
     const ROUNDER: f32 = 12_582_912.0 + 127.0;
     for line in matrix.storage_mut() {
         // tanh |x| = −e / (e + 2), where e = exp(−2|x|) − 1 = 2ⁿ (exp(r) − 1) + 2ⁿ − 1 for a small r.
-        let exponent = V::load(line).abs().mul(V::splat(-2.0)).at_least(V::splat(-40.0));
+        let exponent = V::load(line)
+            .abs()
+            .mul(V::splat(-2.0))
+            .at_least(V::splat(-40.0));
         let rounded = exponent.mul_add(V::splat(std::f32::consts::LOG2_E), V::splat(ROUNDER));
-        let r = rounded.sub(V::splat(ROUNDER)).mul_add(V::splat(-std::f32::consts::LN_2), exponent);
+        let r = rounded
+            .sub(V::splat(ROUNDER))
+            .mul_add(V::splat(-std::f32::consts::LN_2), exponent);
         let mut series = V::zero();
         for coefficient in TAYLOR {
             series = series.mul_add(r, V::splat(coefficient));
@@ -153,7 +195,11 @@ dispatch!(
 
 #[inline(always)]
 fn multiply_add_loop_on<V: Vector>(count: usize) {
-    if V::MANY_REGISTERS { independent_chains::<V, 24>(count) } else { independent_chains::<V, 6>(count) }
+    if V::MANY_REGISTERS {
+        independent_chains::<V, 24>(count)
+    } else {
+        independent_chains::<V, 6>(count)
+    }
 }
 
 #[inline(always)]

@@ -33,8 +33,17 @@ dispatch!(pub(super) fn multiply_gated = multiply_gated_on(product: GatedProduct
 
 #[inline(always)]
 fn multiply_gated_on<V: Vector>(product: GatedProduct, result: &mut Matrix) {
-    let GatedProduct { outer, bits, inner, terms, gate } = product;
-    assert_eq!((bits.rows, bits.cols, bits.cols), (outer.len(), inner.len(), terms.rows()));
+    let GatedProduct {
+        outer,
+        bits,
+        inner,
+        terms,
+        gate,
+    } = product;
+    assert_eq!(
+        (bits.rows, bits.cols, bits.cols),
+        (outer.len(), inner.len(), terms.rows())
+    );
     assert!(gate.is_none_or(|gate| (gate.rows(), gate.cols()) == (bits.rows, terms.cols())));
     result.reshape(bits.rows, terms.cols());
     let line = strips::<V, 2>(product, 0, result);
@@ -43,7 +52,11 @@ fn multiply_gated_on<V: Vector>(product: GatedProduct, result: &mut Matrix) {
 
 /// Computes as many strips of `LINES` lines as fit after `start`, and returns where they end.
 #[inline(always)]
-fn strips<V: Vector, const LINES: usize>(product: GatedProduct, start: usize, result: &mut Matrix) -> usize {
+fn strips<V: Vector, const LINES: usize>(
+    product: GatedProduct,
+    start: usize,
+    result: &mut Matrix,
+) -> usize {
     let end = result.width() - (result.width() - start) % LINES;
     if start == end {
         return end;
@@ -52,11 +65,22 @@ fn strips<V: Vector, const LINES: usize>(product: GatedProduct, start: usize, re
     for line in (start..end).step_by(LINES) {
         for first_term in (0..product.inner.len()).step_by(4 * TABLES) {
             fill_tables::<V, LINES>(product, first_term, line, &mut tables);
-            match (first_term == 0, first_term + 4 * TABLES >= product.inner.len()) {
-                (true, true) => look_up::<V, LINES, true, true>(product, first_term, line, &tables, result),
-                (true, false) => look_up::<V, LINES, true, false>(product, first_term, line, &tables, result),
-                (false, true) => look_up::<V, LINES, false, true>(product, first_term, line, &tables, result),
-                (false, false) => look_up::<V, LINES, false, false>(product, first_term, line, &tables, result),
+            match (
+                first_term == 0,
+                first_term + 4 * TABLES >= product.inner.len(),
+            ) {
+                (true, true) => {
+                    look_up::<V, LINES, true, true>(product, first_term, line, &tables, result)
+                }
+                (true, false) => {
+                    look_up::<V, LINES, true, false>(product, first_term, line, &tables, result)
+                }
+                (false, true) => {
+                    look_up::<V, LINES, false, true>(product, first_term, line, &tables, result)
+                }
+                (false, false) => {
+                    look_up::<V, LINES, false, false>(product, first_term, line, &tables, result)
+                }
             }
         }
     }
@@ -67,7 +91,10 @@ fn strips<V: Vector, const LINES: usize>(product: GatedProduct, start: usize, re
 type Tables<const LINES: usize> = [[[Line; LINES]; 16]; TABLES];
 
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "constant ranges unroll, which keeps the sums in registers")]
+#[expect(
+    clippy::needless_range_loop,
+    reason = "constant ranges unroll, which keeps the sums in registers"
+)]
 fn fill_tables<V: Vector, const LINES: usize>(
     product: GatedProduct,
     first_term: usize,
@@ -101,7 +128,10 @@ fn fill_tables<V: Vector, const LINES: usize>(
 }
 
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "constant ranges unroll, which keeps the sums in registers")]
+#[expect(
+    clippy::needless_range_loop,
+    reason = "constant ranges unroll, which keeps the sums in registers"
+)]
 fn look_up<V: Vector, const LINES: usize, const FIRST: bool, const LAST: bool>(
     product: GatedProduct,
     first_term: usize,
@@ -156,13 +186,26 @@ dispatch!(
 );
 
 #[inline(always)]
-fn head_gradients_on<V: Vector>(hidden: &Matrix, weight: &Matrix, slopes: &[f32], into: HeadGradients) {
-    let (of_weight, of_bias) = (into.output_weight.lines_mut(0), into.hidden_bias.lines_mut(0));
+fn head_gradients_on<V: Vector>(
+    hidden: &Matrix,
+    weight: &Matrix,
+    slopes: &[f32],
+    into: HeadGradients,
+) {
+    let (of_weight, of_bias) = (
+        into.output_weight.lines_mut(0),
+        into.hidden_bias.lines_mut(0),
+    );
     of_weight.fill(Line::default());
     of_bias.fill(Line::default());
     for (row, &slope) in slopes.iter().enumerate() {
         let slope = V::splat(slope);
-        for ((hidden, of_weight), of_bias) in hidden.lines(row).iter().zip(&mut *of_weight).zip(&mut *of_bias) {
+        for ((hidden, of_weight), of_bias) in hidden
+            .lines(row)
+            .iter()
+            .zip(&mut *of_weight)
+            .zip(&mut *of_bias)
+        {
             let hidden = V::load(hidden);
             *of_weight = hidden.mul_add(slope, V::load(of_weight)).line();
             *of_bias = V::load(of_bias).add(slope.gated(hidden)).line();

@@ -48,7 +48,14 @@ pub(super) fn pays_off(left: Left, right: &Matrix) -> bool {
 }
 
 impl Packer {
-    pub fn multiply(&mut self, isa: Isa, left: Left, right: &Matrix, finish: Finish, result: &mut Matrix) {
+    pub fn multiply(
+        &mut self,
+        isa: Isa,
+        left: Left,
+        right: &Matrix,
+        finish: Finish,
+        result: &mut Matrix,
+    ) {
         let packed_left = match left {
             Left::Rows(left) => {
                 find_balance(isa, left, &mut self.balance);
@@ -62,7 +69,10 @@ impl Packer {
                 Left::Columns(&self.left.values)
             }
         };
-        let units = Units { of_rows: &self.left.units, of_columns: &self.right.units };
+        let units = Units {
+            of_rows: &self.left.units,
+            of_columns: &self.right.units,
+        };
         multiply_packed(isa, packed_left, &self.right.values, units, finish, result);
     }
 }
@@ -74,7 +84,9 @@ fn packed_length(terms: usize) -> usize {
 #[inline(always)]
 fn unit<V: Vector>(squares: V, largest: V) -> V {
     let by_norm = squares.sqrt().mul(V::splat(1.0 / LARGEST_NORM));
-    by_norm.at_least(largest.mul(V::splat(1.0 / LARGEST_VALUE))).at_least(V::splat(SMALLEST_UNIT))
+    by_norm
+        .at_least(largest.mul(V::splat(1.0 / LARGEST_VALUE)))
+        .at_least(V::splat(SMALLEST_UNIT))
 }
 
 dispatch!(fn find_balance = find_balance_on(left: &Matrix, balance: &mut Balance));
@@ -87,7 +99,9 @@ fn find_balance_on<V: Vector>(left: &Matrix, balance: &mut Balance) {
     factors.fill(Line::default());
     for row in 0..left.rows() {
         for (squares, line) in factors.iter_mut().zip(left.lines(row)) {
-            *squares = V::load(line).mul_add(V::load(line), V::load(squares)).line();
+            *squares = V::load(line)
+                .mul_add(V::load(line), V::load(squares))
+                .line();
         }
     }
     for (factor, reciprocal) in factors.iter_mut().zip(balance.left.lines_mut(0)) {
@@ -100,7 +114,9 @@ dispatch!(fn pack_rows = pack_rows_on(matrix: &Matrix, factors: &Matrix, packed:
 
 #[inline(always)]
 fn pack_rows_on<V: Vector>(matrix: &Matrix, factors: &Matrix, packed: &mut Packed) {
-    packed.values.reshape_for_overwriting(matrix.rows(), packed_length(matrix.cols()));
+    packed
+        .values
+        .reshape_for_overwriting(matrix.rows(), packed_length(matrix.cols()));
     packed.units.reshape(1, matrix.rows());
     let factors = factors.lines(0);
     // Sixteen rows at a time, so that their roots and reciprocals take one instruction each.
@@ -139,7 +155,9 @@ dispatch!(fn pack_columns = pack_columns_on(matrix: &Matrix, factors: Option<&[f
 #[inline(always)]
 fn pack_columns_on<V: Vector>(matrix: &Matrix, factors: Option<&[f32]>, packed: &mut Packed) {
     let factor = |row: usize| factors.map_or(1.0, |factors| factors[row]);
-    packed.values.reshape_for_overwriting(packed_length(matrix.rows()), matrix.cols());
+    packed
+        .values
+        .reshape_for_overwriting(packed_length(matrix.rows()), matrix.cols());
     packed.units.reshape(1, matrix.cols());
     packed.scratch.reshape(1, matrix.cols());
     let (units, scales) = (packed.units.lines_mut(0), packed.scratch.lines_mut(0));
@@ -147,7 +165,9 @@ fn pack_columns_on<V: Vector>(matrix: &Matrix, factors: Option<&[f32]>, packed: 
     scales.fill(Line::default());
     for row in 0..matrix.rows() {
         let factor = V::splat(factor(row));
-        for ((line, squares), largest) in matrix.lines(row).iter().zip(&mut *units).zip(&mut *scales) {
+        for ((line, squares), largest) in
+            matrix.lines(row).iter().zip(&mut *units).zip(&mut *scales)
+        {
             let value = V::load(line).mul(factor);
             *squares = value.mul_add(value, V::load(squares)).line();
             *largest = value.abs().at_least(V::load(largest)).line();
@@ -160,13 +180,24 @@ fn pack_columns_on<V: Vector>(matrix: &Matrix, factors: Option<&[f32]>, packed: 
     for row in 0..packed.values.rows() {
         let low = row / LANES * 2 * LANES + row % LANES;
         // A last row without a partner is paired with itself, times zero.
-        let (high, high_factor) =
-            if low + LANES < matrix.rows() { (low + LANES, factor(low + LANES)) } else { (low, 0.0) };
+        let (high, high_factor) = if low + LANES < matrix.rows() {
+            (low + LANES, factor(low + LANES))
+        } else {
+            (low, 0.0)
+        };
         let (low_factor, high_factor) = (V::splat(factor(low)), V::splat(high_factor));
-        let sources = matrix.lines(low).iter().zip(matrix.lines(high)).zip(&*scales);
+        let sources = matrix
+            .lines(low)
+            .iter()
+            .zip(matrix.lines(high))
+            .zip(&*scales);
         for (lanes, ((low, high), scale)) in packed.values.lines_mut(row).iter_mut().zip(sources) {
             let scale = V::load(scale);
-            *lanes = V::load(low).mul(low_factor).mul(scale).pack(V::load(high).mul(high_factor).mul(scale)).line();
+            *lanes = V::load(low)
+                .mul(low_factor)
+                .mul(scale)
+                .pack(V::load(high).mul(high_factor).mul(scale))
+                .line();
         }
     }
 }

@@ -21,6 +21,12 @@ pub fn expect_random_reads<T>(memory: &[T]) {
     let length = size_of_val(memory).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
     if length > 0 {
         // SAFETY: the range lies within `memory`, and this advice leaves its content as it is.
-        unsafe { libc::madvise(start.add(skipped).cast_mut().cast(), length, libc::MADV_HUGEPAGE) };
+        unsafe {
+            libc::madvise(
+                start.add(skipped).cast_mut().cast(),
+                length,
+                libc::MADV_HUGEPAGE,
+            )
+        };
     }
 }

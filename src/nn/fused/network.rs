@@ -50,7 +50,9 @@ struct Multiplier {
 impl Multiplier {
     fn multiply(&mut self, left: Left, right: &Matrix, finish: Finish, result: &mut Matrix) {
         match &mut self.packer {
-            Some(packer) if pays_off(left, right) => packer.multiply(self.isa, left, right, finish, result),
+            Some(packer) if pays_off(left, right) => {
+                packer.multiply(self.isa, left, right, finish, result)
+            }
             _ => multiply_skipping(self.isa, left, right, &mut self.zeros, finish, result),
         }
     }
@@ -73,19 +75,28 @@ fn bias_matrix(layer: &Layer) -> Matrix {
 
 impl FusedNetwork {
     pub fn new(state: &NetworkState, isa: Isa, precision: Precision) -> Self {
-        let layers = state.weights.layers.iter().enumerate().map(|(index, layer)| {
-            let parameter = |matrix: fn(&Layer) -> Matrix| {
-                let value = matrix(layer);
-                Parameter {
-                    gradient: Matrix::zeros(value.rows(), value.cols()),
-                    first_moment: matrix(&state.first_moment.layers[index]),
-                    second_moment: matrix(&state.second_moment.layers[index]),
-                    value,
+        let layers = state
+            .weights
+            .layers
+            .iter()
+            .enumerate()
+            .map(|(index, layer)| {
+                let parameter = |matrix: fn(&Layer) -> Matrix| {
+                    let value = matrix(layer);
+                    Parameter {
+                        gradient: Matrix::zeros(value.rows(), value.cols()),
+                        first_moment: matrix(&state.first_moment.layers[index]),
+                        second_moment: matrix(&state.second_moment.layers[index]),
+                        value,
+                    }
+                };
+                let transposed = forward_layout(isa, layer).0;
+                TrainedLayer {
+                    weight: parameter(weight_matrix),
+                    bias: parameter(bias_matrix),
+                    transposed,
                 }
-            };
-            let transposed = forward_layout(isa, layer).0;
-            TrainedLayer { weight: parameter(weight_matrix), bias: parameter(bias_matrix), transposed }
-        });
+            });
         let buffers = vec![Matrix::default(); state.weights.layers.len()];
         Self {
             multiplier: Multiplier {
@@ -95,10 +106,13 @@ impl FusedNetwork {
                 output_weight: Matrix::default(),
             },
             layers: layers.collect(),
-            target: state
-                .target
-                .as_ref()
-                .map(|target| target.layers.iter().map(|it| forward_layout(isa, it)).collect()),
+            target: state.target.as_ref().map(|target| {
+                target
+                    .layers
+                    .iter()
+                    .map(|it| forward_layout(isa, it))
+                    .collect()
+            }),
             adam_steps: state.adam_steps,
             outputs: buffers.clone(),
             input_gradients: buffers,
@@ -128,8 +142,16 @@ impl FusedNetwork {
                 sum_rows(self.multiplier.isa, gradient, &mut layer.bias.gradient);
             }
             if index > 0 || inputs.is_none() {
-                let finish = Finish { gate: below, ..Finish::default() };
-                self.multiplier.multiply(Left::Rows(gradient), &layer.weight.value, finish, &mut own[index]);
+                let finish = Finish {
+                    gate: below,
+                    ..Finish::default()
+                };
+                self.multiplier.multiply(
+                    Left::Rows(gradient),
+                    &layer.weight.value,
+                    finish,
+                    &mut own[index],
+                );
             }
         }
     }
@@ -137,33 +159,58 @@ impl FusedNetwork {
     /// `propagate` for the last two layers of a network with one output.
     fn propagate_through_head(&mut self, inputs: Option<&Matrix>, output_gradient: &Matrix) {
         let (isa, index) = (self.multiplier.isa, self.layers.len() - 2);
-        let [.., layer, last] = &mut self.layers[..] else { return };
-        let Head { slopes, active, active_transposed } = &mut self.head;
+        let [.., layer, last] = &mut self.layers[..] else {
+            return;
+        };
+        let Head {
+            slopes,
+            active,
+            active_transposed,
+        } = &mut self.head;
         let (hidden, below) = (&self.outputs[index], self.outputs[..index].last());
         slopes.clear();
         slopes.extend(output_gradient.column());
         find_active(isa, hidden, active);
         let weights = last.weight.value.row(0);
         if let Some(inputs) = inputs {
-            let into =
-                HeadGradients { output_weight: &mut last.weight.gradient, hidden_bias: &mut layer.bias.gradient };
+            let into = HeadGradients {
+                output_weight: &mut last.weight.gradient,
+                hidden_bias: &mut layer.bias.gradient,
+            };
             head_gradients(isa, hidden, &last.weight.value, slopes, into);
             last.bias.gradient.row_mut(0)[0] = slopes.iter().sum();
             transpose_bits(active, active_transposed);
             let terms = below.unwrap_or(inputs);
-            let product = GatedProduct { outer: weights, bits: active_transposed, inner: slopes, terms, gate: None };
+            let product = GatedProduct {
+                outer: weights,
+                bits: active_transposed,
+                inner: slopes,
+                terms,
+                gate: None,
+            };
             multiply_gated(isa, product, &mut layer.weight.gradient);
         }
         if index > 0 || inputs.is_none() {
             let terms = &layer.weight.value;
-            let product = GatedProduct { outer: slopes, bits: active, inner: weights, terms, gate: below };
+            let product = GatedProduct {
+                outer: slopes,
+                bits: active,
+                inner: weights,
+                terms,
+                gate: below,
+            };
             multiply_gated(isa, product, &mut self.input_gradients[index]);
         }
     }
 
     fn weights(&self, part: fn(&Parameter) -> &Matrix) -> Weights {
-        let layer = |it: &TrainedLayer| Layer { weight: part(&it.weight).values(), bias: part(&it.bias).values() };
-        Weights { layers: self.layers.iter().map(layer).collect() }
+        let layer = |it: &TrainedLayer| Layer {
+            weight: part(&it.weight).values(),
+            bias: part(&it.bias).values(),
+        };
+        Weights {
+            layers: self.layers.iter().map(layer).collect(),
+        }
     }
 }
 
@@ -180,9 +227,19 @@ fn run<'a, 'b>(
         let inputs = earlier.last().unwrap_or(inputs);
         if index + 1 == depth && weight.cols() == 1 {
             transpose(multiplier.isa, weight, &mut multiplier.output_weight);
-            dot_rows(multiplier.isa, inputs, &multiplier.output_weight, bias.row(0)[0], &mut later[0]);
+            dot_rows(
+                multiplier.isa,
+                inputs,
+                &multiplier.output_weight,
+                bias.row(0)[0],
+                &mut later[0],
+            );
         } else {
-            let finish = Finish { bias: Some(bias), relu: index + 1 < depth, gate: None };
+            let finish = Finish {
+                bias: Some(bias),
+                relu: index + 1 < depth,
+                gate: None,
+            };
             multiplier.multiply(Left::Rows(inputs), weight, finish, &mut later[0]);
         }
     }
@@ -191,13 +248,21 @@ fn run<'a, 'b>(
 
 impl Network for FusedNetwork {
     fn forward(&mut self, inputs: &Matrix) -> Result<&Matrix> {
-        let layers = self.layers.iter().map(|layer| (&layer.transposed, &layer.bias.value));
+        let layers = self
+            .layers
+            .iter()
+            .map(|layer| (&layer.transposed, &layer.bias.value));
         Ok(run(&mut self.multiplier, layers, inputs, &mut self.outputs))
     }
 
     fn forward_target(&mut self, inputs: &Matrix) -> Result<&Matrix> {
         let layers = self.target.as_ref().context("the network has no target")?;
-        Ok(run(&mut self.multiplier, layers.iter().map(|(weight, bias)| (weight, bias)), inputs, &mut self.outputs))
+        Ok(run(
+            &mut self.multiplier,
+            layers.iter().map(|(weight, bias)| (weight, bias)),
+            inputs,
+            &mut self.outputs,
+        ))
     }
 
     fn backward(&mut self, inputs: &Matrix, output_gradient: &Matrix) -> Result<()> {
@@ -216,7 +281,12 @@ impl Network for FusedNetwork {
         let (rate_correction, root_correction) = adam_corrections(self.adam_steps);
         for (index, layer) in self.layers.iter_mut().enumerate() {
             for parameter in [&mut layer.bias, &mut layer.weight] {
-                adam(isa, parameter, (learning_rate * rate_correction) as f32, root_correction as f32);
+                adam(
+                    isa,
+                    parameter,
+                    (learning_rate * rate_correction) as f32,
+                    root_correction as f32,
+                );
             }
             transpose(isa, &layer.weight.value, &mut layer.transposed);
             if let (Some(target), Some(tau)) = (&mut self.target, tau) {
@@ -235,11 +305,16 @@ impl Network for FusedNetwork {
         let target_layer = |(transposed, bias): &(Matrix, Matrix)| {
             let mut weight = Matrix::default();
             transpose(self.multiplier.isa, transposed, &mut weight);
-            Layer { weight: weight.values(), bias: bias.values() }
+            Layer {
+                weight: weight.values(),
+                bias: bias.values(),
+            }
         };
         Ok(NetworkState {
             weights: self.weights(|parameter| &parameter.value),
-            target: self.target.as_ref().map(|layers| Weights { layers: layers.iter().map(target_layer).collect() }),
+            target: self.target.as_ref().map(|layers| Weights {
+                layers: layers.iter().map(target_layer).collect(),
+            }),
             first_moment: self.weights(|parameter| &parameter.first_moment),
             second_moment: self.weights(|parameter| &parameter.second_moment),
             adam_steps: self.adam_steps,

@@ -71,7 +71,13 @@ const SPARSE_LINES: usize = 8;
 const DENSEST: f32 = 0.8;
 
 #[inline(always)]
-fn on_sparse_floats<V: Vector>(left: Left, right: &Matrix, zeros: &mut Zeros, finish: Finish, result: &mut Matrix) {
+fn on_sparse_floats<V: Vector>(
+    left: Left,
+    right: &Matrix,
+    zeros: &mut Zeros,
+    finish: Finish,
+    result: &mut Matrix,
+) {
     let mut product = Product::new(left, right, None, finish, result);
     let mut done = 0;
     if product.width >= SPARSE_LINES && product.depth >= WORD {
@@ -101,7 +107,13 @@ fn on_floats<V: Vector>(left: Left, right: &Matrix, finish: Finish, result: &mut
 }
 
 #[inline(always)]
-fn on_integers<V: Vector>(left: Left, right: &Matrix, units: Units, finish: Finish, result: &mut Matrix) {
+fn on_integers<V: Vector>(
+    left: Left,
+    right: &Matrix,
+    units: Units,
+    finish: Finish,
+    result: &mut Matrix,
+) {
     Product::new(left, right, Some(units), finish, result).run::<V, true>(0);
 }
 
@@ -142,7 +154,11 @@ impl<'a> Product<'a> {
         };
         assert_eq!(depth, right.rows());
         assert!(finish.bias.is_none_or(|bias| bias.cols() == cols));
-        assert!(finish.gate.is_none_or(|gate| (gate.rows(), gate.cols()) == (rows, cols)));
+        assert!(
+            finish
+                .gate
+                .is_none_or(|gate| (gate.rows(), gate.cols()) == (rows, cols))
+        );
         assert!(units.is_none_or(|units| (units.of_rows.cols(), units.of_columns.cols()) == (rows, cols)));
         result.reshape(rows, cols);
         Self {
@@ -164,9 +180,16 @@ impl<'a> Product<'a> {
 
     /// Computes the lines before `end`, from the marked terms. 64 terms of a strip stay in the L1 cache.
     #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "constant ranges unroll, which keeps the sums in registers")]
+    #[expect(
+        clippy::needless_range_loop,
+        reason = "constant ranges unroll, which keeps the sums in registers"
+    )]
     fn run_sparse<V: Vector, const LINES: usize>(&mut self, terms: &Bits, end: usize) {
-        assert!((terms.rows, terms.cols) == (self.rows, self.depth) && end <= self.width && end.is_multiple_of(LINES));
+        assert!(
+            (terms.rows, terms.cols) == (self.rows, self.depth)
+                && end <= self.width
+                && end.is_multiple_of(LINES)
+        );
         let (row_step, term_step) = self.left_steps;
         for line in (0..end).step_by(LINES) {
             for first in (0..self.depth).step_by(WORD) {
@@ -186,7 +209,9 @@ impl<'a> Product<'a> {
                         word &= word - 1;
                         // SAFETY: `term` is below `depth`, and `new` and the assertion checked the other bounds.
                         unsafe {
-                            let value = V::splat(*self.left.get_unchecked(row * row_step + term * term_step));
+                            let value = V::splat(
+                                *self.left.get_unchecked(row * row_step + term * term_step),
+                            );
                             let factors = self.right.as_ptr().add(term * self.stride + line);
                             for j in 0..LINES {
                                 sums[j] = value.mul_add(V::load(&*factors.add(j)), sums[j]);
@@ -194,9 +219,13 @@ impl<'a> Product<'a> {
                         }
                     }
                     if first + WORD >= self.depth {
-                        let biases = self.bias.map_or(&[Line([0.0; LANES]); LINES][..], |bias| &bias[line..][..LINES]);
+                        let biases = self.bias.map_or(&[Line([0.0; LANES]); LINES][..], |bias| {
+                            &bias[line..][..LINES]
+                        });
                         for j in 0..LINES {
-                            sums[j] = sums[j].add(V::load(&biases[j])).at_least(V::splat(self.floor));
+                            sums[j] = sums[j]
+                                .add(V::load(&biases[j]))
+                                .at_least(V::splat(self.floor));
                         }
                         if let Some(gate) = self.gate {
                             let gate = &gate[corner..][..LINES];
@@ -233,7 +262,11 @@ impl<'a> Product<'a> {
     }
 
     #[inline(always)]
-    fn strip<V: Vector, const PACKED: bool, const ROWS: usize>(&mut self, row: usize, lines: Range<usize>) -> usize {
+    fn strip<V: Vector, const PACKED: bool, const ROWS: usize>(
+        &mut self,
+        row: usize,
+        lines: Range<usize>,
+    ) -> usize {
         let mut line = lines.start;
         while line < lines.end {
             line += match lines.end - line {
@@ -247,7 +280,10 @@ impl<'a> Product<'a> {
 
     /// Computes one block of the result in registers. Each value is summed term by term, in order.
     #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "constant ranges unroll, which keeps the sums in registers")]
+    #[expect(
+        clippy::needless_range_loop,
+        reason = "constant ranges unroll, which keeps the sums in registers"
+    )]
     fn tile<V: Vector, const PACKED: bool, const ROWS: usize, const LINES: usize>(
         &mut self,
         row: usize,
@@ -288,7 +324,10 @@ impl<'a> Product<'a> {
                         true => sums[i][j]
                             .integer_to_float()
                             .mul(V::splat(*self.row_units.get_unchecked(row + i)))
-                            .mul_add(V::load(self.column_units.get_unchecked(line + j)), biases[j]),
+                            .mul_add(
+                                V::load(self.column_units.get_unchecked(line + j)),
+                                biases[j],
+                            ),
                         false => sums[i][j].add(biases[j]),
                     }
                     .at_least(V::splat(self.floor));
@@ -298,7 +337,8 @@ impl<'a> Product<'a> {
             if let Some(gate) = self.gate {
                 for i in 0..ROWS {
                     for j in 0..LINES {
-                        sums[i][j] = sums[i][j].gated(V::load(gate.get_unchecked(corner + i * self.stride + j)));
+                        sums[i][j] = sums[i][j]
+                            .gated(V::load(gate.get_unchecked(corner + i * self.stride + j)));
                     }
                 }
             }

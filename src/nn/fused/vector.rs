@@ -29,12 +29,19 @@ impl Isa {
                 && is_x86_feature_detected!("fma")
                 && is_x86_feature_detected!("bmi1")
                 && is_x86_feature_detected!("bmi2");
-            let avx512 = avx2 && is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw");
-            levels.extend((avx512 && is_x86_feature_detected!("avx512vnni")).then_some(Level::Avx512Vnni));
+            let avx512 =
+                avx2 && is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw");
+            levels.extend(
+                (avx512 && is_x86_feature_detected!("avx512vnni")).then_some(Level::Avx512Vnni),
+            );
             levels.extend(avx512.then_some(Level::Avx512));
             levels.extend(avx2.then_some(Level::Avx2));
         }
-        levels.into_iter().chain([Level::Portable]).map(Self).collect()
+        levels
+            .into_iter()
+            .chain([Level::Portable])
+            .map(Self)
+            .collect()
     }
 
     pub fn best() -> Self {
@@ -189,11 +196,16 @@ impl Vector for Portable {
     }
     #[inline]
     fn mul_add(self, factor: Self, addend: Self) -> Self {
-        Self(from_fn(|lane| self.0[lane].mul_add(factor.0[lane], addend.0[lane])))
+        Self(from_fn(|lane| {
+            self.0[lane].mul_add(factor.0[lane], addend.0[lane])
+        }))
     }
     #[inline]
     fn at_least(self, floor: Self) -> Self {
-        self.with(floor, |value, floor| if floor > value { floor } else { value })
+        self.with(
+            floor,
+            |value, floor| if floor > value { floor } else { value },
+        )
     }
     #[inline]
     fn gated(self, gate: Self) -> Self {
@@ -201,23 +213,36 @@ impl Vector for Portable {
     }
     #[inline]
     fn open_lanes(self) -> u16 {
-        (0..LANES).map(|lane| if self.0[lane] <= 0.0 { 0 } else { 1 << lane }).sum()
+        (0..LANES)
+            .map(|lane| if self.0[lane] <= 0.0 { 0 } else { 1 << lane })
+            .sum()
     }
     #[inline]
     fn zip(self, other: Self) -> [Self; 2] {
-        [0, LANES / 2].map(|start| Self(from_fn(|lane| [self.0, other.0][lane % 2][start + lane / 2])))
+        [0, LANES / 2].map(|start| {
+            Self(from_fn(|lane| {
+                [self.0, other.0][lane % 2][start + lane / 2]
+            }))
+        })
     }
     #[inline]
     fn pack(self, high: Self) -> Self {
         let round = |value: f32| value.round_ties_even() as i32 as u32;
-        self.with(high, |low, high| f32::from_bits(round(low) & 0xffff | round(high) << 16))
+        self.with(high, |low, high| {
+            f32::from_bits(round(low) & 0xffff | round(high) << 16)
+        })
     }
     #[inline]
     fn dot_packed(self, other: Self, sum: Self) -> Self {
         let half = |packed: f32, shift: u32| i32::from((packed.to_bits() >> shift) as i16);
         Self(from_fn(|lane| {
             let product = |shift| (half(self.0[lane], shift) * half(other.0[lane], shift)) as u32;
-            f32::from_bits(sum.0[lane].to_bits().wrapping_add(product(0)).wrapping_add(product(16)))
+            f32::from_bits(
+                sum.0[lane]
+                    .to_bits()
+                    .wrapping_add(product(0))
+                    .wrapping_add(product(16)),
+            )
         }))
     }
     #[inline]

@@ -12,13 +12,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::inputs::{
-    ESTIMATOR_FILE, POLICY_FILE, TRANSITIONS_FILE, facts, inference_code, metadata, read_policy, same_target,
-    same_world, source,
+    ESTIMATOR_FILE, POLICY_FILE, TRANSITIONS_FILE, facts, inference_code, metadata, read_policy,
+    same_target, same_world, source,
 };
 use super::parameters::{BelowOne, OneOrMany, Plain, Word, paper};
 use super::provenance::{PROVENANCE_FILE, Provenance};
 use crate::formats::transitions;
-use crate::kind::{ANY, Cost, Facts, Input, Inputs, Job, Kind, Output, Place, Products, Refusal, Role, Signature};
+use crate::kind::{
+    ANY, Cost, Facts, Input, Inputs, Job, Kind, Output, Place, Products, Refusal, Role, Signature,
+};
 use crate::nn::PolicyBuffers;
 use crate::spelling::suggest;
 use outputs::Sort;
@@ -55,34 +57,57 @@ fn name(input: &Input) -> &str {
 }
 
 fn making<'a>(inputs: &'a Inputs, result: &str) -> Vec<&'a Input> {
-    inputs.0.iter().filter(|input| input.products.makes == result).collect()
+    inputs
+        .0
+        .iter()
+        .filter(|input| input.products.makes == result)
+        .collect()
 }
 
 impl Command {
     /// The output that other kinds can take, if any.
     fn result(&self) -> Option<Sort> {
-        self.outputs.values().copied().find(|sort| sort.file().is_some())
+        self.outputs
+            .values()
+            .copied()
+            .find(|sort| sort.file().is_some())
     }
 
     /// The dataset whose rows are predicted.
     fn predicted<'a>(&self, inputs: &'a Inputs) -> Result<Option<&'a Input>, Refusal> {
         let datasets = making(inputs, "dataset");
         let names = || suggest("", datasets.iter().map(|input| name(input)));
-        match (self.result() == Some(Sort::Predictions), &self.predicts, &datasets[..]) {
+        match (
+            self.result() == Some(Sort::Predictions),
+            &self.predicts,
+            &datasets[..],
+        ) {
             (false, None, _) => Ok(None),
-            (false, Some(_), _) => Err(Refusal::new("predicts", "no output is of the type `predictions`", "")),
+            (false, Some(_), _) => Err(Refusal::new(
+                "predicts",
+                "no output is of the type `predictions`",
+                "",
+            )),
             (true, None, [only]) => Ok(Some(only)),
-            (true, None, []) => {
-                Err(Refusal::new("outputs", "predictions are for the rows of a dataset", "add one to `inputs`"))
-            }
-            (true, None, _) => {
-                Err(Refusal::new("inputs", "several inputs are datasets", format!("add `predicts`, and {}", names())))
-            }
+            (true, None, []) => Err(Refusal::new(
+                "outputs",
+                "predictions are for the rows of a dataset",
+                "add one to `inputs`",
+            )),
+            (true, None, _) => Err(Refusal::new(
+                "inputs",
+                "several inputs are datasets",
+                format!("add `predicts`, and {}", names()),
+            )),
             (true, Some(wanted), _) => {
                 let found = datasets.iter().find(|input| name(input) == wanted);
-                found
-                    .map(|input| Some(*input))
-                    .ok_or_else(|| Refusal::new("predicts", format!("no dataset is named `{wanted}`"), names()))
+                found.map(|input| Some(*input)).ok_or_else(|| {
+                    Refusal::new(
+                        "predicts",
+                        format!("no dataset is named `{wanted}`"),
+                        names(),
+                    )
+                })
             }
         }
     }
@@ -90,7 +115,10 @@ impl Command {
     /// The inputs that may have been learned from.
     fn teachers<'a>(&self, inputs: &'a Inputs) -> Result<impl Iterator<Item = &'a Input>, Refusal> {
         let predicted = self.predicted(inputs)?.map(name);
-        Ok(inputs.0.iter().filter(move |input| Some(name(input)) != predicted))
+        Ok(inputs
+            .0
+            .iter()
+            .filter(move |input| Some(name(input)) != predicted))
     }
 
     /// Copies an input's files, so that the program cannot harm the store.
@@ -98,15 +126,30 @@ impl Command {
         fs_err::create_dir_all(folder)?;
         for (file, _) in input.products.files().filter(|(_, passed_on)| *passed_on) {
             let (from, to) = (job.path(&input.artifact, file)?, folder.join(file));
-            match (input.products.makes.as_str(), &making(job.inputs, "policy")[..]) {
+            match (
+                input.products.makes.as_str(),
+                &making(job.inputs, "policy")[..],
+            ) {
                 ("dataset", [policy]) if file == TRANSITIONS_FILE => {
-                    let (policy, mut buffers) = (read_policy(job, &policy.artifact)?, PolicyBuffers::default());
-                    let layout = transitions::Layout { has_next_action: true, ..transitions::Layout::of_file(&from)? };
-                    let mut writer =
-                        transitions::Writer::new(&layout, &metadata(&input.artifact.facts), fs_err::File::create(to)?)?;
+                    let (policy, mut buffers) = (
+                        read_policy(job, &policy.artifact)?,
+                        PolicyBuffers::default(),
+                    );
+                    let layout = transitions::Layout {
+                        has_next_action: true,
+                        ..transitions::Layout::of_file(&from)?
+                    };
+                    let mut writer = transitions::Writer::new(
+                        &layout,
+                        &metadata(&input.artifact.facts),
+                        fs_err::File::create(to)?,
+                    )?;
                     transitions::read(&from, |mut row| {
                         job.host.progress(0, 1)?;
-                        row.next_action = policy.act([&row.next_obs[..]].into_iter(), &mut buffers).row(0).to_vec();
+                        row.next_action = policy
+                            .act([&row.next_obs[..]].into_iter(), &mut buffers)
+                            .row(0)
+                            .to_vec();
                         writer.push(row)
                     })?;
                     writer.finish(transitions::is_broken(&from)?)?;
@@ -133,20 +176,36 @@ impl Kind for Command {
             outputs::PREDICTIONS,
             Output::file(POLICY_FILE),
             Output::file(PROVENANCE_FILE),
-            Output { passed_on: false, ..Output::file(LOG_FILE) },
+            Output {
+                passed_on: false,
+                ..Output::file(LOG_FILE)
+            },
         ],
     };
 
     fn settle(&mut self) -> Result<(), Refusal> {
         outputs::check(&self.outputs)?;
-        if let Some(bad) = self.environment.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
-            return Err(Refusal::new("environment", format!("`{bad}` cannot name a variable"), ""));
+        if let Some(bad) = self
+            .environment
+            .keys()
+            .find(|name| name.is_empty() || name.contains(['=', '\0']))
+        {
+            return Err(Refusal::new(
+                "environment",
+                format!("`{bad}` cannot name a variable"),
+                "",
+            ));
         }
         // The program runs among copies, so a script that is named by its full path would escape the key.
-        let is_script =
-            |path: &Path| path.extension().is_some_and(|it| ["py", "sh", "R", "jl"].iter().any(|known| it == *known));
-        if let Some(script) =
-            self.run.iter().map(|word| Path::new(&word.0)).find(|it| it.is_absolute() && is_script(it))
+        let is_script = |path: &Path| {
+            path.extension()
+                .is_some_and(|it| ["py", "sh", "R", "jl"].iter().any(|known| it == *known))
+        };
+        if let Some(script) = self
+            .run
+            .iter()
+            .map(|word| Path::new(&word.0))
+            .find(|it| it.is_absolute() && is_script(it))
         {
             return Err(Refusal::new(
                 "run",
@@ -159,59 +218,115 @@ impl Kind for Command {
 
     fn products(&self) -> Products {
         let (result, mut products) = (self.result(), Products::of(&Self::SIGNATURE));
-        let written = [result.and_then(Sort::file), Some(PROVENANCE_FILE), Some(LOG_FILE)];
-        products.outputs.retain(|output| written.contains(&Some(output.name)));
-        let named = self.outputs.iter().filter(|(_, sort)| sort.file().is_none()).map(|(name, _)| name.clone());
-        Products { makes: result.map_or("files", Sort::makes).into(), named: named.collect(), ..products }
+        let written = [
+            result.and_then(Sort::file),
+            Some(PROVENANCE_FILE),
+            Some(LOG_FILE),
+        ];
+        products
+            .outputs
+            .retain(|output| written.contains(&Some(output.name)));
+        let named = self
+            .outputs
+            .iter()
+            .filter(|(_, sort)| sort.file().is_none())
+            .map(|(name, _)| name.clone());
+        Products {
+            makes: result.map_or("files", Sort::makes).into(),
+            named: named.collect(),
+            ..products
+        }
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
         template::fill(&self.run, inputs, Path::new(""))?;
         let policies = making(inputs, "policy");
-        let is_estimator = self.result().is_some_and(|sort| sort.makes() == "estimator");
+        let is_estimator = self
+            .result()
+            .is_some_and(|sort| sort.makes() == "estimator");
         // A program that only makes files may compare whatever it likes.
-        let mut known =
-            same_world(inputs).or_else(|refusal| self.result().map_or(Ok(Facts::new()), |_| Err(refusal)))?;
+        let mut known = same_world(inputs)
+            .or_else(|refusal| self.result().map_or(Ok(Facts::new()), |_| Err(refusal)))?;
         if self.result() == Some(Sort::Policy) {
             let help = "add a policy or a dataset of the same task to `inputs`";
             return if known.is_empty() {
-                Err(Refusal::new("outputs", "nothing says what this policy acts in", help))
+                Err(Refusal::new(
+                    "outputs",
+                    "nothing says what this policy acts in",
+                    help,
+                ))
             } else {
                 Ok(known)
             };
         }
-        let inherited = |fact: &str| inputs.0.iter().find_map(|input| input.artifact.facts.get(fact).cloned());
+        let inherited = |fact: &str| {
+            inputs
+                .0
+                .iter()
+                .find_map(|input| input.artifact.facts.get(fact).cloned())
+        };
         let target = match &policies[..] {
             [policy] => Some(policy.artifact.id.to_string()),
-            [] => inherited("policy")
-                .or(inherited("has_next_action").filter(|has| has == "true").map(|_| "next_action".into())),
+            [] => inherited("policy").or(inherited("has_next_action")
+                .filter(|has| has == "true")
+                .map(|_| "next_action".into())),
             _ => None,
         };
-        let gamma = self.gamma.as_ref().map(|gamma| gamma.0.to_string()).or(inherited("gamma"));
+        let gamma = self
+            .gamma
+            .as_ref()
+            .map(|gamma| gamma.0.to_string())
+            .or(inherited("gamma"));
         known.extend(gamma.clone().map(|gamma| ("gamma".into(), gamma)));
         if is_estimator {
-            let (gamma, datasets) = (gamma.unwrap_or(paper::gamma().0.to_string()), making(inputs, "dataset"));
-            let logged = datasets.iter().find(|input| input.artifact.fact("has_next_action") == "true");
-            if let Some(input) = logged.filter(|_| policies.is_empty() && target.as_deref() != Some("next_action")) {
-                let message =
-                    "this dataset's `next_action` is as it was logged, and not that of the other inputs' policy";
-                return Err(Refusal::new(&*input.role, message, "add that policy to `inputs`"));
+            let (gamma, datasets) = (
+                gamma.unwrap_or(paper::gamma().0.to_string()),
+                making(inputs, "dataset"),
+            );
+            let logged = datasets
+                .iter()
+                .find(|input| input.artifact.fact("has_next_action") == "true");
+            if let Some(input) =
+                logged.filter(|_| policies.is_empty() && target.as_deref() != Some("next_action"))
+            {
+                let message = "this dataset's `next_action` is as it was logged, and not that of the other inputs' policy";
+                return Err(Refusal::new(
+                    &*input.role,
+                    message,
+                    "add that policy to `inputs`",
+                ));
             }
             let help = "put one policy among `inputs`, or a dataset with `next_action`";
-            let target =
-                target.as_ref().ok_or_else(|| Refusal::new("outputs", "nothing says whose values these are", help))?;
-            for input in inputs.0.iter().filter(|input| !input.artifact.fact("policy").is_empty()) {
+            let target = target.as_ref().ok_or_else(|| {
+                Refusal::new("outputs", "nothing says whose values these are", help)
+            })?;
+            for input in inputs
+                .0
+                .iter()
+                .filter(|input| !input.artifact.fact("policy").is_empty())
+            {
                 same_target(&input.role, &input.artifact, target, &gamma)?;
             }
-            known.extend(facts([("gamma", &gamma), ("algorithm", &"command"), ("has_target", &false)]));
+            known.extend(facts([
+                ("gamma", &gamma),
+                ("algorithm", &"command"),
+                ("has_target", &false),
+            ]));
         }
         let origin = |input: &Input| match input.products.makes.as_str() {
             "dataset" => Some(source(&input.artifact)),
             _ => input.artifact.facts.get("source").cloned(),
         };
         known.extend(target.map(|target| ("policy".into(), target)));
-        known.extend(self.teachers(inputs)?.find_map(origin).map(|source| ("source".into(), source)));
-        known.extend(self.predicted(inputs)?.map(|input| ("predicts".into(), input.artifact.id.to_string())));
+        known.extend(
+            self.teachers(inputs)?
+                .find_map(origin)
+                .map(|source| ("source".into(), source)),
+        );
+        known.extend(
+            self.predicted(inputs)?
+                .map(|input| ("predicts".into(), input.artifact.id.to_string())),
+        );
         Ok(known)
     }
 
@@ -220,22 +335,45 @@ impl Kind for Command {
     }
 
     fn cost(&self, inputs: &Inputs) -> Cost {
-        let data = inputs.0.iter().flat_map(|input| input.artifact.files.values()).map(|file| file.size).sum::<u64>();
-        Cost { seconds: 600.0, memory: (1 << 30) + 4 * data, ..Cost::default() }
+        let data = inputs
+            .0
+            .iter()
+            .flat_map(|input| input.artifact.files.values())
+            .map(|file| file.size)
+            .sum::<u64>();
+        Cost {
+            seconds: 600.0,
+            memory: (1 << 30) + 4 * data,
+            ..Cost::default()
+        }
     }
 
     fn run(&self, job: &Job) -> Result<()> {
         let scratch = std::path::absolute(job.host.scratch()?)?;
-        let (folder, out) = (std::path::absolute(job.host.source("files")?)?, scratch.join(template::OUT));
+        let (folder, out) = (
+            std::path::absolute(job.host.source("files")?)?,
+            scratch.join(template::OUT),
+        );
         fs_err::create_dir_all(&folder).and_then(|()| fs_err::create_dir_all(&out))?;
         for input in &job.inputs.0 {
-            Self::hand_over(job, input, &scratch.join(template::INPUTS).join(name(input)))?;
+            Self::hand_over(
+                job,
+                input,
+                &scratch.join(template::INPUTS).join(name(input)),
+            )?;
         }
-        fs_err::write(scratch.join(template::PARAMS), serde_json::to_vec_pretty(&self.params)?)?;
-        let (arguments, log) = (template::fill(&self.run, job.inputs, &scratch)?, scratch.join(LOG_FILE));
+        fs_err::write(
+            scratch.join(template::PARAMS),
+            serde_json::to_vec_pretty(&self.params)?,
+        )?;
+        let (arguments, log) = (
+            template::fill(&self.run, job.inputs, &scratch)?,
+            scratch.join(LOG_FILE),
+        );
         let ended = process::run(&arguments, &self.environment, &folder, &log, job.host);
         let (text, predicted) = (process::read_log(&log)?, self.predicted(job.inputs)?);
-        job.host.log(&format!("What the program printed:\n{text}\n"));
+        job.host
+            .log(&format!("What the program printed:\n{text}\n"));
         ended.map_err(|error| process::with_last_line(error, &text))?;
 
         let mut provenance = Provenance::default();

@@ -13,7 +13,9 @@ use crate::formats::table::{Rows, Table, table};
 use crate::formats::tensors::TensorFile;
 use crate::kind::{Input, Job, Output, Refusal};
 use crate::sim::Task;
-use crate::stages::inputs::{ESTIMATOR_FILE, POLICY_FILE, PREDICTIONS_FILE, SNAPSHOTS_FILE, TRANSITIONS_FILE, widths};
+use crate::stages::inputs::{
+    ESTIMATOR_FILE, POLICY_FILE, PREDICTIONS_FILE, SNAPSHOTS_FILE, TRANSITIONS_FILE, widths,
+};
 use crate::stages::provenance::PROVENANCE_FILE;
 use crate::stages::task::is_declared;
 
@@ -63,16 +65,37 @@ impl Sort {
 pub fn check(outputs: &BTreeMap<String, Sort>) -> Result<(), Refusal> {
     let refuse = |message: String, help: &str| Err(Refusal::new("outputs", message, help));
     if outputs.is_empty() {
-        return refuse("this command has no outputs".into(), "for example: `outputs: {q.safetensors: estimator}`");
+        return refuse(
+            "this command has no outputs".into(),
+            "for example: `outputs: {q.safetensors: estimator}`",
+        );
     }
-    if outputs.values().filter(|sort| sort.file().is_some()).count() > 1 {
-        return refuse("a stage has one result for others to take".into(), "give all outputs but one the type `file`");
+    if outputs
+        .values()
+        .filter(|sort| sort.file().is_some())
+        .count()
+        > 1
+    {
+        return refuse(
+            "a stage has one result for others to take".into(),
+            "give all outputs but one the type `file`",
+        );
     }
-    let taken =
-        [LOG_FILE, PROVENANCE_FILE, ESTIMATOR_FILE, SNAPSHOTS_FILE, PREDICTIONS_FILE, POLICY_FILE, TRANSITIONS_FILE];
+    let taken = [
+        LOG_FILE,
+        PROVENANCE_FILE,
+        ESTIMATOR_FILE,
+        SNAPSHOTS_FILE,
+        PREDICTIONS_FILE,
+        POLICY_FILE,
+        TRANSITIONS_FILE,
+    ];
     let mut names = BTreeSet::new();
     for (name, sort) in outputs {
-        let is_plain = name.len() <= 100 && name.chars().all(|it| it.is_ascii_alphanumeric() || "._-".contains(it));
+        let is_plain = name.len() <= 100
+            && name
+                .chars()
+                .all(|it| it.is_ascii_alphanumeric() || "._-".contains(it));
         if !is_plain
             || !name.starts_with(|first: char| first.is_ascii_alphanumeric())
             || !names.insert(name.to_lowercase())
@@ -83,7 +106,10 @@ pub fn check(outputs: &BTreeMap<String, Sort>) -> Result<(), Refusal> {
             );
         }
         if sort.file().is_none() && taken.contains(&name.to_lowercase().as_str()) {
-            return refuse(format!("the name {name} has a meaning of its own"), "rename it, or give it its type");
+            return refuse(
+                format!("the name {name} has a meaning of its own"),
+                "rename it, or give it its type",
+            );
         }
         if *sort == Sort::Table && !name.ends_with(".parquet") {
             return refuse(
@@ -95,27 +121,46 @@ pub fn check(outputs: &BTreeMap<String, Sort>) -> Result<(), Refusal> {
     Ok(())
 }
 
-pub fn store(job: &Job, sort: Sort, name: &str, path: &Path, predicted: Option<&Input>) -> Result<()> {
+pub fn store(
+    job: &Job,
+    sort: Sort,
+    name: &str,
+    path: &Path,
+    predicted: Option<&Input>,
+) -> Result<()> {
     ensure!(path.is_file(), "it is not in the folder `{{out}}`");
     match sort {
-        Sort::Estimator => job.write(ESTIMATOR_FILE, &estimator(job, &TensorFile::read(path)?)?.to_bytes()),
-        Sort::Policy => job.write(POLICY_FILE, &policy(job, &TensorFile::read(path)?)?.to_bytes()),
+        Sort::Estimator => job.write(
+            ESTIMATOR_FILE,
+            &estimator(job, &TensorFile::read(path)?)?.to_bytes(),
+        ),
+        Sort::Policy => job.write(
+            POLICY_FILE,
+            &policy(job, &TensorFile::read(path)?)?.to_bytes(),
+        ),
         Sort::Predictions => {
             let dataset = &predicted.context("there is no dataset")?.artifact;
-            let rows = predictions(path, Table::open(&job.path(dataset, TRANSITIONS_FILE)?)?.rows())?;
+            let rows = predictions(
+                path,
+                Table::open(&job.path(dataset, TRANSITIONS_FILE)?)?.rows(),
+            )?;
             Prediction::write(&rows, job.facts, job.host.create(PREDICTIONS_FILE)?)
         }
         Sort::Table | Sort::File => {
             if sort == Sort::Table {
                 Table::open(path)?;
             }
-            Ok(std::io::copy(&mut fs_err::File::open(path)?, &mut job.host.create(name)?).map(drop)?)
+            Ok(
+                std::io::copy(&mut fs_err::File::open(path)?, &mut job.host.create(name)?)
+                    .map(drop)?,
+            )
         }
     }
 }
 
 fn estimator(job: &Job, given: &TensorFile) -> Result<TensorFile> {
-    let (weights, (obs, action), mut file) = (given.weights("")?, widths(job.facts), TensorFile::default());
+    let (weights, (obs, action), mut file) =
+        (given.weights("")?, widths(job.facts), TensorFile::default());
     let (inputs, outputs) = (weights.inputs(), weights.outputs());
     ensure!(
         (inputs, outputs) == (obs + action, 1),
@@ -124,19 +169,30 @@ fn estimator(job: &Job, given: &TensorFile) -> Result<TensorFile> {
     file.metadata = job.facts.clone();
     file.put_weights("", &weights);
     if let Some(target) = given.optional_weights("target.")? {
-        ensure!((target.inputs(), target.outputs()) == (inputs, 1), "its target network has other widths");
+        ensure!(
+            (target.inputs(), target.outputs()) == (inputs, 1),
+            "its target network has other widths"
+        );
         file.put_weights("target.", &target);
     }
     if let Some(name) = given.names().find(|name| file.shape(name).is_none()) {
-        bail!("it has a tensor `{name}`, which is no part of a plain ReLU network: give predictions instead");
+        bail!(
+            "it has a tensor `{name}`, which is no part of a plain ReLU network: give predictions instead"
+        );
     }
     ensure!(
-        given.metadata.get("activation").is_none_or(|it| it == "relu"),
+        given
+            .metadata
+            .get("activation")
+            .is_none_or(|it| it == "relu"),
         "its activation is not `relu`: give predictions instead"
     );
     if given.metadata.contains_key("gamma") {
         let (own, stated) = (given.field::<f64>("gamma")?, file.field::<f64>("gamma")?);
-        ensure!(own == stated, "it has a discount of {own}, but the stage's `gamma` is {stated}");
+        ensure!(
+            own == stated,
+            "it has a discount of {own}, but the stage's `gamma` is {stated}"
+        );
     }
     if given.metadata.contains_key("step") {
         file.set_field("step", given.field::<u64>("step")?);
@@ -145,23 +201,47 @@ fn estimator(job: &Job, given: &TensorFile) -> Result<TensorFile> {
 }
 
 fn policy(job: &Job, given: &TensorFile) -> Result<TensorFile> {
-    let (policy, env) = (given.policy()?, job.facts.get("env").map_or("", String::as_str));
-    let (own, wanted) = ((policy.weights.inputs(), policy.weights.outputs()), widths(job.facts));
-    ensure!(own == wanted, "it maps {} inputs to {} outputs, and not {} to {}", own.0, own.1, wanted.0, wanted.1);
+    let (policy, env) = (
+        given.policy()?,
+        job.facts.get("env").map_or("", String::as_str),
+    );
+    let (own, wanted) = (
+        (policy.weights.inputs(), policy.weights.outputs()),
+        widths(job.facts),
+    );
+    ensure!(
+        own == wanted,
+        "it maps {} inputs to {} outputs, and not {} to {}",
+        own.0,
+        own.1,
+        wanted.0,
+        wanted.1
+    );
     let mut file = TensorFile::from_policy(env, &policy);
     if is_declared(env) {
         // A declared task travels inside its policies.
         let sibling =
-            job.inputs.0.iter().find(|input| input.products.makes == "policy" && input.artifact.fact("env") == env);
+            job.inputs.0.iter().find(|input| {
+                input.products.makes == "policy" && input.artifact.fact("env") == env
+            });
         let sibling = TensorFile::read(
-            &job.path(&sibling.context("add a policy of its task to `inputs`")?.artifact, POLICY_FILE)?,
+            &job.path(
+                &sibling
+                    .context("add a policy of its task to `inputs`")?
+                    .artifact,
+                POLICY_FILE,
+            )?,
         )?;
         file.put_file("task.", &sibling.file("task."));
         file.set_field("task", sibling.field::<String>("task")?);
         file.put_bounds(&sibling.bounds()?.unwrap_or_default());
     } else if Task::named(env).is_err() {
         file.metadata.remove("env");
-        file.put_bounds(&given.bounds()?.context("without a task, it needs `action_low` and `action_high`")?);
+        file.put_bounds(
+            &given
+                .bounds()?
+                .context("without a task, it needs `action_low` and `action_high`")?,
+        );
     }
     Ok(file)
 }
@@ -171,13 +251,31 @@ fn predictions(path: &Path, count: usize) -> Result<Vec<Prediction>> {
     let [row, q, next_q] = &read_columns(path, &["row", "q", "next_q"])?[..] else {
         unreachable!("three were asked for")
     };
-    ensure!(row.len() == q.len() && q.len() == next_q.len(), "its columns differ in length");
+    ensure!(
+        row.len() == q.len() && q.len() == next_q.len(),
+        "its columns differ in length"
+    );
     let mut rows = vec![None; count];
     for ((&row, &q), &next_q) in row.iter().zip(q).zip(next_q) {
-        let place = rows.get_mut(row as usize).filter(|_| row >= 0.0 && row.fract() == 0.0);
-        let place =
-            place.with_context(|| format!("it has the row {row}, but the dataset has rows 0 to {}", count - 1))?;
-        ensure!(place.replace(Prediction { row: row as u64, q, next_q }).is_none(), "it has the row {row} twice");
+        let place = rows
+            .get_mut(row as usize)
+            .filter(|_| row >= 0.0 && row.fract() == 0.0);
+        let place = place.with_context(|| {
+            format!(
+                "it has the row {row}, but the dataset has rows 0 to {}",
+                count - 1
+            )
+        })?;
+        ensure!(
+            place
+                .replace(Prediction {
+                    row: row as u64,
+                    q,
+                    next_q
+                })
+                .is_none(),
+            "it has the row {row} twice"
+        );
     }
     rows.into_iter()
         .enumerate()

@@ -26,7 +26,10 @@ struct Group(Child);
 impl Drop for Group {
     fn drop(&mut self) {
         // It fails when all have ended already.
-        let _ = (kill_process_group(Pid::from_child(&self.0), Signal::KILL), self.0.wait());
+        let _ = (
+            kill_process_group(Pid::from_child(&self.0), Signal::KILL),
+            self.0.wait(),
+        );
     }
 }
 
@@ -37,9 +40,12 @@ pub fn run(
     log: &Path,
     host: &dyn Host,
 ) -> Result<()> {
-    let (log, name) = (fs_err::File::create(log)?.into_file(), Path::new(&arguments[0]));
-    let own_copy =
-        Some(folder.join(name)).filter(|copy| name.is_relative() && name.components().count() > 1 && copy.is_file());
+    let (log, name) = (
+        fs_err::File::create(log)?.into_file(),
+        Path::new(&arguments[0]),
+    );
+    let own_copy = Some(folder.join(name))
+        .filter(|copy| name.is_relative() && name.components().count() > 1 && copy.is_file());
     make_executable(folder)?;
     let mut command = Command::new(own_copy.as_deref().unwrap_or(name));
     // SAFETY: this is one system call, which is allowed between fork and exec.
@@ -85,18 +91,36 @@ fn make_executable(path: &Path) -> std::io::Result<()> {
 
 pub fn read_log(path: &Path) -> Result<String> {
     let (mut file, mut bytes) = (fs_err::File::open(path)?, Vec::new());
-    let skipped = file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LONGEST_LOG)))?;
+    let skipped = file.seek(SeekFrom::Start(
+        file.metadata()?.len().saturating_sub(LONGEST_LOG),
+    ))?;
     file.read_to_end(&mut bytes)?;
-    let note = if skipped > 0 { format!("[the first {skipped} bytes are left out]\n") } else { String::new() };
+    let note = if skipped > 0 {
+        format!("[the first {skipped} bytes are left out]\n")
+    } else {
+        String::new()
+    };
     Ok(note + &String::from_utf8_lossy(&bytes))
 }
 
 /// A program's last words usually name the cause.
 pub fn with_last_line(error: anyhow::Error, log: &str) -> anyhow::Error {
-    let Some(line) = log.lines().rfind(|line| !line.trim().is_empty()).filter(|_| !error.is::<Interrupted>()) else {
+    let Some(line) = log
+        .lines()
+        .rfind(|line| !line.trim().is_empty())
+        .filter(|_| !error.is::<Interrupted>())
+    else {
         return error;
     };
-    let line: String = line.chars().filter(|it| !it.is_control()).take(400).collect();
-    let hint = if line.contains("No such file") { " (it sees only what `files` lists)" } else { "" };
+    let line: String = line
+        .chars()
+        .filter(|it| !it.is_control())
+        .take(400)
+        .collect();
+    let hint = if line.contains("No such file") {
+        " (it sees only what `files` lists)"
+    } else {
+        ""
+    };
     anyhow!("{error:#}: {}{hint}", line.trim())
 }

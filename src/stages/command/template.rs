@@ -22,7 +22,9 @@ fn main_file(input: &Input) -> &str {
 }
 
 fn path_of(reference: &str, inputs: &Inputs) -> Result<PathBuf, Refusal> {
-    let (wanted, file) = reference.split_once('/').map_or((reference, None), |(wanted, file)| (wanted, Some(file)));
+    let (wanted, file) = reference
+        .split_once('/')
+        .map_or((reference, None), |(wanted, file)| (wanted, Some(file)));
     let Some(input) = inputs.0.iter().find(|input| name(input) == wanted) else {
         return match (wanted, file) {
             ("out", _) => Ok(reference.into()),
@@ -37,18 +39,32 @@ fn path_of(reference: &str, inputs: &Inputs) -> Result<PathBuf, Refusal> {
             }
         };
     };
-    let files = || input.products.files().filter(|(_, passed_on)| *passed_on).map(|(file, _)| file);
+    let files = || {
+        input
+            .products
+            .files()
+            .filter(|(_, passed_on)| *passed_on)
+            .map(|(file, _)| file)
+    };
     match file {
-        Some(file) if files().all(|own| own != file) => {
-            Err(Refusal::new("run", format!("`{wanted}` has no file {file}"), suggest(file, files())))
-        }
-        _ => Ok([INPUTS, wanted, file.unwrap_or(main_file(input))].iter().collect()),
+        Some(file) if files().all(|own| own != file) => Err(Refusal::new(
+            "run",
+            format!("`{wanted}` has no file {file}"),
+            suggest(file, files()),
+        )),
+        _ => Ok([INPUTS, wanted, file.unwrap_or(main_file(input))]
+            .iter()
+            .collect()),
     }
 }
 
 /// Braces around anything but a name, as in JSON, are left alone, and `{{name}}` gives `{name}`.
 pub fn fill(arguments: &[Word], inputs: &Inputs, scratch: &Path) -> Result<Vec<OsString>, Refusal> {
-    if let Some(input) = inputs.0.iter().find(|input| ["out", "params"].contains(&name(input))) {
+    if let Some(input) = inputs
+        .0
+        .iter()
+        .find(|input| ["out", "params"].contains(&name(input)))
+    {
         return Err(Refusal::new(
             &*input.role,
             format!("`{{{}}}` has a meaning of its own", name(input)),
@@ -57,14 +73,18 @@ pub fn fill(arguments: &[Word], inputs: &Inputs, scratch: &Path) -> Result<Vec<O
     }
     let is_reference = |text: &str| {
         text.starts_with(|first: char| first.is_ascii_alphabetic())
-            && text.chars().all(|it| it.is_ascii_alphanumeric() || "_-./".contains(it))
+            && text
+                .chars()
+                .all(|it| it.is_ascii_alphanumeric() || "_-./".contains(it))
     };
     let fill_one = |Word(argument): &Word| {
         let (mut filled, mut rest) = (OsString::new(), argument.as_str());
         while let Some((before, after)) = rest.split_once('{') {
             filled.push(before);
-            let doubled =
-                after.strip_prefix('{').and_then(|inner| inner.split_once("}}")).filter(|(name, _)| is_reference(name));
+            let doubled = after
+                .strip_prefix('{')
+                .and_then(|inner| inner.split_once("}}"))
+                .filter(|(name, _)| is_reference(name));
             let (text, after): (OsString, _) = match (doubled, after.split_once('}')) {
                 (Some((name, after)), _) => (format!("{{{name}}}").into(), after),
                 (_, Some((reference, after))) if is_reference(reference) => {

@@ -11,10 +11,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::inputs::{
-    ESTIMATOR_FILE, LOG_FILE, SNAPSHOTS_FILE, TARGET_POLICY_OR_COLUMN, facts, inference_code, is_on_policy,
-    load_dataset, max_rows, pair_width, same_world, source, target, training_code,
+    ESTIMATOR_FILE, LOG_FILE, SNAPSHOTS_FILE, TARGET_POLICY_OR_COLUMN, facts, inference_code,
+    is_on_policy, load_dataset, max_rows, pair_width, same_world, source, target, training_code,
 };
-use super::parameters::{BatchSize, BelowOne, Count, Horizon, Members, Positive, Tau, Widths, paper};
+use super::parameters::{
+    BatchSize, BelowOne, Count, Horizon, Members, Positive, Tau, Widths, paper,
+};
 use crate::algorithms::stacked::Objective;
 use crate::algorithms::{Dataset, brm, dynamics, fqe, mc, stable_fqe};
 use crate::digest::Digest;
@@ -136,7 +138,9 @@ impl Train {
         if member == 0 {
             self.seed
         } else {
-            Streams::new("ensemble", &[self.seed]).stream(member as u64).below(usize::MAX) as u64
+            Streams::new("ensemble", &[self.seed])
+                .stream(member as u64)
+                .below(usize::MAX) as u64
         }
     }
 
@@ -146,7 +150,11 @@ impl Train {
 
     fn engine_named(&self, name: &str) -> Result<Engine> {
         let engine = Engine::named(name).map_err(anyhow::Error::msg)?;
-        Ok(if self.algorithm.objective().is_some() { engine } else { engine.for_one_network() })
+        Ok(if self.algorithm.objective().is_some() {
+            engine
+        } else {
+            engine.for_one_network()
+        })
     }
 
     fn engine(&self, job: &Job) -> Result<Engine> {
@@ -155,7 +163,9 @@ impl Train {
 
     fn dataset(&self, job: &Job) -> Result<Arc<Dataset>> {
         let shared = job.host.shared(&|| Ok(Arc::new(load_dataset(job)?.0)))?;
-        let data: Arc<Dataset> = shared.downcast().map_err(|_| anyhow!("the shared data is not a dataset"))?;
+        let data: Arc<Dataset> = shared
+            .downcast()
+            .map_err(|_| anyhow!("the shared data is not a dataset"))?;
         if self.algorithm == Algorithm::Mc {
             mc::check_on_policy(&data)?;
         }
@@ -164,14 +174,20 @@ impl Train {
 
     fn evenly_spaced(&self, count: usize) -> Vec<usize> {
         let count = count.min(self.steps.0);
-        (1..=count).map(|index| index * self.steps.0 / count).collect()
+        (1..=count)
+            .map(|index| index * self.steps.0 / count)
+            .collect()
     }
 
     fn snapshot_steps(&self) -> Vec<usize> {
         match &self.snapshots {
             Snapshots::Even(count) => self.evenly_spaced(count.0),
             Snapshots::At(steps) => {
-                let mut steps: Vec<_> = steps.iter().chain([&self.steps]).map(|step| step.0).collect();
+                let mut steps: Vec<_> = steps
+                    .iter()
+                    .chain([&self.steps])
+                    .map(|step| step.0)
+                    .collect();
                 steps.sort_unstable();
                 steps.dedup();
                 steps
@@ -183,13 +199,19 @@ impl Train {
 impl Kind for Train {
     const SIGNATURE: Signature = Signature {
         name: "train",
-        roles: &[TARGET_POLICY_OR_COLUMN, Role::new("dataset", "dataset", "The training data.")],
+        roles: &[
+            TARGET_POLICY_OR_COLUMN,
+            Role::new("dataset", "dataset", "The training data."),
+        ],
         sources: &[],
         makes: "estimator",
         outputs: &[
             Output::file(ESTIMATOR_FILE),
             Output::file(SNAPSHOTS_FILE),
-            Output { passed_on: false, ..Output::table(LOG_FILE, LogRow::COLUMNS) },
+            Output {
+                passed_on: false,
+                ..Output::table(LOG_FILE, LogRow::COLUMNS)
+            },
         ],
     };
 
@@ -200,12 +222,23 @@ impl Kind for Train {
         };
         if asked > MOST_SNAPSHOTS {
             let message = format!("{asked} snapshots are more than the limit of {MOST_SNAPSHOTS}");
-            return Err(Refusal::new("snapshots", message, "a number counts snapshots; to name steps, give a list"));
+            return Err(Refusal::new(
+                "snapshots",
+                message,
+                "a number counts snapshots; to name steps, give a list",
+            ));
         }
         let steps = self.snapshot_steps();
         if let Some(late) = steps.iter().find(|&&step| step > self.steps.0) {
-            let message = format!("a snapshot at step {late} comes after the last step, {}", self.steps.0);
-            return Err(Refusal::new("snapshots", message, "remove it or raise `steps`"));
+            let message = format!(
+                "a snapshot at step {late} comes after the last step, {}",
+                self.steps.0
+            );
+            return Err(Refusal::new(
+                "snapshots",
+                message,
+                "remove it or raise `steps`",
+            ));
         }
         self.snapshots = match steps == self.evenly_spaced(steps.len()) {
             true => Snapshots::Even(Count(steps.len())),
@@ -216,10 +249,14 @@ impl Kind for Train {
         }
         // What an algorithm does not use stays out of its key, so that one stage can sweep over all of them.
         let is_model_based = self.algorithm == Algorithm::ModelBased;
-        self.members = (self.algorithm == Algorithm::Ensemble).then(|| self.members.take().unwrap_or(Members(5)));
-        self.model_steps = is_model_based.then(|| self.model_steps.take().unwrap_or(self.steps.clone()));
-        self.model_hidden = is_model_based.then(|| self.model_hidden.take().unwrap_or(Widths(vec![128; 4])));
-        self.rollout_steps = is_model_based.then(|| self.rollout_steps.take().unwrap_or(Horizon(20)));
+        self.members = (self.algorithm == Algorithm::Ensemble)
+            .then(|| self.members.take().unwrap_or(Members(5)));
+        self.model_steps =
+            is_model_based.then(|| self.model_steps.take().unwrap_or(self.steps.clone()));
+        self.model_hidden =
+            is_model_based.then(|| self.model_hidden.take().unwrap_or(Widths(vec![128; 4])));
+        self.rollout_steps =
+            is_model_based.then(|| self.rollout_steps.take().unwrap_or(Horizon(20)));
         Ok(())
     }
 
@@ -228,11 +265,17 @@ impl Kind for Train {
         let is_imported = dataset.fact("behavior_policy").is_empty();
         if self.algorithm == Algorithm::Mc && dataset.fact("whole_episodes") != "true" {
             let help = "train on a dataset that was made without `keep`";
-            return Err(Refusal::new("dataset", "`mc` needs whole episodes, and this dataset holds single rows", help));
+            return Err(Refusal::new(
+                "dataset",
+                "`mc` needs whole episodes, and this dataset holds single rows",
+                help,
+            ));
         }
         if self.algorithm == Algorithm::Mc
             && !is_imported
-            && !inputs.optional("policy").is_some_and(|policy| is_on_policy(dataset, policy))
+            && !inputs
+                .optional("policy")
+                .is_some_and(|policy| is_on_policy(dataset, policy))
         {
             let message = "this dataset is off-policy, so `mc` would estimate the value of its behaviour policy";
             let help = "give `mc` only the target's own data at noise 0, with `where` or `exclude`";
@@ -250,15 +293,20 @@ impl Kind for Train {
             ("policy", &target(inputs)?),
             ("gamma", &self.gamma.0),
             ("algorithm", &self.algorithm.code()[0].0),
-            ("has_target", &(self.algorithm.has_target() && self.members() == 1)),
+            (
+                "has_target",
+                &(self.algorithm.has_target() && self.members() == 1),
+            ),
             ("source", &source(dataset)),
         ]));
         Ok(known)
     }
 
     fn code(&self, _: &Inputs) -> Vec<(&'static str, String)> {
-        let own =
-            [("train", 1)].into_iter().chain(self.algorithm.code()).map(|(name, version)| (name, version.to_string()));
+        let own = [("train", 1)]
+            .into_iter()
+            .chain(self.algorithm.code())
+            .map(|(name, version)| (name, version.to_string()));
         own.chain([inference_code(), training_code()]).collect()
     }
 
@@ -266,9 +314,20 @@ impl Kind for Train {
         let dataset = inputs.get("dataset");
         let (rows, width) = (max_rows(dataset), pair_width(dataset));
         let (weights, batch) = (self.hidden.multiply_adds(width), self.batch_size.0 as f64);
-        let passes = if self.algorithm == Algorithm::Brm { 4.0 } else { 3.0 };
-        let (updates, members) = (self.steps.0 * self.members() + 2 * self.model_steps(), self.members() as f64);
-        let imagined = if self.model_steps() > 0 { 2 * Dataset::memory(rows, width) } else { 0 };
+        let passes = if self.algorithm == Algorithm::Brm {
+            4.0
+        } else {
+            3.0
+        };
+        let (updates, members) = (
+            self.steps.0 * self.members() + 2 * self.model_steps(),
+            self.members() as f64,
+        );
+        let imagined = if self.model_steps() > 0 {
+            2 * Dataset::memory(rows, width)
+        } else {
+            0
+        };
         let activations = batch * (width + self.hidden.0.iter().sum::<usize>()) as f64;
         Cost {
             seconds: updates as f64 * (1e-5 + passes * weights * batch * 1e-11),
@@ -277,7 +336,13 @@ impl Kind for Train {
                 + imagined
                 + (members * (weights * 600.0 + activations * 24.0)) as u64,
             shared: Some((
-                Digest::of(&inputs.0.iter().flat_map(|input| *input.artifact.id.as_bytes()).collect::<Vec<_>>()),
+                Digest::of(
+                    &inputs
+                        .0
+                        .iter()
+                        .flat_map(|input| *input.artifact.id.as_bytes())
+                        .collect::<Vec<_>>(),
+                ),
                 Dataset::memory(rows, width),
             )),
         }
@@ -293,12 +358,21 @@ impl Kind for Train {
             .ok()
             .filter(|it| !matches!(it, Engine::Fused(_)) && self.algorithm.objective().is_some())?;
         let width = pair_width(inputs.get("dataset"));
-        let shape =
-            serde_json::json!([self.algorithm, width, self.hidden, self.batch_size, self.steps, self.gamma, self.tau]);
+        let shape = serde_json::json!([
+            self.algorithm,
+            width,
+            self.hidden,
+            self.batch_size,
+            self.steps,
+            self.gamma,
+            self.tau
+        ]);
         // Weights, moments and the temporaries of a step, then activations and their gradients.
         let activations = 2 * self.batch_size.0 * (width + self.hidden.0.iter().sum::<usize>());
         let bytes = 4
-            * (16 * self.hidden.multiply_adds(width) as u64 + 6 * activations as u64 + 1000 * self.batch_size.0 as u64);
+            * (16 * self.hidden.multiply_adds(width) as u64
+                + 6 * activations as u64
+                + 1000 * self.batch_size.0 as u64);
         Some(Together {
             group: Digest::of(shape.to_string().as_bytes()),
             device_memory: (engine == Engine::Cuda).then_some(bytes),
@@ -307,7 +381,9 @@ impl Kind for Train {
 
     fn run_together(jobs: &[(&Self, &Job)]) -> Vec<Result<()>> {
         match jobs {
-            [(train, job)] if train.together(job.inputs, job.engine).is_none() => vec![train.run(job)],
+            [(train, job)] if train.together(job.inputs, job.engine).is_none() => {
+                vec![train.run(job)]
+            }
             _ => together::run(jobs),
         }
     }

@@ -27,20 +27,40 @@ struct Learner<'a> {
 
 pub fn run(jobs: &[(&Train, &Job)]) -> Vec<Result<()>> {
     let mut outcomes: Outcomes = jobs.iter().map(|_| None).collect();
-    let shared_failure = train_all(jobs, &mut outcomes).err().map(|error| format!("{error:#}")).unwrap_or_default();
-    outcomes.into_iter().map(|outcome| outcome.unwrap_or_else(|| Err(anyhow!("{shared_failure}")))).collect()
+    let shared_failure = train_all(jobs, &mut outcomes)
+        .err()
+        .map(|error| format!("{error:#}"))
+        .unwrap_or_default();
+    outcomes
+        .into_iter()
+        .map(|outcome| outcome.unwrap_or_else(|| Err(anyhow!("{shared_failure}"))))
+        .collect()
 }
 
 /// An error is one that concerns all members. A member's own goes into `outcomes`, and the rest carry on.
 fn train_all(jobs: &[(&Train, &Job)], outcomes: &mut Outcomes) -> Result<()> {
     let (first, device) = (jobs[0].0, jobs[0].0.engine(jobs[0].1)?.device()?);
-    let objective = first.algorithm.objective().context("this algorithm cannot be stacked")?;
+    let objective = first
+        .algorithm
+        .objective()
+        .context("this algorithm cannot be stacked")?;
     let (mut datasets, mut loaded) = (Vec::<(Arc<Dataset>, DeviceData)>::new(), Vec::new());
     for (index, (train, job)) in jobs.iter().enumerate() {
-        let Ok(data) = train.dataset(job).map_err(|error| outcomes[index] = Some(Err(error))) else { continue };
-        let place = datasets.iter().position(|(known, _)| Arc::ptr_eq(known, &data)).unwrap_or(datasets.len());
+        let Ok(data) = train
+            .dataset(job)
+            .map_err(|error| outcomes[index] = Some(Err(error)))
+        else {
+            continue;
+        };
+        let place = datasets
+            .iter()
+            .position(|(known, _)| Arc::ptr_eq(known, &data))
+            .unwrap_or(datasets.len());
         if place == datasets.len() {
-            datasets.push((data.clone(), DeviceData::new(&data, objective, first.gamma.0, &device)?));
+            datasets.push((
+                data.clone(),
+                DeviceData::new(&data, objective, first.gamma.0, &device)?,
+            ));
         }
         loaded.push((place, index));
     }
@@ -48,15 +68,19 @@ fn train_all(jobs: &[(&Train, &Job)], outcomes: &mut Outcomes) -> Result<()> {
     let (mut learners, mut states) = (Vec::new(), Vec::new());
     for (place, index) in loaded {
         let ((train, job), (data, on_device)) = (jobs[index], &datasets[place]);
-        let Ok((history, state)) =
-            History::begin(train, job, data, None).map_err(|error| outcomes[index] = Some(Err(error)))
+        let Ok((history, state)) = History::begin(train, job, data, None)
+            .map_err(|error| outcomes[index] = Some(Err(error)))
         else {
             continue;
         };
         job.host.note("stacked", jobs.len().to_string());
         learners.push(Learner {
             index,
-            member: Member { data: on_device, seed: train.seed, learning_rate: train.learning_rate.0 },
+            member: Member {
+                data: on_device,
+                seed: train.seed,
+                learning_rate: train.learning_rate.0,
+            },
             history,
         });
         states.extend(state);
@@ -64,7 +88,8 @@ fn train_all(jobs: &[(&Train, &Job)], outcomes: &mut Outcomes) -> Result<()> {
     // The stack is built again whenever a member leaves it.
     while !learners.is_empty() {
         let members = learners.iter().map(|learner| learner.member).collect();
-        let mut stacked = Stacked::new(members, &states, objective, first.batch_size.0, first.tau.0)?;
+        let mut stacked =
+            Stacked::new(members, &states, objective, first.batch_size.0, first.tau.0)?;
         train_until_one_leaves(&mut stacked, &mut learners, outcomes)?;
         states.clear();
         for (position, learner) in std::mem::take(&mut learners).into_iter().enumerate() {
@@ -83,15 +108,39 @@ fn train_all(jobs: &[(&Train, &Job)], outcomes: &mut Outcomes) -> Result<()> {
     Ok(())
 }
 
-fn train_until_one_leaves(stacked: &mut Stacked, learners: &mut [Learner], outcomes: &mut Outcomes) -> Result<()> {
-    let state = |stacked: &Stacked, position| stacked.stack.state(position).map(|state: NetworkState| vec![state]);
+fn train_until_one_leaves(
+    stacked: &mut Stacked,
+    learners: &mut [Learner],
+    outcomes: &mut Outcomes,
+) -> Result<()> {
+    let state = |stacked: &Stacked, position| {
+        stacked
+            .stack
+            .state(position)
+            .map(|state: NetworkState| vec![state])
+    };
     let mut stretch = 1;
     loop {
-        for (position, learner) in learners.iter().enumerate().filter(|(_, it)| it.history.updates_to_snapshot() > 0) {
-            outcomes[learner.index] = learner.history.pause(|| state(stacked, position)).err().map(Err);
+        for (position, learner) in learners
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| it.history.updates_to_snapshot() > 0)
+        {
+            outcomes[learner.index] = learner
+                .history
+                .pause(|| state(stacked, position))
+                .err()
+                .map(Err);
         }
-        let updates = learners.iter().map(|learner| learner.history.updates_to_snapshot()).fold(stretch, usize::min);
-        if updates == 0 || learners.iter().any(|learner| outcomes[learner.index].is_some()) {
+        let updates = learners
+            .iter()
+            .map(|learner| learner.history.updates_to_snapshot())
+            .fold(stretch, usize::min);
+        if updates == 0
+            || learners
+                .iter()
+                .any(|learner| outcomes[learner.index].is_some())
+        {
             return Ok(());
         }
         let started = Instant::now();

@@ -67,8 +67,10 @@ impl<'scope, 'a> Driver<'scope, 'a> {
         local: Pool<'scope, 'a>,
     ) -> Result<Self> {
         let (store, now) = (runner.writer.store(), Instant::now());
-        let (program, poll) =
-            (store.source_digest(&cluster.program)?, Duration::from_secs_f64(cluster.profile.poll_seconds));
+        let (program, poll) = (
+            store.source_digest(&cluster.program)?,
+            Duration::from_secs_f64(cluster.profile.poll_seconds),
+        );
         runner.writer.keep_source(&cluster.program, program)?;
         Ok(Self {
             cluster,
@@ -76,7 +78,11 @@ impl<'scope, 'a> Driver<'scope, 'a> {
             runner,
             local,
             program,
-            packer: Packer { profile: &cluster.profile, limits: Limits::ask()?, paces: HashMap::new() },
+            packer: Packer {
+                profile: &cluster.profile,
+                limits: Limits::ask()?,
+                paces: HashMap::new(),
+            },
             open: HashMap::new(),
             followed: BTreeMap::new(),
             ended: Vec::new(),
@@ -92,7 +98,9 @@ impl<'scope, 'a> Driver<'scope, 'a> {
     /// A run that stops by itself takes its jobs along. After Ctrl-C they go on.
     pub fn finish(&self) -> Result<()> {
         if self.runner.is_stopping() && !self.settings.machine.interrupt.load(Relaxed) {
-            commands::scancel(&super::queued(self.runner.writer.store(), &self.settings.study)?.arrays)?;
+            commands::scancel(
+                &super::queued(self.runner.writer.store(), &self.settings.study)?.arrays,
+            )?;
         }
         Ok(())
     }
@@ -107,12 +115,20 @@ impl<'scope, 'a> Driver<'scope, 'a> {
     }
 
     fn unsettled(&self) -> impl Iterator<Item = (&Vec<Key>, &Task)> {
-        let tasks = self.followed.values().flat_map(|it| it.submission.contents.tasks.iter().zip(&it.tasks));
+        let tasks = self
+            .followed
+            .values()
+            .flat_map(|it| it.submission.contents.tasks.iter().zip(&it.tasks));
         tasks.filter(|(_, task)| !matches!(task, Task::Settled))
     }
 
     fn is_cancelled(&self) -> Result<bool> {
-        Ok(self.runner.writer.store().cancellations(&self.settings.study)? != self.cancellations)
+        Ok(self
+            .runner
+            .writer
+            .store()
+            .cancellations(&self.settings.study)?
+            != self.cancellations)
     }
 
     /// Takes over what an earlier or another driver sent, so that nothing goes twice.
@@ -126,9 +142,23 @@ impl<'scope, 'a> Driver<'scope, 'a> {
             .filter(|it| !self.followed.contains_key(&it.name))
             .collect::<Vec<_>>()
         {
-            let Some(submission) = Submission::open(folder)? else { continue };
-            let tasks = submission.contents.tasks.iter().map(|_| Task::Live(None)).collect();
-            self.followed.insert(submission.folder.name.clone(), Followed { submission, tasks, is_inherited: true });
+            let Some(submission) = Submission::open(folder)? else {
+                continue;
+            };
+            let tasks = submission
+                .contents
+                .tasks
+                .iter()
+                .map(|_| Task::Live(None))
+                .collect();
+            self.followed.insert(
+                submission.folder.name.clone(),
+                Followed {
+                    submission,
+                    tasks,
+                    is_inherited: true,
+                },
+            );
             self.next_query.0 = Instant::now();
         }
         Ok(())
@@ -137,26 +167,45 @@ impl<'scope, 'a> Driver<'scope, 'a> {
     /// One question about all tasks. If it fails, nothing changes.
     fn query(&mut self, news: News) -> Result<()> {
         self.next_query = self.backed_off(self.next_query);
-        let names = self.followed.iter().filter(|(_, it)| it.tasks.iter().any(|task| matches!(task, Task::Live(_))));
+        let names = self
+            .followed
+            .iter()
+            .filter(|(_, it)| it.tasks.iter().any(|task| matches!(task, Task::Live(_))));
         let names: Vec<_> = names.map(|(name, _)| name.as_str()).collect();
         if names.is_empty() {
             return Ok(());
         }
-        let Ok(states) =
-            commands::squeue(names.into_iter()).map_err(|error| news(&format!("{error:#}; asking again later")))
+        let Ok(states) = commands::squeue(names.into_iter())
+            .map_err(|error| news(&format!("{error:#}; asking again later")))
         else {
             return Ok(());
         };
         let (grace, mut has_changed) = (POLLS_TO_APPEAR * self.poll(), false);
-        for (name, Followed { submission, tasks, is_inherited }) in &mut self.followed {
+        for (
+            name,
+            Followed {
+                submission,
+                tasks,
+                is_inherited,
+            },
+        ) in &mut self.followed
+        {
             let is_known = states.keys().any(|(own, _)| own == name)
-                || submission.folder.files()?.iter().any(|file| file == ACCEPTED);
+                || submission
+                    .folder
+                    .files()?
+                    .iter()
+                    .any(|file| file == ACCEPTED);
             if !is_known && submission.folder.age()? < grace {
                 has_changed = true;
                 continue;
             }
             for (index, task) in tasks.iter_mut().enumerate() {
-                let (Task::Live(before), now) = (&*task, states.get(&(name.clone(), index)).cloned()) else { continue };
+                let (Task::Live(before), now) =
+                    (&*task, states.get(&(name.clone(), index)).cloned())
+                else {
+                    continue;
+                };
                 has_changed |= *before != now;
                 *task = match now {
                     Some(state) if state.is_live() => Task::Live(Some(state)),
@@ -174,11 +223,22 @@ impl<'scope, 'a> Driver<'scope, 'a> {
     }
 
     fn look_at_progress(&mut self) -> Result<()> {
-        let running =
-            self.unsettled().filter(|(_, task)| matches!(task, Task::Live(Some(state)) if state.is_running()));
+        let running = self
+            .unsettled()
+            .filter(|(_, task)| matches!(task, Task::Live(Some(state)) if state.is_running()));
         let progress = running.filter_map(|(keys, _)| keys.first()).map(|&key| {
-            let fraction = self.runner.writer.store().checkpoint_progress(key)?.unwrap_or(0.0);
-            Ok(Running { key, seconds: 0.0, fraction, inherited: fraction })
+            let fraction = self
+                .runner
+                .writer
+                .store()
+                .checkpoint_progress(key)?
+                .unwrap_or(0.0);
+            Ok(Running {
+                key,
+                seconds: 0.0,
+                fraction,
+                inherited: fraction,
+            })
         });
         self.progress = progress.collect::<Result<_>>()?;
         Ok(())
@@ -192,7 +252,13 @@ impl Executor for Driver<'_, '_> {
         }
         self.open.insert(
             assignment.order.key,
-            Open { assignment, since: Instant::now(), setbacks: 0, floor: (0, 0), progress: 0.0 },
+            Open {
+                assignment,
+                since: Instant::now(),
+                setbacks: 0,
+                floor: (0, 0),
+                progress: 0.0,
+            },
         );
         self.next_look = Instant::now();
     }
@@ -214,7 +280,11 @@ impl Executor for Driver<'_, '_> {
                 self.send_what_is_ready(news)?;
             }
         }
-        if self.ended.is_empty() { self.local.wait(news) } else { Ok(std::mem::take(&mut self.ended)) }
+        if self.ended.is_empty() {
+            self.local.wait(news)
+        } else {
+            Ok(std::mem::take(&mut self.ended))
+        }
     }
 
     fn is_done(&self) -> bool {
@@ -224,12 +294,34 @@ impl Executor for Driver<'_, '_> {
     fn standing(&self) -> Standing {
         let states: Vec<_> = self
             .unsettled()
-            .filter_map(|(_, task)| if let Task::Live(state) = task { Some(state) } else { None })
+            .filter_map(|(_, task)| {
+                if let Task::Live(state) = task {
+                    Some(state)
+                } else {
+                    None
+                }
+            })
             .collect();
-        let running = states.iter().filter(|state| state.as_ref().is_some_and(State::is_running)).count();
-        let reason = states.iter().copied().flatten().find(|state| !state.is_running() && state.reason != "None");
-        let reason = reason.map(|state| format!(" ({})", state.reason)).unwrap_or_default();
-        let waiting = Some(format!("{running} tasks running and {} pending{reason}", states.len() - running));
-        Standing { running: self.progress.clone(), slots: running, waiting }
+        let running = states
+            .iter()
+            .filter(|state| state.as_ref().is_some_and(State::is_running))
+            .count();
+        let reason = states
+            .iter()
+            .copied()
+            .flatten()
+            .find(|state| !state.is_running() && state.reason != "None");
+        let reason = reason
+            .map(|state| format!(" ({})", state.reason))
+            .unwrap_or_default();
+        let waiting = Some(format!(
+            "{running} tasks running and {} pending{reason}",
+            states.len() - running
+        ));
+        Standing {
+            running: self.progress.clone(),
+            slots: running,
+            waiting,
+        }
     }
 }

@@ -47,7 +47,11 @@ impl Steps {
     }
 
     fn floats(&self, field: Field, row: usize) -> Vec<f32> {
-        self.row(field, row).unwrap_or_default().iter().map(|&value| value as f32).collect()
+        self.row(field, row)
+            .unwrap_or_default()
+            .iter()
+            .map(|&value| value as f32)
+            .collect()
     }
 
     fn check(&self, place: &dyn Fn(usize) -> String) -> Result<()> {
@@ -56,10 +60,19 @@ impl Steps {
             // Nothing follows a terminal, so these may be left empty there. `cut` looks at the rest.
             let is_of_next = matches!(field, Field::NextObs | Field::NextAction);
             let is_bad = |&value: &f64| {
-                if is_flag { value != 0.0 && value != 1.0 } else { !is_of_next && !(value as f32).is_finite() }
+                if is_flag {
+                    value != 0.0 && value != 1.0
+                } else {
+                    !is_of_next && !(value as f32).is_finite()
+                }
             };
-            let is_rounded = |value: &f64| field == Field::Episode && value.abs() >= (1u64 << 53) as f64;
-            if let Some(index) = column.values.iter().position(|value| is_bad(value) || is_rounded(value)) {
+            let is_rounded =
+                |value: &f64| field == Field::Episode && value.abs() >= (1u64 << 53) as f64;
+            if let Some(index) = column
+                .values
+                .iter()
+                .position(|value| is_bad(value) || is_rounded(value))
+            {
                 return Err(bad_value(names, column, index, place, is_flag));
             }
         }
@@ -71,8 +84,13 @@ impl Steps {
         let mut order: Vec<_> = (0..self.rows).collect();
         if let Some((_, episodes)) = self.columns.get(&Field::Episode) {
             let mut first_rows = HashMap::new();
-            let ranks: Vec<_> =
-                (0..self.rows).map(|row| *first_rows.entry(episodes.values[row].to_bits()).or_insert(row)).collect();
+            let ranks: Vec<_> = (0..self.rows)
+                .map(|row| {
+                    *first_rows
+                        .entry(episodes.values[row].to_bits())
+                        .or_insert(row)
+                })
+                .collect();
             let step = |row| self.number(Field::Step, row).unwrap_or(0.0);
             order.sort_by(|&a, &b| ranks[a].cmp(&ranks[b]).then(step(a).total_cmp(&step(b))));
         }
@@ -87,8 +105,10 @@ impl Steps {
         } else if self.flag(Field::Truncated, row) || is_at_limit {
             Some(false)
         } else {
-            let tells_cuts = self.columns.contains_key(&Field::Truncated) || self.time_limit.is_some();
-            self.flag(Field::Done, row).then_some(tells_cuts && !self.columns.contains_key(&Field::Terminal))
+            let tells_cuts =
+                self.columns.contains_key(&Field::Truncated) || self.time_limit.is_some();
+            self.flag(Field::Done, row)
+                .then_some(tells_cuts && !self.columns.contains_key(&Field::Terminal))
         }
     }
 }
@@ -100,7 +120,11 @@ fn bad_value(
     place: &dyn Fn(usize) -> String,
     is_flag: bool,
 ) -> anyhow::Error {
-    let name = if names.len() == column.width { &names[index % column.width] } else { &names[0] };
+    let name = if names.len() == column.width {
+        &names[index % column.width]
+    } else {
+        &names[0]
+    };
     let fault = match column.values[index] {
         value if value.is_nan() => "is NaN or empty".into(),
         value if is_flag => format!("is {value}, not 0, 1, true or false"),
@@ -111,7 +135,9 @@ fn bad_value(
 
 /// Observations may have been rounded differently in their two places.
 fn agree(a: &[f64], b: &[f64]) -> bool {
-    a.iter().zip(b).all(|(a, b)| (a - b).abs() <= 1e-5 * (1.0 + a.abs()))
+    a.iter()
+        .zip(b)
+        .all(|(a, b)| (a - b).abs() <= 1e-5 * (1.0 + a.abs()))
 }
 
 pub struct Cutter<'a> {
@@ -123,11 +149,17 @@ pub struct Cutter<'a> {
 
 impl<'a> Cutter<'a> {
     pub fn new(visit: &'a mut dyn FnMut(Transition) -> Result<()>) -> Self {
-        Self { visit, tally: Tally::default(), pending: None }
+        Self {
+            visit,
+            tally: Tally::default(),
+            pending: None,
+        }
     }
 
     fn flush(&mut self, is_last: bool) -> Result<()> {
-        let Some(mut row) = self.pending.take() else { return Ok(()) };
+        let Some(mut row) = self.pending.take() else {
+            return Ok(());
+        };
         row.truncated = is_last && !row.terminal;
         self.tally.transitions += 1;
         self.tally.terminals += usize::from(row.terminal);
@@ -136,32 +168,65 @@ impl<'a> Cutter<'a> {
 
     pub fn cut(&mut self, steps: &Steps, place: &dyn Fn(usize) -> String) -> Result<()> {
         steps.check(place)?;
-        let (order, has_ids) = (steps.order(), steps.is_one_episode || steps.columns.contains_key(&Field::Episode));
-        let advance = |from: usize, to: usize| Some(steps.number(Field::Step, to)? - steps.number(Field::Step, from)?);
-        let advances = order.windows(2).filter_map(|pair| advance(pair[0], pair[1]));
-        let usual_advance = advances.filter(|&it| it > 0.0).fold(f64::INFINITY, f64::min);
-        let numbers = || order.iter().filter_map(|&row| steps.number(Field::Step, row));
+        let (order, has_ids) = (
+            steps.order(),
+            steps.is_one_episode || steps.columns.contains_key(&Field::Episode),
+        );
+        let advance = |from: usize, to: usize| {
+            Some(steps.number(Field::Step, to)? - steps.number(Field::Step, from)?)
+        };
+        let advances = order
+            .windows(2)
+            .filter_map(|pair| advance(pair[0], pair[1]));
+        let usual_advance = advances
+            .filter(|&it| it > 0.0)
+            .fold(f64::INFINITY, f64::min);
+        let numbers = || {
+            order
+                .iter()
+                .filter_map(|&row| steps.number(Field::Step, row))
+        };
         let first_step = numbers().fold(f64::INFINITY, f64::min);
         let elapsed = |step: f64| ((step - first_step) / usual_advance).round() as usize + 1;
         // Where steps count from each episode's start, they tell its length even if rows are missing.
-        let steps_tell_length = numbers().map(elapsed).max().is_some_and(|most| Some(most) == steps.time_limit);
+        let steps_tell_length = numbers()
+            .map(elapsed)
+            .max()
+            .is_some_and(|most| Some(most) == steps.time_limit);
         let (mut length, mut kept) = (0, 0);
         for (position, &row) in order.iter().enumerate() {
             length += 1;
-            let ending =
-                steps.ending(row, steps.number(Field::Step, row).filter(|_| steps_tell_length).map_or(length, elapsed));
+            let ending = steps.ending(
+                row,
+                steps
+                    .number(Field::Step, row)
+                    .filter(|_| steps_tell_length)
+                    .map_or(length, elapsed),
+            );
             let terminal = ending == Some(true);
-            let is_same = |&next: &usize| steps.number(Field::Episode, row) == steps.number(Field::Episode, next);
+            let is_same = |&next: &usize| {
+                steps.number(Field::Episode, row) == steps.number(Field::Episode, next)
+            };
             let next = order.get(position + 1).copied().filter(is_same);
             if let Some(next) = next.filter(|&next| has_ids && advance(row, next) == Some(0.0)) {
-                bail!("{} and {} are the same step of the same episode", place(row), place(next));
+                bail!(
+                    "{} and {} are the same step of the same episode",
+                    place(row),
+                    place(next)
+                );
             }
-            let is_flagged = [Field::Terminal, Field::Truncated, Field::Done].iter().any(|&flag| steps.flag(flag, row));
+            let is_flagged = [Field::Terminal, Field::Truncated, Field::Done]
+                .iter()
+                .any(|&flag| steps.flag(flag, row));
             if ending.is_some() && !is_flagged && has_ids && next.is_some() {
-                bail!("the episode goes on after {}, so `time_limit` is too low", place(row));
+                bail!(
+                    "the episode goes on after {}, so `time_limit` is too low",
+                    place(row)
+                );
             }
             let starts_again = |next| {
-                advance(row, next).is_some_and(|it| it <= 0.0) && steps.number(Field::Step, next) == Some(first_step)
+                advance(row, next).is_some_and(|it| it <= 0.0)
+                    && steps.number(Field::Step, next) == Some(first_step)
             };
             let next = next.filter(|&next| ending.is_none() && !starts_again(next));
             let goes_on = |&next: &usize| match steps.row(Field::NextObs, row) {
@@ -172,7 +237,11 @@ impl<'a> Cutter<'a> {
             let jumps = next.is_some() && successor.is_none();
             if let Some(transition) = self.transition(steps, row, successor, terminal, place)? {
                 self.flush(false)?;
-                self.pending = Some(Transition { episode: self.tally.episodes, step: length as u64 - 1, ..transition });
+                self.pending = Some(Transition {
+                    episode: self.tally.episodes,
+                    step: length as u64 - 1,
+                    ..transition
+                });
                 kept += 1;
             }
             if successor.is_none() {
@@ -199,17 +268,29 @@ impl<'a> Cutter<'a> {
     ) -> Result<Option<Transition>> {
         let of_next = |field, fallback: Vec<f32>| {
             let values = steps.floats(field, row);
-            match (values.iter().position(|value| !value.is_finite()), steps.columns.get(&field)) {
-                (Some(index), Some((names, column))) if !terminal => {
-                    Err(bad_value(names, column, row * column.width + index, place, false))
-                }
+            match (
+                values.iter().position(|value| !value.is_finite()),
+                steps.columns.get(&field),
+            ) {
+                (Some(index), Some((names, column))) if !terminal => Err(bad_value(
+                    names,
+                    column,
+                    row * column.width + index,
+                    place,
+                    false,
+                )),
                 (Some(_), _) => Ok(fallback),
                 (None, _) => Ok(values),
             }
         };
-        let (obs, action) = (steps.floats(Field::Obs, row), steps.floats(Field::Action, row));
+        let (obs, action) = (
+            steps.floats(Field::Obs, row),
+            steps.floats(Field::Action, row),
+        );
         let next_obs = match successor {
-            _ if steps.columns.contains_key(&Field::NextObs) => of_next(Field::NextObs, obs.clone())?,
+            _ if steps.columns.contains_key(&Field::NextObs) => {
+                of_next(Field::NextObs, obs.clone())?
+            }
             Some(next) => steps.floats(Field::Obs, next),
             // It is never used, since nothing follows a terminal.
             None if terminal => obs.clone(),
@@ -221,7 +302,9 @@ impl<'a> Cutter<'a> {
         Ok(Some(Transition {
             next_action: of_next(Field::NextAction, vec![0.0; action.len()])?,
             reward: steps.number(Field::Reward, row).unwrap_or_default(),
-            state: [Field::Qpos, Field::Qvel].map(|field| steps.row(field, row).unwrap_or_default()).concat(),
+            state: [Field::Qpos, Field::Qvel]
+                .map(|field| steps.row(field, row).unwrap_or_default())
+                .concat(),
             behavior_logp: steps.number(Field::BehaviorLogp, row),
             obs,
             action,

@@ -57,11 +57,18 @@ enum Content {
 fn open_sheet(path: &Path) -> Result<(&'static str, Box<dyn Sheet>)> {
     let budget = Budget::for_file(fs_err::metadata(path)?.len());
     Ok(match Container::of(path)? {
-        Container::Hdf5 => {
-            ("HDF5", Box::new(Hdf5Sheet::new(&hdf5::open(path, &budget)?.root_group()?, budget.into())?))
-        }
+        Container::Hdf5 => (
+            "HDF5",
+            Box::new(Hdf5Sheet::new(
+                &hdf5::open(path, &budget)?.root_group()?,
+                budget.into(),
+            )?),
+        ),
         Container::Zip => ("NPZ", Box::new(NpzSheet::open(path, budget)?)),
-        Container::Parquet => ("Parquet", Box::new(columnar::Columnar::parquet(path, budget)?)),
+        Container::Parquet => (
+            "Parquet",
+            Box::new(columnar::Columnar::parquet(path, budget)?),
+        ),
         Container::Arrow => ("Arrow", Box::new(columnar::Columnar::arrow(path, budget)?)),
         Container::Pickle => bail!("it is a pickle: save it as Parquet or NPZ"),
         Container::Gzip => bail!("it is compressed with gzip: unpack it first"),
@@ -74,20 +81,30 @@ impl Dataset {
         guarded(|| {
             if let Some(mut episodic) = Episodic::open(path)? {
                 if !options.columns.is_empty() || options.time_limit.is_some() {
-                    bail!("it names its own columns and episodes: remove `columns` and `time_limit`");
+                    bail!(
+                        "it names its own columns and episodes: remove `columns` and `time_limit`"
+                    );
                 }
-                return Ok(Self { outline: episodic.outline()?, content: Content::Episodic(episodic) });
+                return Ok(Self {
+                    outline: episodic.outline()?,
+                    content: Content::Episodic(episodic),
+                });
             }
             let (origin, mut sheet) = open_sheet(path)?;
             let fields = Fields::find(sheet.as_mut(), options)?;
-            Ok(Self { outline: fields.outline(origin), content: Content::Flat(sheet, fields) })
+            Ok(Self {
+                outline: fields.outline(origin),
+                content: Content::Flat(sheet, fields),
+            })
         })
     }
 
     pub fn read(self, visit: &mut dyn FnMut(Transition) -> Result<()>) -> Result<Tally> {
         let mut cutter = Cutter::new(visit);
         guarded(|| match self.content {
-            Content::Flat(mut sheet, fields) => cutter.cut(&fields.read(sheet.as_mut())?, &|row| sheet.place(row)),
+            Content::Flat(mut sheet, fields) => {
+                cutter.cut(&fields.read(sheet.as_mut())?, &|row| sheet.place(row))
+            }
             Content::Episodic(episodic) => episodic.read(&self.outline, &mut cutter),
         })?;
         cutter.finish()
@@ -100,10 +117,21 @@ pub fn read_columns(path: &Path, names: &[&str]) -> Result<Vec<Vec<f64>>> {
         let mut sheet = open_sheet(path)?.1;
         let known = sheet.names();
         for name in names {
-            anyhow::ensure!(known.iter().any(|it| it == name), "it has no column `{name}`, only {}", known.join(", "));
-            anyhow::ensure!(sheet.shape(name)?.1 == 1, "its column `{name}` has several values in a row");
+            anyhow::ensure!(
+                known.iter().any(|it| it == name),
+                "it has no column `{name}`, only {}",
+                known.join(", ")
+            );
+            anyhow::ensure!(
+                sheet.shape(name)?.1 == 1,
+                "its column `{name}` has several values in a row"
+            );
         }
         let names: Vec<_> = names.iter().map(|&name| name.to_owned()).collect();
-        Ok(sheet.read(&names, None)?.into_iter().map(|column| column.values).collect())
+        Ok(sheet
+            .read(&names, None)?
+            .into_iter()
+            .map(|column| column.values)
+            .collect())
     })
 }

@@ -55,7 +55,10 @@ impl Found {
 }
 
 fn whole_file(path: &Path) -> Result<Vec<u8>> {
-    ensure!(fs_err::metadata(path)?.len() <= LARGEST_FILE, "it is larger than the limit of 256 MiB");
+    ensure!(
+        fs_err::metadata(path)?.len() <= LARGEST_FILE,
+        "it is larger than the limit of 256 MiB"
+    );
     Ok(fs_err::read(path)?)
 }
 
@@ -78,22 +81,29 @@ pub fn read(path: &Path) -> Result<Found> {
                 return layouts::recognise(torch::read_old_form(&bytes, &budget)?, |_| None);
             }
             let (pickle, mut tensors) = (Pickle::parse(&mut &bytes[..])?, Tensors::new());
-            if let Some(class) = pickle.root().class().filter(|&class| class != "OrderedDict") {
+            if let Some(class) = pickle
+                .root()
+                .class()
+                .filter(|&class| class != "OrderedDict")
+            {
                 bail!(
                     "it is a pickled `{class:.60}`, and the only plain pickles that are read are D4RL's dicts of arrays"
                 );
             }
             for (name, value) in pickle.root().entries() {
                 tensors.extend(
-                    value.array(&budget)?.filter(|it| !it.shape.is_empty()).map(|it| (name.replace('/', "."), it)),
+                    value
+                        .array(&budget)?
+                        .filter(|it| !it.shape.is_empty())
+                        .map(|it| (name.replace('/', "."), it)),
                 );
             }
-            layouts::recognise(tensors, |name| Some(pickle.root().get(name)?.text()?.to_owned()))
+            layouts::recognise(tensors, |name| {
+                Some(pickle.root().get(name)?.text()?.to_owned())
+            })
         }
-        _ => {
-            own(&TensorFile::parse(&whole_file(path)?)
-                .context("it is not from Stable-Baselines3, `torch.save` or D4RL")?)
-        }
+        _ => own(&TensorFile::parse(&whole_file(path)?)
+            .context("it is not from Stable-Baselines3, `torch.save` or D4RL")?),
     }
 }
 
@@ -114,10 +124,17 @@ fn own(file: &TensorFile) -> Result<Found> {
 /// A D4RL dataset keeps its behaviour policy under `metadata/policy`.
 fn in_dataset(path: &Path, budget: &Budget) -> Result<Found> {
     let file = hdf5::open(path, budget)?;
-    let datasets = hdf5::datasets(&file.group("metadata/policy").context("it has no `metadata/policy`")?)?;
+    let datasets = hdf5::datasets(
+        &file
+            .group("metadata/policy")
+            .context("it has no `metadata/policy`")?,
+    )?;
     let arrays = datasets.iter().filter(|(name, _)| name.contains('/'));
-    let tensors = arrays.map(|(name, dataset)| Ok((name.replace('/', "."), hdf5::read(dataset, budget)?)));
-    layouts::recognise(tensors.collect::<Result<_>>()?, |name| datasets.get(name)?.read_string().ok())
+    let tensors =
+        arrays.map(|(name, dataset)| Ok((name.replace('/', "."), hdf5::read(dataset, budget)?)));
+    layouts::recognise(tensors.collect::<Result<_>>()?, |name| {
+        datasets.get(name)?.read_string().ok()
+    })
 }
 
 /// The statistics in a `vecnormalize.pkl`, unless it leaves observations alone.
