@@ -241,6 +241,9 @@ pub struct Artifact {
     pub id: Digest,
     pub facts: Facts,
     pub files: BTreeMap<String, StoredFile>,
+    /// What its job said through [`Host::remark`]. They are no part of `id`, so a kind that writes its inputs'
+    /// remarks into a file must name them in its [`Kind::code`].
+    pub remarks: Vec<String>,
 }
 
 impl Artifact {
@@ -349,9 +352,6 @@ impl std::fmt::Display for Interrupted {
     }
 }
 
-/// The name of the note that [`Host::remark`] makes.
-pub const REMARK: &str = "remark";
-
 pub type Shared = Arc<dyn Any + Send + Sync>;
 
 /// What a running job may ask of whatever executes it.
@@ -379,10 +379,8 @@ pub trait Host: Sync {
     fn shared(&self, load: &dyn Fn() -> Result<Shared>) -> Result<Shared>;
     /// Adds to the record. It is no part of the artifact.
     fn note(&self, name: &str, text: String);
-    /// A note that the user is shown when the job ends.
-    fn remark(&self, text: String) {
-        self.note(REMARK, text);
-    }
+    /// Adds something that whoever reads the result must know. It stays with the result, in [`Artifact::remarks`].
+    fn remark(&self, text: String);
 }
 
 pub struct Job<'a> {

@@ -77,12 +77,13 @@ impl Observer for Progress<'_> {
         let name = self.manifest.name_of(id);
         match outcome {
             Outcome::Ran {
-                seconds, remark, ..
-            } if self.bars.is_none() || remark.is_some() => {
-                let remark = remark
-                    .as_ref()
-                    .map(|remark| format!(": {remark}"))
-                    .unwrap_or_default();
+                seconds, remarks, ..
+            } if self.bars.is_none() || !remarks.is_empty() => {
+                let remark = if remarks.is_empty() {
+                    String::new()
+                } else {
+                    format!(": {}", remarks.join("; "))
+                };
                 self.say(&format!(
                     "ran {name} in {}{remark}",
                     text::duration(*seconds)

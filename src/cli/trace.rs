@@ -119,6 +119,9 @@ pub fn trace(store: &Store, file: &Path, json: bool, out: &mut String) -> Result
         made.notes
             .iter()
             .try_for_each(|(name, note)| writeln!(out, "  {name}: {note}"))?;
+        for remark in &record.remarks {
+            writeln!(out, "  remark: {remark}")?;
+        }
         let when = arrow::temporal_conversions::timestamp_s_to_datetime(made.finished_at as i64)
             .unwrap_or_default();
         let (took, manifest) = (text::duration(made.seconds), made.manifest_name());

@@ -1,8 +1,10 @@
 //! Copies the results of one manifest from one store into another.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 
-use super::plan::{Artifacts, artifact};
+use super::plan::Artifacts;
 use super::run::view_entries;
 use super::{Plan, Selection};
 use crate::store::{Store, Study};
@@ -53,7 +55,7 @@ pub fn copy(
             }
         }
         copied.missing += usize::from(stored.is_none() && selection.wants(id));
-        artifacts.push(stored.map(artifact));
+        artifacts.push(stored.map(Arc::new));
     }
     writer.show(&writer.view(study)?, &view_entries(plan, &artifacts))?;
     Ok(copied)

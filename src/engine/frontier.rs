@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::job::Runner;
 use super::order::{Assignment, Ending, Order};
-use super::plan::{Artifacts, artifact};
+use super::plan::Artifacts;
 use super::pool::Standing;
 use super::{Activity, Failure, Observer, Outcome, Plan, Selection, Settings};
 use crate::kind::{Artifact, Inputs};
@@ -129,7 +129,7 @@ impl<'a> Frontier<'a> {
             });
             for ((id, key, inputs), stored) in keyed.into_iter().zip(found) {
                 let (stored, is_new) = (
-                    stored?.map(artifact),
+                    stored?.map(Arc::new),
                     matches!(self.outcomes[id.0], Outcome::NotRun),
                 );
                 let must_run = match &stored {
@@ -258,7 +258,7 @@ impl<'a> Frontier<'a> {
             self.in_flight.remove(&key).unwrap_or_default(),
         );
         let stored = if ending.has_result() {
-            runner.writer.store().look_up(key)?.map(artifact)
+            runner.writer.store().look_up(key)?.map(Arc::new)
         } else {
             None
         };
@@ -269,7 +269,6 @@ impl<'a> Frontier<'a> {
                 seconds,
                 expected_seconds,
                 differing,
-                remark,
             } if stored.is_some() => {
                 // Older jobs count less, so that a spell of suspension or a busy machine is forgotten.
                 let memory = if expected_seconds > 1.0 { 0.75 } else { 1.0 };
@@ -280,7 +279,7 @@ impl<'a> Frontier<'a> {
                 Outcome::Ran {
                     seconds,
                     differing,
-                    remark,
+                    remarks: stored.iter().flat_map(|it| it.remarks.clone()).collect(),
                 }
             }
             Ending::Interrupted => Outcome::NotRun,

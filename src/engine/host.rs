@@ -59,6 +59,7 @@ pub(super) struct LocalHost<'a> {
     pub progress: &'a Progress,
     pub checkpoints: Mutex<Checkpoints>,
     pub notes: Mutex<BTreeMap<String, String>>,
+    pub remarks: Mutex<Vec<String>>,
     pub log: Mutex<String>,
 }
 
@@ -160,5 +161,9 @@ impl Host for LocalHost<'_> {
 
     fn note(&self, name: &str, text: String) {
         lock(&self.notes).insert(name.to_owned(), text);
+    }
+
+    fn remark(&self, text: String) {
+        lock(&self.remarks).push(text);
     }
 }

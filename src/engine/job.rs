@@ -13,7 +13,7 @@ use super::Machine;
 use super::host::{LocalHost, Progress, SharedSlot, lock};
 use super::order::{Assignment, Ending, Order};
 use crate::digest::Digest;
-use crate::kind::{Interrupted, Job, Products, REMARK, StoredFile};
+use crate::kind::{Interrupted, Job, Products, StoredFile};
 use crate::store::{Made, Record, Writer};
 
 pub(super) struct Started {
@@ -126,6 +126,7 @@ impl<'a> Runner<'a> {
             progress: &job.progress,
             checkpoints,
             notes,
+            remarks: Mutex::default(),
             log,
         }))
     }
@@ -195,6 +196,7 @@ impl<'a> Runner<'a> {
             facts,
             files,
             id,
+            remarks: std::mem::take(&mut lock(&host.remarks)),
             made,
         };
         let outputs = self.writer.publish(host.staging, &record)?;
@@ -208,15 +210,11 @@ impl<'a> Runner<'a> {
             .files
             .iter()
             .filter(|(name, file)| outputs.files.get(*name) != Some(file));
-        let (differing, remark) = (
-            differing.map(|(name, _)| name.clone()).collect(),
-            record.made.notes.get(REMARK).cloned(),
-        );
+        let differing = differing.map(|(name, _)| name.clone()).collect();
         Ok(Ending::Ran {
             seconds,
             expected_seconds,
             differing,
-            remark,
         })
     }
 

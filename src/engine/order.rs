@@ -158,7 +158,6 @@ pub(super) enum Ending {
         seconds: f64,
         expected_seconds: f64,
         differing: Vec<String>,
-        remark: Option<String>,
     },
     /// Another run stored it meanwhile.
     Found,

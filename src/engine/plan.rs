@@ -11,7 +11,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use crate::digest::Digest;
 use crate::kind::{Artifact, Cost, Input, Inputs, Refusal};
 use crate::manifest::{InstanceId, Manifest, instance_name};
-use crate::store::{Description, Key, Member, Outputs, RootedKey, Store};
+use crate::store::{Description, Key, Member, RootedKey, Store};
 
 /// Each instance's artifact, if it has one yet.
 pub type Artifacts = Vec<Option<Arc<Artifact>>>;
@@ -96,6 +96,7 @@ impl<'a> Plan<'a> {
                 id: recipe,
                 facts,
                 files: BTreeMap::new(),
+                remarks: Vec::new(),
             })));
         }
         Ok(plan)
@@ -223,14 +224,10 @@ impl<'a> Plan<'a> {
                 key.map(|key| store.look_up(key))
                     .transpose()?
                     .flatten()
-                    .map(artifact),
+                    .map(Arc::new),
             );
             keys.push(key);
         }
         Ok((keys, artifacts))
     }
-}
-
-pub(super) fn artifact(Outputs { facts, files, id }: Outputs) -> Arc<Artifact> {
-    Arc::new(Artifact { id, facts, files })
 }

@@ -51,7 +51,7 @@ pub enum Outcome {
     Ran {
         seconds: f64,
         differing: Vec<String>,
-        remark: Option<String>,
+        remarks: Vec<String>,
     },
     Failed(Arc<Failure>),
 }

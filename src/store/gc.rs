@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 
 use super::owner::Owner;
 use super::roots::Line;
-use super::{Area, Key, Made, Outputs, Store};
+use super::{Area, Key, Made, Store};
 use crate::digest::Digest;
 
 /// Runs that keep cancelling the sweep leave it this many tries.
@@ -153,7 +153,7 @@ impl Store {
         for key in self.keys()? {
             match keys.contains(&key) {
                 true => objects.extend(
-                    self.read_record::<Outputs>(key)?
+                    self.recorded_artifact(key)?
                         .iter()
                         .flat_map(|it| it.files.values())
                         .map(|file| file.digest),

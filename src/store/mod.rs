@@ -41,7 +41,7 @@ pub use cluster::SubmissionFolder;
 pub use disk::Interceptor;
 pub use gc::{Collection, Drops};
 pub use key::{Description, Key, Member, spell};
-pub use records::{Made, Outputs, Record};
+pub use records::{Made, Record};
 pub use roots::{RootedKey, Study, StudySummary};
 pub use verify::Verification;
 pub use views::{ViewEntry, escape};

@@ -9,7 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Area, Description, Key, Store};
 use crate::digest::Digest;
-use crate::kind::{Facts, Labels, StoredFile};
+use crate::kind::{Artifact, Facts, Labels, StoredFile};
+
+/// The note in which version 0.1 kept a job's only remark.
+const REMARK_NOTE: &str = "remark";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
@@ -19,15 +22,37 @@ pub struct Record {
     pub files: BTreeMap<String, StoredFile>,
     /// The digest by which later stages know this result.
     pub id: Digest,
+    /// What qualifies the result.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub remarks: Vec<String>,
     pub made: Made,
 }
 
-/// The part of a record that a cached instance needs.
-#[derive(Clone, Debug, Deserialize)]
-pub struct Outputs {
-    pub facts: Facts,
-    pub files: BTreeMap<String, StoredFile>,
-    pub id: Digest,
+impl Record {
+    pub fn artifact(&self) -> Artifact {
+        Artifact {
+            id: self.id,
+            facts: self.facts.clone(),
+            files: self.files.clone(),
+            remarks: self.remarks.clone(),
+        }
+    }
+}
+
+/// The part of a record that a cached instance needs. It is quicker to parse than the whole.
+#[derive(Deserialize)]
+struct ShortRecord {
+    facts: Facts,
+    files: BTreeMap<String, StoredFile>,
+    id: Digest,
+    #[serde(default)]
+    remarks: Vec<String>,
+    made: Notes,
+}
+
+#[derive(Deserialize)]
+struct Notes {
+    notes: BTreeMap<String, String>,
 }
 
 /// The circumstances, which are no part of the key or the artifact.
@@ -60,7 +85,7 @@ impl Made {
 
 impl Store {
     /// A record that cannot be parsed is as good as none: the next run replaces it.
-    pub(super) fn read_record<T: DeserializeOwned>(&self, key: Key) -> io::Result<Option<T>> {
+    fn read_record<T: DeserializeOwned>(&self, key: Key) -> io::Result<Option<T>> {
         Ok(self
             .disk
             .read(&self.record_path(key))?
@@ -69,7 +94,25 @@ impl Store {
 
     /// The record of a key, even if its files are lost.
     pub fn record(&self, key: Key) -> io::Result<Option<Record>> {
-        self.read_record(key)
+        let Some(mut record) = self.read_record::<Record>(key)? else {
+            return Ok(None);
+        };
+        record.remarks.extend(record.made.notes.remove(REMARK_NOTE));
+        Ok(Some(record))
+    }
+
+    /// The artifact that a key's record names, even if its files are lost.
+    pub(super) fn recorded_artifact(&self, key: Key) -> io::Result<Option<Artifact>> {
+        let Some(mut record) = self.read_record::<ShortRecord>(key)? else {
+            return Ok(None);
+        };
+        record.remarks.extend(record.made.notes.remove(REMARK_NOTE));
+        Ok(Some(Artifact {
+            id: record.id,
+            facts: record.facts,
+            files: record.files,
+            remarks: record.remarks,
+        }))
     }
 
     pub fn records(&self) -> io::Result<Vec<Record>> {
@@ -88,11 +131,11 @@ impl Store {
     }
 
     /// The result of a key, if all its files are there at their full size.
-    pub fn look_up(&self, key: Key) -> io::Result<Option<Outputs>> {
-        let Some(outputs) = self.read_record::<Outputs>(key)? else {
+    pub fn look_up(&self, key: Key) -> io::Result<Option<Artifact>> {
+        let Some(artifact) = self.recorded_artifact(key)? else {
             return Ok(None);
         };
-        for file in outputs.files.values() {
+        for file in artifact.files.values() {
             if self
                 .disk
                 .metadata(&self.path(file))?
@@ -101,7 +144,7 @@ impl Store {
                 return Ok(None);
             }
         }
-        Ok(Some(outputs))
+        Ok(Some(artifact))
     }
 
     pub fn path(&self, file: &StoredFile) -> PathBuf {

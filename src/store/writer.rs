@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use anyhow::{Context, Result};
 
 use super::owner::{CLAIM_PATIENCE, FILE_PATIENCE, Owner};
-use super::{Area, FORMAT, Key, MARKER, Outputs, Record, Store, Study};
+use super::{Area, FORMAT, Key, MARKER, Record, Store, Study};
 use crate::digest::Digest;
-use crate::kind::StoredFile;
+use crate::kind::{Artifact, StoredFile};
 
 /// One run's right to write. Dropping it removes whatever it did not publish.
 pub struct Writer<'a> {
@@ -188,7 +188,7 @@ impl<'a> Writer<'a> {
 
     /// Moves a job's files into the store and links its record. If an intact record is there first, that one
     /// stands, and is returned.
-    pub fn publish(&self, staging: Staging, record: &Record) -> Result<Outputs> {
+    pub fn publish(&self, staging: Staging, record: &Record) -> Result<Artifact> {
         let (store, disk) = (self.store, &self.store.disk);
         self.root_objects(record.files.values().map(|file| file.digest))?;
         for (name, file) in &record.files {
@@ -216,11 +216,7 @@ impl<'a> Writer<'a> {
             disk.remove(&store.log_path(record.key)),
         );
         disk.remove_tree(&store.checkpoint_folder(record.key)).ok();
-        Ok(earlier.unwrap_or_else(|| Outputs {
-            facts: record.facts.clone(),
-            files: record.files.clone(),
-            id: record.id,
-        }))
+        Ok(earlier.unwrap_or_else(|| record.artifact()))
     }
 }
 

@@ -32,6 +32,9 @@ struct Text {
     seconds: f64,
     memory: u64,
     shares: Option<String>,
+    remarks: Vec<String>,
+    /// Adds its input's remarks to its own.
+    quotes: bool,
 }
 
 static EVENTS: Mutex<Vec<String>> = Mutex::new(Vec::new());
@@ -90,6 +93,14 @@ impl Kind for Text {
         if self.random {
             text += &COUNTER.fetch_add(1, SeqCst).to_string();
         }
+        for remark in &self.remarks {
+            job.host.remark(remark.clone());
+        }
+        if self.quotes {
+            for remark in &job.inputs.get("after").remarks {
+                job.host.remark(format!("it said: {remark}"));
+            }
+        }
         job.host.save_checkpoint("half", text.as_bytes())?;
         job.write("text", text.as_bytes())
     }
@@ -120,8 +131,7 @@ fn intercepted(
     open(project).intercepted(Arc::new(interceptor))
 }
 
-/// A letter for each instance: ran, cached, failed or not run.
-fn run_with(project: &Project, store: &Store, jobs: usize) -> Result<String> {
+fn report_of(project: &Project, store: &Store, jobs: usize) -> Result<engine::Report> {
     let (kinds, path) = ([Registration::of::<Text>()], project.path("study.yaml"));
     let manifest = Manifest::load(&path, &[], &kinds)?;
     let settings = Settings {
@@ -139,13 +149,18 @@ fn run_with(project: &Project, store: &Store, jobs: usize) -> Result<String> {
         fail_fast: false,
         cluster: None,
     };
-    let report = engine::run(
+    engine::run(
         &Plan::new(&manifest, store)?,
         &Selection::new(&manifest, &[], &[])?,
         store,
         &settings,
         &mut Silent,
-    )?;
+    )
+}
+
+/// A letter for each instance: ran, cached, failed or not run.
+fn run_with(project: &Project, store: &Store, jobs: usize) -> Result<String> {
+    let report = report_of(project, store, jobs)?;
     let letter = |outcome: &Outcome| match outcome {
         Outcome::Ran { .. } => 'r',
         Outcome::Cached => 'c',
@@ -372,6 +387,29 @@ fn a_file_edited_during_a_run_never_lands_under_its_old_key() {
     project.write("input.txt", "!");
     assert_eq!(run(&project), "rrr");
     assert_whole(&project, "");
+}
+
+#[test]
+fn remarks_stay_with_a_result_and_out_of_its_id() {
+    let project = Project::new(
+        "stages:
+  plain: {text: {word: x}}
+  first: {text: {word: x, remarks: [one, two]}}
+  second: {text: {after: first, quotes: true}}",
+    );
+    for expected in ["ran", "cached"] {
+        let report = report_of(&project, &open(&project), 1).unwrap();
+        let artifacts: Vec<_> = report.artifacts.into_iter().flatten().collect();
+        assert_eq!(artifacts[0].id, artifacts[1].id, "{expected}");
+        assert!(artifacts[0].remarks.is_empty(), "{expected}");
+        assert_eq!(artifacts[1].remarks, ["one", "two"], "{expected}");
+        assert_eq!(
+            artifacts[2].remarks,
+            ["it said: one", "it said: two"],
+            "{expected}"
+        );
+    }
+    assert_eq!(run(&project), "ccc");
 }
 
 #[test]
