@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -354,6 +355,9 @@ impl std::fmt::Display for Interrupted {
 
 pub type Shared = Arc<dyn Any + Send + Sync>;
 
+/// Environment variables, by name.
+pub type Environment = BTreeMap<OsString, OsString>;
+
 /// What a running job may ask of whatever executes it.
 pub trait Host: Sync {
     fn path(&self, file: &StoredFile) -> PathBuf;
@@ -362,6 +366,8 @@ pub trait Host: Sync {
     fn source(&self, parameter: &str) -> Result<PathBuf>;
     /// A new, empty folder, which goes when the job ends.
     fn scratch(&self) -> Result<PathBuf>;
+    /// The variables of the process that runs the job. They are in no key, so a result must not depend on them.
+    fn environment(&self) -> &Environment;
     /// Adds to the log that is kept if the job fails.
     fn log(&self, text: &str);
     /// Opens one of the products.

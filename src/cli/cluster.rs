@@ -141,6 +141,7 @@ pub fn work(folder: &Path, index: usize, kinds: &[Registration]) -> Result<u8> {
         device_memory: machine::device_memory(engine).unwrap_or(0),
         engine: engine.into(),
         host: machine::host_name(),
+        environment: std::env::vars_os().collect(),
         checkpoint_interval,
         interrupt: machine::watch_for_interrupt(
             WORKER_GRACE,

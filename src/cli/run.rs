@@ -94,6 +94,7 @@ fn settings(store: &Store, arguments: &Run) -> Result<Settings> {
             device_memory,
             engine: engine.into(),
             host: machine::host_name(),
+            environment: std::env::vars_os().collect(),
             checkpoint_interval: Duration::from_secs_f64(arguments.checkpoint_every),
             interrupt: machine::watch_for_interrupt(GRACE, farewell(arguments))?,
         },

@@ -11,7 +11,7 @@ use anyhow::Result;
 
 use super::job::Runner;
 use super::order::Order;
-use crate::kind::{Host, Interrupted, Shared, StoredFile};
+use crate::kind::{Environment, Host, Interrupted, Shared, StoredFile};
 use crate::store::Staging;
 
 /// Data that the first job to ask loads for all.
@@ -89,6 +89,10 @@ impl Host for LocalHost<'_> {
 
     fn scratch(&self) -> Result<PathBuf> {
         Ok(self.staging.scratch()?)
+    }
+
+    fn environment(&self) -> &Environment {
+        &self.runner.machine.environment
     }
 
     fn log(&self, text: &str) {

@@ -14,6 +14,7 @@ use super::plan::Artifacts;
 use super::pool::{Executor, Pool, TICK};
 use super::slurm::{Cluster, Driver};
 use super::{Plan, Selection};
+use crate::kind::Environment;
 use crate::manifest::{InstanceId, label_text};
 use crate::store::{Store, Study, ViewEntry};
 
@@ -36,6 +37,8 @@ pub struct Machine {
     pub device_memory: u64,
     pub engine: String,
     pub host: String,
+    /// The process's variables. The engine reads none by itself.
+    pub environment: Environment,
     pub checkpoint_interval: Duration,
     /// Set this to stop the run.
     pub interrupt: Arc<AtomicBool>,

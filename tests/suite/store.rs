@@ -142,6 +142,7 @@ fn report_of(project: &Project, store: &Store, jobs: usize) -> Result<engine::Re
             device_memory: 0,
             engine: String::new(),
             host: String::new(),
+            environment: BTreeMap::new(),
             checkpoint_interval: Duration::MAX,
             interrupt: Arc::default(),
         },
