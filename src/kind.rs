@@ -15,6 +15,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::digest::Digest;
+pub use crate::facts::Facts;
+use crate::facts::{Fact, Known};
 
 /// A kind of stage. The implementing type holds one instance's parameters.
 ///
@@ -223,9 +225,6 @@ impl Output {
     }
 }
 
-/// What an artifact knows of itself: its task, policy, discount, source. Its files repeat this as metadata.
-pub type Facts = BTreeMap<String, String>;
-
 /// Axis names, with a value of each.
 pub type Labels = BTreeMap<String, Value>;
 
@@ -248,9 +247,8 @@ pub struct Artifact {
 }
 
 impl Artifact {
-    /// Empty if the artifact does not know it.
-    pub fn fact(&self, name: &str) -> &str {
-        self.facts.get(name).map_or("", String::as_str)
+    pub fn fact<T: std::str::FromStr>(&self, fact: Fact<T>) -> Option<T> {
+        self.facts.fact(fact)
     }
 }
 

@@ -3,12 +3,14 @@
 pub mod algorithms;
 pub mod cli;
 pub mod digest;
+pub mod domain;
 pub mod engine;
+pub mod evaluation;
+pub mod facts;
 pub mod formats;
 pub mod kind;
 mod late;
 pub mod manifest;
-pub mod metrics;
 pub mod nn;
 pub mod random;
 pub mod report;

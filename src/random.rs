@@ -5,7 +5,10 @@ use rand_chacha::rand_core::{Rng, SeedableRng};
 
 /// A family of numbered streams: one per episode, or per training step.
 #[derive(Clone, Copy)]
-pub struct Streams([u8; 32]);
+pub struct Streams {
+    seed: [u8; 32],
+    first: u64,
+}
 
 impl Streams {
     /// Families that differ in their purpose or in any parameter are independent.
@@ -14,12 +17,23 @@ impl Streams {
         for parameter in parameters {
             hasher.update(&parameter.to_le_bytes());
         }
-        Self(hasher.finalize().into())
+        Self {
+            seed: hasher.finalize().into(),
+            first: 0,
+        }
+    }
+
+    /// The same family without its first so many streams.
+    pub fn skipping(self, count: u64) -> Self {
+        Self {
+            first: self.first + count,
+            ..self
+        }
     }
 
     pub fn stream(self, number: u64) -> Stream {
-        let mut generator = ChaCha8Rng::from_seed(self.0);
-        generator.set_stream(number);
+        let mut generator = ChaCha8Rng::from_seed(self.seed);
+        generator.set_stream(self.first + number);
         Stream {
             generator,
             spare_normal: None,

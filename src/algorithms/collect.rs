@@ -6,24 +6,23 @@ use std::sync::Mutex;
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::Progress;
-use crate::nn::Policy;
-use crate::random::Streams;
-use crate::sim::{Episode, Model, Transition};
+use super::trainer::Progress;
+use crate::domain::{Policy, Transition};
+use crate::random::{Stream, Streams};
+use crate::sim::{Model, rollout_from_reset};
 
 pub const VERSION: u32 = 1;
 
 /// Hands `emit` the first `count` transitions of episodes 0, 1, 2, …, in order.
 pub fn collect(
     model: &Model,
-    policy: &Policy,
-    noise: f64,
+    policy: &dyn Policy,
     streams: Streams,
     count: usize,
     progress: Progress,
     emit: impl FnMut(Transition) -> Result<()> + Send,
 ) -> Result<()> {
-    let order = Mutex::new(Order {
+    let queue = Mutex::new(Queue {
         started: 0,
         next: 0,
         waiting: BTreeMap::new(),
@@ -32,53 +31,96 @@ pub fn collect(
         emit,
         failure: None,
     });
-    let lock = || order.lock().expect("no worker panics");
-    let claim = || {
-        let mut order = lock();
-        order.started += 1;
-        (order.failure.is_none() && order.emitted < count)
-            .then(|| (order.started - 1, count - order.emitted))
-    };
-    std::iter::from_fn(claim)
-        .fuse()
-        .par_bridge()
-        .for_each(|(number, at_most)| {
-            let rows = Episode::new(model, policy, noise, number, streams.stream(number))
-                .take(at_most)
-                .collect();
-            let mut order = lock();
-            order.waiting.insert(number, rows);
-            if order.failure.is_none() {
-                order.failure = order
-                    .flush()
-                    .and_then(|()| progress(order.emitted, count))
-                    .err();
-            }
-        });
+    let lock = || queue.lock().expect("no worker panics");
+    let claims = std::iter::from_fn(|| lock().claim()).fuse();
+    claims.par_bridge().for_each(|(number, most)| {
+        let mut episode = Episode::default();
+        let stream = streams.stream(number);
+        episode.failure = log_episode(model, policy, number, most, stream, &mut episode.rows).err();
+        let mut queue = lock();
+        queue.waiting.insert(number, episode);
+        if queue.failure.is_none() {
+            queue.failure = queue
+                .flush()
+                .and_then(|()| progress(queue.emitted, count))
+                .err();
+        }
+    });
     lock().failure.take().map_or(Ok(()), Err)
 }
 
-/// Puts finished episodes back in order. Only those that overtook a running one wait, so memory stays flat.
-struct Order<F> {
+/// Appends up to `most` rows of one episode. The start state and all the noise come from `stream`.
+pub fn log_episode(
+    model: &Model,
+    policy: &dyn Policy,
+    number: u64,
+    most: usize,
+    stream: Stream,
+    rows: &mut Vec<Transition>,
+) -> Result<()> {
+    let mut rollout = rollout_from_reset(model, policy, stream)?;
+    for step in 0..model.time_limit.min(most) {
+        let mut row = Transition {
+            episode: number,
+            step: step as u64,
+            obs: rollout.episodes.obs.row(0).to_vec(),
+            action: rollout.actions.values.row(0).to_vec(),
+            behavior_logp: rollout.actions.log_densities.first().copied(),
+            state: rollout.env.save(),
+            ..Transition::default()
+        };
+        rollout.step()?;
+        row.reward = rollout.episodes.rewards[0];
+        row.next_obs = rollout.episodes.obs.row(0).to_vec();
+        row.terminal = rollout.episodes.ended[0];
+        row.truncated = !row.terminal && step + 1 == model.time_limit;
+        rows.push(row);
+        if rollout.episodes.ended[0] {
+            break;
+        }
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+struct Episode {
+    rows: Vec<Transition>,
+    /// It counts only if the step that failed is among the transitions that were asked for.
+    failure: Option<anyhow::Error>,
+}
+
+/// Puts finished episodes back in order. Only those that overtook a running one wait, so memory
+/// stays flat.
+struct Queue<F> {
     started: u64,
     next: u64,
-    /// A failed step counts only if it is among the transitions that were asked for.
-    waiting: BTreeMap<u64, Vec<Result<Transition>>>,
+    waiting: BTreeMap<u64, Episode>,
     emitted: usize,
     count: usize,
     emit: F,
     failure: Option<anyhow::Error>,
 }
 
-impl<F: FnMut(Transition) -> Result<()>> Order<F> {
+impl<F: FnMut(Transition) -> Result<()>> Queue<F> {
+    /// The number of an episode to simulate, and the most rows that can be needed of it.
+    fn claim(&mut self) -> Option<(u64, usize)> {
+        if self.failure.is_some() || self.emitted == self.count {
+            return None;
+        }
+        self.started += 1;
+        Some((self.started - 1, self.count - self.emitted))
+    }
+
     fn flush(&mut self) -> Result<()> {
-        while let Some(rows) = self.waiting.remove(&self.next) {
+        while let Some(episode) = self.waiting.remove(&self.next) {
             self.next += 1;
-            for row in rows.into_iter().take(self.count - self.emitted) {
-                let mut row = row?;
+            for mut row in episode.rows.into_iter().take(self.count - self.emitted) {
                 self.emitted += 1;
                 row.truncated |= self.emitted == self.count && !row.terminal;
                 (self.emit)(row)?;
+            }
+            if let Some(failure) = episode.failure.filter(|_| self.emitted < self.count) {
+                return Err(failure);
             }
         }
         Ok(())

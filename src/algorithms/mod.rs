@@ -1,23 +1,12 @@
-//! The algorithms, one to a file and in the paper's notation. None knows of manifests or the cache.
+//! The algorithms, in the paper's notation. None knows of manifests, jobs or files.
 
-pub mod brm;
 pub mod collect;
-mod dataset;
 pub mod decompose;
-pub mod dynamics;
-mod fit;
-pub mod fqe;
-pub mod kernel;
-pub mod mc;
+pub mod distances;
+pub mod estimators;
+pub mod fit;
 pub mod oracle;
-pub mod replay;
+pub mod returns;
 mod scaling;
-pub mod stable_fqe;
-pub mod stacked;
 pub mod td3;
-
-pub use dataset::Dataset;
-pub use fit::{Estimator, Loss, Settings, draw_batch, initial_weights};
-
-/// Reports that so much of a total is done. An error asks the algorithm to stop.
-pub type Progress<'a> = &'a (dyn Fn(usize, usize) -> anyhow::Result<()> + Sync);
+pub mod trainer;

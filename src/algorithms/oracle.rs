@@ -2,13 +2,13 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use rayon::prelude::*;
 
-use super::Progress;
-use crate::nn::Policy;
+use super::trainer::Progress;
+use crate::domain::{Behavior, Discounting, Policy, Transition};
 use crate::random::Streams;
-use crate::sim::{Behavior, Model, Simulator, Transition};
+use crate::sim::{Model, rollout_from_state};
 
 pub const VERSION: u32 = 1;
 
@@ -22,68 +22,21 @@ pub struct Start {
 }
 
 impl From<Transition> for Start {
-    fn from(
-        Transition {
-            episode,
-            step,
-            state,
-            action,
-            reward,
-            ..
-        }: Transition,
-    ) -> Self {
+    fn from(row: Transition) -> Self {
         Self {
-            episode,
-            step,
-            state,
-            action,
-            reward,
+            episode: row.episode,
+            step: row.step,
+            state: row.state,
+            action: row.action,
+            reward: row.reward,
         }
     }
 }
 
-/// Completes a state of `qpos` and `qvel` alone, after checking that it leads where the row says. Values may be
-/// off by `tolerance` times one plus their size.
-pub fn complete_state(
-    simulator: &mut Simulator,
-    model: &Model,
-    row: &mut Transition,
-    tolerance: f64,
-) -> Result<()> {
-    simulator.place(&row.state);
-    row.state = simulator.save();
-    let outcome = simulator.step(&row.action)?;
-    let is_near = |ours: f64, logged: f64, slack: f64| {
-        (ours - logged).abs() <= tolerance * (1.0 + logged.abs()) + slack
-    };
-    // A file without next observations repeats the last one at a terminal.
-    let logged = row.next_obs[..model.repeatable_observations()]
-        .iter()
-        .filter(|_| !row.terminal || row.next_obs != row.obs);
-    for (index, (&ours, &logged)) in simulator.observation().iter().zip(logged).enumerate() {
-        ensure!(
-            is_near(ours, logged.into(), 0.0),
-            "its `next_obs[{index}]` is {logged}, and the simulator's is {ours}"
-        );
-    }
-    let (ours, logged) = (outcome.reward, row.reward);
-    ensure!(
-        is_near(ours, logged, model.reward_slack()),
-        "its `reward` is {logged}, and the simulator's is {ours}"
-    );
-    ensure!(
-        outcome.terminal == row.terminal,
-        "its `terminal` is {}, and the simulator's is not",
-        row.terminal
-    );
-    Ok(())
-}
-
 pub struct Oracle<'a> {
     pub model: &'a Model,
-    pub policy: &'a Policy,
-    pub horizon: usize,
-    pub gamma: f64,
+    pub policy: &'a dyn Policy,
+    pub discounting: Discounting,
     /// Above 0, rollouts follow the behaviour policy with this noise, and each value is one sample.
     pub noise: f64,
     pub seed: u64,
@@ -94,37 +47,41 @@ pub struct TrueValues {
     pub simulator_steps: usize,
 }
 
+/// One rollout, and the rows that lie on it.
+struct SharedFuture {
+    rewards: Vec<f64>,
+    /// The time at which it met each row.
+    meetings: Vec<usize>,
+}
+
 impl Oracle<'_> {
-    /// With `on_policy`, later rows of an episode are expected on the rollout from an earlier one, which then
-    /// serves them all. It changes the time taken and never a value.
+    /// With `on_policy`, later rows of an episode are expected on the rollout from an earlier one,
+    /// which then serves them all. It changes the time taken and never a value.
     pub fn values(
         &self,
         starts: &[Start],
         on_policy: bool,
         progress: Progress,
     ) -> Result<TrueValues> {
-        let shares_future = on_policy && self.noise == 0.0;
+        let may_share = on_policy && self.noise == 0.0;
         let rows: Vec<usize> = (0..starts.len()).collect();
-        let groups: Vec<_> = rows
-            .chunk_by(|&a, &b| shares_future && starts[a].episode == starts[b].episode)
-            .collect();
-        let (done, steps) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let groups = rows.chunk_by(|&a, &b| may_share && starts[a].episode == starts[b].episode);
+        let groups: Vec<_> = groups.collect();
+        let horizon = self.discounting.rollout_steps();
+        let done = AtomicUsize::new(0);
+        let steps = AtomicUsize::new(0);
+        let pause = || progress(done.load(Relaxed), starts.len());
         let values = groups.par_iter().with_max_len(1).map(|group| {
             let mut values = Vec::with_capacity(group.len());
             while let Some(&first) = group.get(values.len()) {
-                let still_wanted = || progress(done.load(Relaxed), starts.len());
-                let (rewards, offsets) = self.roll(
-                    first,
-                    &starts[first..][..group.len() - values.len()],
-                    still_wanted,
-                )?;
-                values.extend(
-                    offsets
-                        .iter()
-                        .map(|&offset| self.discounted(&rewards[offset..])),
-                );
-                done.fetch_add(offsets.len(), Relaxed);
-                steps.fetch_add(rewards.len(), Relaxed);
+                let left = &starts[first..=group[group.len() - 1]];
+                let future = self.roll(first, left, &pause)?;
+                for &time in &future.meetings {
+                    let end = future.rewards.len().min(time + horizon);
+                    values.push(self.discounting.sum(&future.rewards[time..end]));
+                }
+                done.fetch_add(future.meetings.len(), Relaxed);
+                steps.fetch_add(future.rewards.len(), Relaxed);
             }
             Ok(values)
         });
@@ -134,49 +91,49 @@ impl Oracle<'_> {
         })
     }
 
-    /// Rolls from `starts[0]`. Returns the rewards, and the times at which it met `starts[0]`, `starts[1]`, ….
+    /// Rolls from the first of `starts`, which is this row of the dataset.
     fn roll(
         &self,
         row: usize,
         starts: &[Start],
-        still_wanted: impl Fn() -> Result<()>,
-    ) -> Result<(Vec<f64>, Vec<usize>)> {
-        let mut simulator = Simulator::new(self.model);
-        simulator.restore(&starts[0].state);
-        let stream =
-            Streams::new("oracle rollouts", &[self.seed, self.noise.to_bits()]).stream(row as u64);
-        let mut behavior = Behavior::new(self.policy, self.noise, stream);
-        let (mut rewards, mut offsets, mut action) =
-            (Vec::new(), vec![0], starts[0].action.clone());
+        pause: &dyn Fn() -> Result<()>,
+    ) -> Result<SharedFuture> {
+        let first = &starts[0];
+        let streams = Streams::new("oracle rollouts", &[self.seed, self.noise.to_bits()]);
+        let behavior = Behavior {
+            target: self.policy,
+            noise: self.noise,
+        };
+        let stream = streams.stream(row as u64);
+        let mut rollout =
+            rollout_from_state(self.model, &behavior, &first.state, &first.action, stream);
+        let horizon = self.discounting.rollout_steps();
+        let mut rewards = Vec::new();
+        let mut meetings = vec![0];
+        let mut end = horizon;
         loop {
             if rewards.len() % 1000 == 0 {
-                still_wanted()?;
+                pause()?;
             }
-            let outcome = simulator.step(&action)?;
+            rollout.step()?;
             // The row's own reward is known exactly, also where its state is not.
-            rewards.push(if rewards.is_empty() {
-                starts[0].reward
+            let is_first = rewards.is_empty();
+            rewards.push(if is_first {
+                first.reward
             } else {
-                outcome.reward
+                rollout.episodes.rewards[0]
             });
-            if outcome.terminal || rewards.len() == offsets[offsets.len() - 1] + self.horizon {
-                return Ok((rewards, offsets));
+            if rollout.episodes.ended[0] || rewards.len() == end {
+                return Ok(SharedFuture { rewards, meetings });
             }
-            action = behavior.act(&simulator.observation_f32());
-            if let Some(next) = starts.get(offsets.len())
-                && next.step == starts[0].step + rewards.len() as u64
-                && next.action == action
-                && next.state == simulator.save()
+            if let Some(next) = starts.get(meetings.len())
+                && next.step == first.step + rewards.len() as u64
+                && next.action == rollout.actions.values.row(0)
+                && next.state == rollout.env.save()
             {
-                offsets.push(rewards.len());
+                meetings.push(rewards.len());
+                end = rewards.len() + horizon;
             }
         }
-    }
-
-    fn discounted(&self, rewards: &[f64]) -> f64 {
-        rewards[..rewards.len().min(self.horizon)]
-            .iter()
-            .rev()
-            .fold(0.0, |later, reward| reward + self.gamma * later)
     }
 }

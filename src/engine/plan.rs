@@ -66,7 +66,7 @@ impl<'a> Plan<'a> {
                     .role
                     .varies_only_with
                     .iter()
-                    .map(|fact| input.artifact.fact(fact).to_owned())
+                    .map(|fact| input.artifact.facts.get(*fact).cloned())
                     .collect();
                 let first = *yardsticks
                     .entry((instance.stage, link.role.name, class))

@@ -3,9 +3,8 @@
 use anyhow::{Result, bail, ensure};
 
 use super::tensors::TensorFile;
-use crate::nn::{
-    Activation, Bounds, Layer, NetworkState, Normalization, Output, PolicyWeights, Weights,
-};
+use crate::domain::{Bounds, Normalization, PolicyWeights, Squash};
+use crate::nn::{Activation, Layer, NetworkState, Weights};
 
 impl TensorFile {
     /// Stores `{prefix}layers.N.weight` and `{prefix}layers.N.bias`.
@@ -125,7 +124,7 @@ impl TensorFile {
         );
         file.set_field(
             "output",
-            if policy.output == Output::Tanh {
+            if policy.output == Squash::Tanh {
                 "tanh"
             } else {
                 "clip"
@@ -153,8 +152,8 @@ impl TensorFile {
             other => bail!("its `activation` is `{other}`, not `relu` or `tanh`"),
         };
         let output = match self.field::<String>("output")?.as_str() {
-            "tanh" => Output::Tanh,
-            "clip" => Output::Clip,
+            "tanh" => Squash::Tanh,
+            "clip" => Squash::Clip,
             other => bail!("its `output` is `{other}`, not `tanh` or `clip`"),
         };
         let normalization = self.normalization(weights.inputs())?;

@@ -12,7 +12,8 @@ use parquet::file::metadata::KeyValue;
 
 use super::Metadata;
 use super::table::{self, BATCH_ROWS, Cell, Table, as_numbers, column};
-use crate::sim::{Model, Transition};
+use crate::domain::{Logs, Transition};
+use crate::nn::Matrix;
 
 /// The name, type and meaning of each column.
 pub const COLUMNS: &[[&str; 3]] = &[
@@ -21,7 +22,11 @@ pub const COLUMNS: &[[&str; 3]] = &[
         "int64",
         "The episode's number in the `collect` or `load_dataset` that made it.",
     ],
-    ["step", "int64", "The step within the episode, from 0."],
+    [
+        "step",
+        "int64",
+        "The step within the episode. It is 0 only in a row that is known to begin one.",
+    ],
     ["obs", "list of float32", "The observation."],
     ["action", "list of float32", "The action taken."],
     ["reward", "float64", "The reward."],
@@ -86,14 +91,6 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn of_model(model: &Model) -> Self {
-        Self {
-            widths: model.widths,
-            state: model.state_fields().into(),
-            has_next_action: false,
-        }
-    }
-
     pub fn of_file(path: &Path) -> Result<Self> {
         let schema = Table::open(path)?.schema();
         let width = |name| match schema.field_with_name(name).map(|field| field.data_type()) {
@@ -279,6 +276,70 @@ pub fn read(path: &Path, mut visit: impl FnMut(Transition) -> Result<()>) -> Res
                 state: state.iter().flat_map(|field| field[row]).copied().collect(),
             })?;
         }
+    }
+    Ok(())
+}
+
+/// The columns that learning needs.
+pub fn read_logs(path: &Path) -> Result<Logs> {
+    let (obs_width, action_width) = Layout::of_file(path)?.widths;
+    let names = [
+        "episode",
+        "step",
+        "obs",
+        "action",
+        "reward",
+        "next_obs",
+        "terminal",
+        "truncated",
+    ];
+    let table = Table::open(path)?.select(&names)?;
+    let mut logs = Logs {
+        pairs: Matrix::zeros(table.rows(), obs_width + action_width),
+        next_obs: Matrix::zeros(table.rows(), obs_width),
+        ..Logs::default()
+    };
+    for batch in table.batches()? {
+        let batch = batch?;
+        let first_row = logs.rows();
+        copy_vectors(&batch, "obs", &mut logs.pairs, first_row, 0)?;
+        copy_vectors(&batch, "action", &mut logs.pairs, first_row, obs_width)?;
+        copy_vectors(&batch, "next_obs", &mut logs.next_obs, first_row, 0)?;
+        let numbers = |name| as_numbers(column(&batch, name)?);
+        logs.reward.extend(numbers("reward")?);
+        logs.terminal
+            .extend(numbers("terminal")?.iter().map(|&flag| flag != 0.0));
+        logs.truncated
+            .extend(numbers("truncated")?.iter().map(|&flag| flag != 0.0));
+        logs.episode
+            .extend(numbers("episode")?.iter().map(|&number| number as u64));
+        logs.step
+            .extend(numbers("step")?.iter().map(|&number| number as u64));
+    }
+    Ok(logs)
+}
+
+pub fn read_next_actions(path: &Path) -> Result<Matrix> {
+    let table = Table::open(path)?.select(&["next_action"])?;
+    let mut actions = Matrix::zeros(table.rows(), Layout::of_file(path)?.widths.1);
+    let mut first_row = 0;
+    for batch in table.batches()? {
+        let batch = batch?;
+        copy_vectors(&batch, "next_action", &mut actions, first_row, 0)?;
+        first_row += batch.num_rows();
+    }
+    Ok(actions)
+}
+
+fn copy_vectors(
+    batch: &RecordBatch,
+    name: &str,
+    into: &mut Matrix,
+    first_row: usize,
+    first_column: usize,
+) -> Result<()> {
+    for (row, vector) in (first_row..).zip(vectors::<Float32Type>(batch, name)?) {
+        into.row_mut(row)[first_column..][..vector.len()].copy_from_slice(vector);
     }
     Ok(())
 }

@@ -1,193 +1,213 @@
-//! The plain engine: candle's tensors and autograd.
+//! The engine that runs anywhere: a stack as candle's tensors, with a leading axis for the members.
+//!
+//! Nothing here is summed across that axis. The backward pass is written out, which takes half the
+//! kernel launches of autograd.
 
 use anyhow::{Context, Result};
-use candle_core::backprop::GradStore;
-use candle_core::{Device, Module, Tensor, Var};
-use candle_nn::Linear;
+use candle_core::{Device, Tensor};
 
-use super::{
-    ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON, Layer, Matrix, Network, NetworkState, Weights,
-    adam_corrections,
-};
+use super::matrix::Matrix;
+use super::stack::Stack;
+use super::weights::{Layer, NetworkState, Weights};
+use super::{adam, cuda};
 
-/// Each list holds a weight and a bias per layer, in turn.
-pub struct CandleNetwork {
-    parameters: Vec<Tensor>,
-    target: Option<Vec<Tensor>>,
-    first_moment: Vec<Tensor>,
-    second_moment: Vec<Tensor>,
-    adam_steps: u64,
-    /// The inputs and outputs of the last `forward`, joined by its graph.
-    last: Option<(Tensor, Tensor)>,
-    gradients: Option<GradStore>,
+/// Per layer, a weight as [members, outputs, inputs] and then a bias as [members, 1, outputs].
+type Parameters = Vec<Tensor>;
+
+pub struct CandleStack {
+    device: Device,
+    parameters: Parameters,
+    target: Option<Parameters>,
+    first_moment: Parameters,
+    second_moment: Parameters,
+    gradients: Parameters,
+    adam_steps: Vec<u64>,
+    /// The input of each layer in the last `forward`.
+    layer_inputs: Vec<Tensor>,
     result: Matrix,
 }
 
-impl CandleNetwork {
-    pub fn new(state: &NetworkState) -> Result<Self> {
+impl CandleStack {
+    pub fn new(members: &[NetworkState], device: Device) -> Result<Self> {
+        let part = |pick: fn(&NetworkState) -> &Weights| {
+            let weights: Vec<_> = members.iter().map(pick).collect();
+            to_parameters(&weights, &device)
+        };
+        let targets: Option<Vec<_>> = members.iter().map(|it| it.target.as_ref()).collect();
+        let target = targets.map(|targets| to_parameters(&targets, &device));
         Ok(Self {
-            parameters: tensors(&state.weights)?
-                .iter()
-                .map(variable)
-                .collect::<Result<_>>()?,
-            target: state.target.as_ref().map(tensors).transpose()?,
-            first_moment: tensors(&state.first_moment)?,
-            second_moment: tensors(&state.second_moment)?,
-            adam_steps: state.adam_steps,
-            last: None,
-            gradients: None,
+            parameters: part(|state| &state.weights)?,
+            target: target.transpose()?,
+            first_moment: part(|state| &state.first_moment)?,
+            second_moment: part(|state| &state.second_moment)?,
+            gradients: Vec::new(),
+            adam_steps: members.iter().map(|state| state.adam_steps).collect(),
+            layer_inputs: Vec::new(),
             result: Matrix::default(),
+            device,
         })
     }
 
-    fn differentiate(&self, output_gradient: &Matrix) -> Result<(GradStore, Tensor)> {
-        let (inputs, outputs) = self
-            .last
-            .as_ref()
-            .context("backward needs a forward first")?;
-        // By the chain rule this sum has the same gradient as the caller's loss.
-        Ok((
-            (outputs * tensor(output_gradient)?)?
-                .sum_all()?
-                .backward()?,
-            inputs.clone(),
-        ))
+    fn send(&self, matrix: &Matrix) -> Result<Tensor> {
+        let members = self.adam_steps.len();
+        let shape = (members, matrix.rows() / members, matrix.cols());
+        Ok(Tensor::from_vec(matrix.values(), shape, &self.device)?)
     }
 
-    fn hand_back(&mut self, result: &Tensor) -> Result<&Matrix> {
-        let (rows, cols) = result.dims2()?;
-        self.result = Matrix::from_values(rows, cols, &values(result)?);
+    fn fetch(&mut self, tensor: &Tensor) -> Result<&Matrix> {
+        let (members, rows, cols) = tensor.dims3()?;
+        let values = tensor.flatten_all()?.to_vec1()?;
+        self.result = Matrix::from_values(members * rows, cols, &values);
         Ok(&self.result)
+    }
+
+    /// The input of each layer, and the output of the last.
+    fn run(&self, parameters: &Parameters, inputs: &Matrix) -> Result<(Vec<Tensor>, Tensor)> {
+        let _guard = cuda::keep_shapes(&self.device);
+        let mut layer_inputs = Vec::new();
+        let mut values = self.send(inputs)?;
+        for (index, layer) in parameters.chunks_exact(2).enumerate() {
+            if index > 0 {
+                values = values.relu()?;
+            }
+            layer_inputs.push(values.clone());
+            values = values.matmul(&layer[0].t()?)?.broadcast_add(&layer[1])?;
+        }
+        Ok((layer_inputs, values))
+    }
+
+    /// ∂loss/∂(the output of each layer, before its activation).
+    fn layer_gradients(&self, output_gradient: &Matrix) -> Result<Vec<Tensor>> {
+        let mut gradient = self.send(output_gradient)?;
+        let mut gradients = vec![gradient.clone()];
+        for (index, inputs) in self.layer_inputs.iter().enumerate().skip(1).rev() {
+            gradient = (gradient.matmul(&self.parameters[2 * index])? * inputs.sign()?)?;
+            gradients.push(gradient.clone());
+        }
+        gradients.reverse();
+        Ok(gradients)
+    }
+
+    /// A number for each member, shaped to multiply a parameter.
+    fn per_member(&self, values: Vec<f32>) -> Result<Tensor> {
+        let shape = (values.len(), 1, 1);
+        Ok(Tensor::from_vec(values, shape, &self.device)?)
     }
 }
 
-impl Network for CandleNetwork {
+impl Stack for CandleStack {
     fn forward(&mut self, inputs: &Matrix) -> Result<&Matrix> {
-        let inputs = variable(&tensor(inputs)?)?;
-        let outputs = perceptron(&self.parameters, &inputs)?;
-        self.last = Some((inputs, outputs.clone()));
-        self.hand_back(&outputs)
+        let (layer_inputs, outputs) = self.run(&self.parameters, inputs)?;
+        self.layer_inputs = layer_inputs;
+        self.fetch(&outputs)
     }
 
     fn forward_target(&mut self, inputs: &Matrix) -> Result<&Matrix> {
-        self.last = None;
-        let outputs = perceptron(
-            self.target.as_ref().context("the network has no target")?,
-            &tensor(inputs)?,
-        )?;
-        self.hand_back(&outputs)
+        let target = self
+            .target
+            .as_ref()
+            .context("the networks have no targets")?;
+        let (_, outputs) = self.run(target, inputs)?;
+        self.fetch(&outputs)
     }
 
     fn backward(&mut self, _inputs: &Matrix, output_gradient: &Matrix) -> Result<()> {
-        self.gradients = Some(self.differentiate(output_gradient)?.0);
+        let _guard = cuda::keep_shapes(&self.device);
+        let layer_gradients = self.layer_gradients(output_gradient)?;
+        self.gradients.clear();
+        for (gradient, inputs) in layer_gradients.iter().zip(&self.layer_inputs) {
+            self.gradients.push(gradient.t()?.matmul(inputs)?);
+            self.gradients.push(gradient.sum_keepdim(1)?);
+        }
         Ok(())
     }
 
     fn backward_to_inputs(&mut self, output_gradient: &Matrix) -> Result<&Matrix> {
-        let (gradients, inputs) = self.differentiate(output_gradient)?;
-        self.hand_back(
-            gradients
-                .get(&inputs)
-                .context("the inputs have no gradient")?,
-        )
+        let gradient = self.layer_gradients(output_gradient)?[0].matmul(&self.parameters[0])?;
+        self.fetch(&gradient)
     }
 
-    // candle-nn's optimiser hides its moments, and a checkpoint needs them.
-    fn step(&mut self, learning_rate: f64, tau: Option<f64>) -> Result<()> {
-        let gradients = self
-            .gradients
-            .take()
-            .context("step needs a backward first")?;
-        self.adam_steps += 1;
-        let (rate_correction, root_correction) = adam_corrections(self.adam_steps);
-        for (index, parameter) in self.parameters.iter_mut().enumerate() {
-            let gradient = gradients
-                .get(parameter)
-                .context("a parameter has no gradient")?
-                .detach();
-            let (first, second) = (
-                &mut self.first_moment[index],
-                &mut self.second_moment[index],
-            );
-            *first = ((&*first * ADAM_BETA1)? + (&gradient * (1.0 - ADAM_BETA1))?)?;
-            *second = ((&*second * ADAM_BETA2)? + (gradient.sqr()? * (1.0 - ADAM_BETA2))?)?;
-            let direction = (&*first / second.sqrt()?.affine(root_correction, ADAM_EPSILON)?)?;
-            let updated = (parameter.detach() - (direction * (learning_rate * rate_correction))?)?;
+    // candle-nn's optimiser has one learning rate, and hides the moments that a checkpoint needs.
+    fn step(&mut self, learning_rates: &[f64], tau: Option<f64>) -> Result<()> {
+        let _guard = cuda::keep_shapes(&self.device);
+        let mut rates = Vec::new();
+        let mut root_corrections = Vec::new();
+        for (steps, learning_rate) in self.adam_steps.iter_mut().zip(learning_rates) {
+            *steps += 1;
+            let (rate_correction, root_correction) = adam::corrections(*steps);
+            rates.push((learning_rate * rate_correction) as f32);
+            root_corrections.push(root_correction as f32);
+        }
+        let rates = self.per_member(rates)?;
+        let root_corrections = self.per_member(root_corrections)?;
+
+        for (index, gradient) in self.gradients.iter().enumerate() {
+            let first = moving_average(&self.first_moment[index], gradient, adam::BETA1)?;
+            let second = moving_average(&self.second_moment[index], &gradient.sqr()?, adam::BETA2)?;
+            let scale = (second.sqrt()?.broadcast_mul(&root_corrections)? + adam::EPSILON)?;
+            let change = (&first / scale)?.broadcast_mul(&rates)?;
+            let parameter = (&self.parameters[index] - change)?;
             if let (Some(target), Some(tau)) = (&mut self.target, tau) {
-                target[index] = (&target[index] + ((&updated - &target[index])? * tau)?)?;
+                target[index] = (&target[index] + ((&parameter - &target[index])? * tau)?)?;
             }
-            *parameter = variable(&updated)?;
+            self.first_moment[index] = first;
+            self.second_moment[index] = second;
+            self.parameters[index] = parameter;
         }
         Ok(())
     }
 
-    fn steps(&self) -> u64 {
-        self.adam_steps
-    }
-
-    fn state(&self) -> Result<NetworkState> {
+    fn state(&self, member: usize) -> Result<NetworkState> {
+        let target = self.target.as_ref().map(|it| to_weights(it, member));
         Ok(NetworkState {
-            weights: weights(&self.parameters)?,
-            target: self.target.as_deref().map(weights).transpose()?,
-            first_moment: weights(&self.first_moment)?,
-            second_moment: weights(&self.second_moment)?,
-            adam_steps: self.adam_steps,
+            weights: to_weights(&self.parameters, member)?,
+            target: target.transpose()?,
+            first_moment: to_weights(&self.first_moment, member)?,
+            second_moment: to_weights(&self.second_moment, member)?,
+            adam_steps: self.adam_steps[member],
         })
     }
 }
 
-fn perceptron(parameters: &[Tensor], inputs: &Tensor) -> Result<Tensor> {
-    let mut x = inputs.clone();
-    for (index, layer) in parameters.chunks_exact(2).enumerate() {
-        if index > 0 {
-            x = x.relu()?;
+fn moving_average(average: &Tensor, sample: &Tensor, beta: f64) -> Result<Tensor> {
+    Ok(((average * beta)? + (sample * (1.0 - beta))?)?)
+}
+
+fn to_parameters(members: &[&Weights], device: &Device) -> Result<Parameters> {
+    let count = members.len();
+    let mut parameters = Vec::new();
+    for (index, layer) in members[0].layers.iter().enumerate() {
+        let mut weights = Vec::new();
+        let mut biases = Vec::new();
+        for member in members {
+            weights.extend_from_slice(&member.layers[index].weight);
+            biases.extend_from_slice(&member.layers[index].bias);
         }
-        x = Linear::new(layer[0].clone(), Some(layer[1].clone())).forward(&x)?;
-    }
-    Ok(x)
-}
-
-fn variable(tensor: &Tensor) -> Result<Tensor> {
-    Ok(Var::from_tensor(tensor)?.into_inner())
-}
-
-fn tensor(matrix: &Matrix) -> Result<Tensor> {
-    Ok(Tensor::from_vec(
-        matrix.values(),
-        (matrix.rows(), matrix.cols()),
-        &Device::Cpu,
-    )?)
-}
-
-fn values(tensor: &Tensor) -> Result<Vec<f32>> {
-    Ok(tensor.flatten_all()?.to_vec1()?)
-}
-
-fn tensors(weights: &Weights) -> Result<Vec<Tensor>> {
-    let mut tensors = Vec::new();
-    for layer in &weights.layers {
-        tensors.push(Tensor::from_slice(
-            &layer.weight,
-            (layer.outputs(), layer.inputs()),
-            &Device::Cpu,
+        let outputs = layer.outputs();
+        parameters.push(Tensor::from_vec(
+            weights,
+            (count, outputs, layer.inputs()),
+            device,
         )?);
-        tensors.push(Tensor::from_slice(
-            &layer.bias,
-            layer.outputs(),
-            &Device::Cpu,
-        )?);
+        parameters.push(Tensor::from_vec(biases, (count, 1, outputs), device)?);
     }
-    Ok(tensors)
+    Ok(parameters)
 }
 
-fn weights(tensors: &[Tensor]) -> Result<Weights> {
-    let layers = tensors.chunks_exact(2).map(|layer| {
-        Ok(Layer {
+fn to_weights(parameters: &Parameters, member: usize) -> Result<Weights> {
+    let values = |tensor: &Tensor| {
+        tensor
+            .get(member)?
+            .flatten_all()?
+            .force_contiguous()?
+            .to_vec1()
+    };
+    let mut layers = Vec::new();
+    for layer in parameters.chunks_exact(2) {
+        layers.push(Layer {
             weight: values(&layer[0])?,
             bias: values(&layer[1])?,
-        })
-    });
-    Ok(Weights {
-        layers: layers.collect::<Result<_>>()?,
-    })
+        });
+    }
+    Ok(Weights { layers })
 }

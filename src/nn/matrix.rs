@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::memory::expect_random_reads;
+
 pub(super) const LANES: usize = 16;
 
 /// One cache line of values, and the unit in which kernels work.
@@ -52,9 +54,33 @@ impl Matrix {
         if self.data.len() < rows * self.stride {
             self.data
                 .reserve_exact(rows * self.stride - self.data.len());
-            super::fused::expect_random_reads(self.data.spare_capacity_mut());
+            expect_random_reads(self.data.spare_capacity_mut());
             self.data.resize(rows * self.stride, Line::default());
         }
+    }
+
+    /// Leaves no rows, for `push_row` to add some of this width.
+    pub fn clear(&mut self, cols: usize) {
+        self.reshape(0, cols);
+    }
+
+    /// Adds a row, whose values are unspecified.
+    #[inline]
+    pub fn push_row(&mut self) -> &mut [f32] {
+        self.rows += 1;
+        if self.data.len() < self.rows * self.stride {
+            self.data.resize(self.rows * self.stride, Line::default());
+        }
+        self.row_mut(self.rows - 1)
+    }
+
+    /// A copy of some rows.
+    pub fn select(&self, rows: &[usize]) -> Self {
+        let mut selected = Self::zeros(rows.len(), self.cols);
+        for (index, &row) in rows.iter().enumerate() {
+            selected.row_mut(index).copy_from_slice(self.row(row));
+        }
+        selected
     }
 
     pub fn rows(&self) -> usize {
@@ -82,10 +108,11 @@ impl Matrix {
     }
 
     pub fn values(&self) -> Vec<f32> {
-        (0..self.rows)
-            .flat_map(|row| self.row(row))
-            .copied()
-            .collect()
+        let mut values = Vec::with_capacity(self.rows * self.cols);
+        for row in 0..self.rows {
+            values.extend_from_slice(self.row(row));
+        }
+        values
     }
 
     /// The lines that hold one row's values.

@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use super::frame::{Datum, Observation, Tally};
 use super::spec::{METRIC, Plan, Spread, Wording};
 use crate::digest::Digest;
+use crate::evaluation::statistics::{margin_of_mean, mean, standard_deviation};
 use crate::formats::table::spreadsheet_text;
-use crate::metrics::statistics::{margin_of_mean, mean, standard_deviation};
 
 /// The combinations of some names' values that occur, in order.
 pub struct Levels {

@@ -3,6 +3,7 @@
 mod declared;
 pub mod expression;
 mod library;
+mod logged_state;
 mod model;
 mod rollout;
 mod rules;
@@ -11,7 +12,8 @@ pub mod tabular;
 mod task;
 
 pub use declared::Declaration;
+pub use logged_state::complete_state;
 pub use model::{MUJOCO_VERSION, Model, compile_file, from_compiled};
-pub use rollout::{Behavior, Episode, Transition, clipped_normal_log_density};
+pub use rollout::{rollout_from_reset, rollout_from_state};
 pub use simulator::{Outcome, Simulator};
 pub use task::Task;

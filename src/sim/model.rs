@@ -11,7 +11,7 @@ use mujoco_rs::wrappers::mj_model::MjModel;
 use super::declared::Declared;
 use super::library;
 use super::task::{Robot, Task};
-use crate::nn::Bounds;
+use crate::domain::Bounds;
 
 pub const MUJOCO_VERSION: &str = "3.17.0";
 

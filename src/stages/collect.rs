@@ -4,14 +4,20 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::inputs::{
-    TRANSITIONS_FILE, facts, inference_code, load_policy, metadata, needs_simulator, pair_width,
-    same_world, step_seconds, task_code,
+use super::facts::{
+    BEHAVIOR_LOGP, BEHAVIOR_POLICY, Density, MAX_ROWS, NOISE, SOURCE, STATE, State, WHOLE_EPISODES,
 };
+use super::inputs::{
+    TRANSITIONS_FILE, inference_code, metadata, needs_simulator, pair_width, same_world,
+    step_seconds, task_code,
+};
+use super::loading::policy_in_task;
 use super::parameters::{AllOr, Count, Fraction, no_noise, paper};
 use crate::algorithms::collect::{VERSION, collect};
 use crate::digest::Digest;
-use crate::formats::transitions;
+use crate::domain::Behavior;
+use crate::facts::Known;
+use crate::formats::transitions::{self, Layout, Writer};
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
 use crate::random::Streams;
 
@@ -82,30 +88,22 @@ impl Kind for Collect {
 
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
         needs_simulator(inputs)?;
-        let (policy, mut known) = (inputs.get("policy"), same_world(inputs)?);
-        let source = Digest::of(
-            &[
-                &policy.id.as_bytes()[..],
-                self.identity().map(u64::to_le_bytes).as_flattened(),
-            ]
-            .concat(),
-        );
-        known.extend(facts([
-            ("state", &"exact"),
-            (
-                "behavior_logp",
-                &if self.noise.0 > 0.0 {
-                    "clipped"
-                } else {
-                    "none"
-                },
-            ),
-            ("behavior_policy", &policy.id),
-            ("noise", &self.noise.0),
-            ("source", &source),
-            ("max_rows", &self.rows()),
-            ("whole_episodes", &self.keep.only().is_none()),
-        ]));
+        let policy = inputs.get("policy");
+        let identity = self.identity().map(u64::to_le_bytes);
+        let recipe = [&policy.id.as_bytes()[..], identity.as_flattened()].concat();
+        let density = if self.noise.0 > 0.0 {
+            Density::Clipped
+        } else {
+            Density::None
+        };
+        let mut known = same_world(inputs)?;
+        known.set(STATE, State::Exact);
+        known.set(BEHAVIOR_LOGP, density);
+        known.set(BEHAVIOR_POLICY, policy.id);
+        known.set(NOISE, self.noise.0);
+        known.set(SOURCE, Digest::of(&recipe));
+        known.set(MAX_ROWS, self.rows());
+        known.set(WHOLE_EPISODES, self.keep.only().is_none());
         Ok(known)
     }
 
@@ -128,32 +126,34 @@ impl Kind for Collect {
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let (model, policy) = load_policy(job)?;
-        let mut writer = transitions::Writer::new(
-            &transitions::Layout::of_model(&model),
+        let (model, policy) = policy_in_task(job)?;
+        let layout = Layout {
+            widths: model.widths,
+            state: model.state_fields().into(),
+            has_next_action: false,
+        };
+        let mut writer = Writer::new(
+            &layout,
             &metadata(job.facts),
             job.host.create(TRANSITIONS_FILE)?,
         )?;
+        let behavior = Behavior {
+            target: &*policy,
+            noise: self.noise.0,
+        };
+        let count = self.transitions.0;
         let mut kept = Streams::new("collect keep", &self.identity())
             .stream(0)
-            .choose(self.rows(), self.transitions.0);
+            .choose(self.rows(), count);
         let episodes = Streams::new("collect episodes", &self.identity());
         let progress = |done, total| job.host.progress(done, total);
-        collect(
-            &model,
-            &policy,
-            self.noise.0,
-            episodes,
-            self.transitions.0,
-            &progress,
-            |row| {
-                if kept.next() == Some(true) {
-                    writer.push(row)
-                } else {
-                    Ok(())
-                }
-            },
-        )?;
+        collect(&model, &behavior, episodes, count, &progress, |row| {
+            if kept.next() == Some(true) {
+                writer.push(row)
+            } else {
+                Ok(())
+            }
+        })?;
         writer.finish(false)
     }
 }

@@ -8,14 +8,15 @@ use arrow::array::RecordBatch;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+use super::facts::{GAMMA, POLICY, TRAINED_ON};
 use super::inputs::SCORES_FILE;
 use super::parameters::{BelowOne, OneOrMany};
 use super::score::{Scores, inputs_behind};
-use crate::formats::table::{Rows, Table, as_numbers, column, table};
-use crate::kind::{Facts, Gathers, Inputs, Job, Kind, Output, Refusal, Role, Signature};
-use crate::metrics::correlation::{
+use crate::evaluation::correlation::{
     VERSION, clustered_interval, interval, pearson, spearman, trimmed,
 };
+use crate::formats::table::{Rows, Table, as_numbers, column, table};
+use crate::kind::{Facts, Gathers, Inputs, Job, Kind, Output, Refusal, Role, Signature};
 
 const CORRELATIONS_FILE: &str = "correlations.parquet";
 
@@ -122,11 +123,12 @@ impl Kind for Correlate {
             .map(|metric| ("x", metric))
             .chain(others)
         {
-            for &role in inputs_behind(name) {
+            for &fact in inputs_behind(name) {
+                let role = fact.name;
                 let mut yardsticks = HashMap::new();
                 for scores in inputs.group("scores").map(|scores| &scores.artifact) {
-                    let input = scores.fact(role);
-                    if input.is_empty() {
+                    let input = scores.fact(fact);
+                    if input.is_none() {
                         let help = format!("add `{role}` to the `score` stage");
                         return Err(Refusal::new(
                             field,
@@ -135,7 +137,7 @@ impl Kind for Correlate {
                         ));
                     }
                     let first = *yardsticks
-                        .entry([scores.fact("policy"), scores.fact("gamma")])
+                        .entry((scores.fact(POLICY), scores.fact(GAMMA).map(f64::to_bits)))
                         .or_insert(input);
                     if role != "oracle" && first != input {
                         let message = format!(
@@ -190,7 +192,7 @@ impl Kind for Correlate {
         );
         let datasets: Vec<_> = kept
             .iter()
-            .map(|&member| members[member].artifact.fact("trained_on"))
+            .map(|&member| members[member].artifact.fact(TRAINED_ON))
             .collect();
         let rows = self.x.all().iter().map(|Metric(name)| {
             let x = values(name, &kept)?;

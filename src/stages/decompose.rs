@@ -1,50 +1,43 @@
 //! The `decompose` stage.
 
 use anyhow::Result;
-use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::facts::{DATASET, POLICY, Target, discounting, set_discounting};
 use super::inputs::{
-    ESTIMATOR_FILE, TARGET_POLICY, TRANSITIONS_FILE, facts, inference_code, load_policy, max_rows,
-    needs_network, pair_width, same_target, same_world, step_seconds, task_code,
+    TARGET_POLICY, discounting_of, inference_code, max_rows, needs_network, pair_width,
+    same_target, same_world, step_seconds, task_code,
 };
+use super::loading::{check_units, policy_in_task, read_logs, read_value_function};
 use super::oracle::{needs_states, read_starts, tolerance};
-use super::parameters::{Horizon, Positive};
-use crate::algorithms::Dataset;
-use crate::algorithms::decompose::{Decomposer, Distances, Path, SHORTEST_ROLLOUT, VERSION};
+use super::parameters::{Positive, Steps};
+use super::provenance::Provenance;
+use crate::algorithms::decompose::{BANDS, Decomposer, Decomposition, VERSION};
+use crate::algorithms::distances::Distances;
+use crate::domain::{Discounting, Logs};
+use crate::evaluation::statistics::finite;
+use crate::facts::Known;
 use crate::formats::table::{Rows, table};
-use crate::formats::tensors::TensorFile;
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
-use crate::metrics::errors::diverged;
-use crate::metrics::finite;
-use crate::nn::{Activation, Frozen};
 
 const BY_STEP_FILE: &str = "by_step.parquet";
 const BY_DISTANCE_FILE: &str = "by_distance.parquet";
 const BY_ROW_FILE: &str = "by_row.parquet";
-/// The upper end and the name of each band of distances.
-const BANDS: [(f64, &str); 5] = [
-    (1.0, "up to 1"),
-    (2.0, "1 to 2"),
-    (4.0, "2 to 4"),
-    (8.0, "4 to 8"),
-    (f64::INFINITY, "over 8"),
-];
 
 /// Splits an estimator's value error into the discounted Bellman errors along the target's path.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Decompose {
-    /// The steps from each row that get a part of their own. True values take this many, or 1,000 if that is more.
+    /// The steps from each row that get a part of their own. True values take this many, or as many as `oracle`'s if that is more.
     #[serde(default = "horizon")]
-    horizon: Horizon,
+    horizon: Steps,
     /// For imported data, as in `oracle`.
     #[serde(default = "tolerance")]
     tolerance: Positive,
 }
 
-fn horizon() -> Horizon {
-    Horizon(1000)
+fn horizon() -> Steps {
+    Steps(1000)
 }
 
 table! {
@@ -94,89 +87,47 @@ table! {
     }
 }
 
-/// Sums of parts, of their sizes and of their discounts. The last entry of each list is the remainder's.
-struct Sums {
-    by_step: Vec<[f64; 3]>,
-    by_distance: [[f64; 3]; BANDS.len() + 1],
-    by_row: Vec<ByRow>,
-    largest_reward: f64,
-    diverged: bool,
-}
-
-impl Sums {
-    fn add(&mut self, path: &Path, gamma: f64) {
-        let (horizon, band) = (self.by_step.len() - 1, |distance: f64| {
-            BANDS.iter().position(|(end, _)| distance <= *end)
-        });
-        let parts = path.parts.iter().zip(&path.distances).enumerate();
-        let parts = parts.map(|(time, (&part, &distance))| {
-            (
-                time,
-                band(distance).unwrap_or(BANDS.len() - 1),
-                part,
-                libm::pow(gamma, time as f64),
-            )
-        });
-        for (time, band, part, discount) in
-            parts.chain([(horizon, BANDS.len(), path.remainder, 0.0)])
-        {
-            for sums in [&mut self.by_step[time], &mut self.by_distance[band]] {
-                *sums = [sums[0] + part, sums[1] + part.abs(), sums[2] + discount];
-            }
-        }
-        self.diverged |= diverged(path.q.iter(), self.largest_reward, gamma);
-        self.by_row.push(ByRow {
-            row: self.by_row.len() as u64,
-            value_error: finite(path.value_error),
-            first_part: finite(path.parts[0]),
-            summed_parts: finite(path.parts.iter().sum()),
-            remainder: finite(path.remainder),
+fn write(job: &Job, sums: &Decomposition) -> Result<()> {
+    let mut by_step = Vec::new();
+    let mut cumulative = 0.0;
+    for (step, share) in sums.by_step.iter().enumerate() {
+        cumulative += share.part;
+        by_step.push(ByStep {
+            step: step as u64,
+            remainder: step + 1 == sums.by_step.len(),
+            part: finite(share.part),
+            cumulative: finite(cumulative),
+            absolute_part: finite(share.absolute_part),
+            diverged: sums.diverged,
         });
     }
+    ByStep::write(&by_step, job.facts, job.host.create(BY_STEP_FILE)?)?;
 
-    fn write(&self, job: &Job) -> Result<()> {
-        let (mean, mut so_far) = (|sum: f64| finite(sum / self.by_row.len() as f64), 0.0);
-        let by_step = self
-            .by_step
-            .iter()
-            .enumerate()
-            .map(|(step, &[part, size, _])| {
-                so_far += part;
-                let remainder = step + 1 == self.by_step.len();
-                ByStep {
-                    step: step as u64,
-                    remainder,
-                    part: mean(part),
-                    cumulative: mean(so_far),
-                    absolute_part: mean(size),
-                    diverged: self.diverged,
-                }
-            });
-        ByStep::write(
-            &by_step.collect::<Vec<_>>(),
-            job.facts,
-            job.host.create(BY_STEP_FILE)?,
-        )?;
-        let (names, all_steps) = (
-            BANDS.iter().map(|(_, name)| *name).chain(["remainder"]),
-            self.by_distance.iter().map(|it| it[2]).sum::<f64>(),
-        );
-        let by_distance = names
-            .zip(self.by_distance)
-            .map(|(name, [part, size, steps])| ByDistance {
-                distance: name.into(),
-                part: mean(part),
-                absolute_part: mean(size),
-                occupancy: steps / all_steps,
-                diverged: self.diverged,
-            });
-        ByDistance::write(
-            &by_distance.collect::<Vec<_>>(),
-            job.facts,
-            job.host.create(BY_DISTANCE_FILE)?,
-        )?;
-        ByRow::write(&self.by_row, job.facts, job.host.create(BY_ROW_FILE)?)
+    let names = BANDS.iter().map(|(_, name)| *name).chain(["remainder"]);
+    let all_steps: f64 = sums.by_distance.iter().map(|share| share.discount).sum();
+    let mut by_distance = Vec::new();
+    for (name, share) in names.zip(sums.by_distance) {
+        by_distance.push(ByDistance {
+            distance: name.into(),
+            part: finite(share.part),
+            absolute_part: finite(share.absolute_part),
+            occupancy: share.discount / all_steps,
+            diverged: sums.diverged,
+        });
     }
+    ByDistance::write(&by_distance, job.facts, job.host.create(BY_DISTANCE_FILE)?)?;
+
+    let mut by_row = Vec::new();
+    for (row, error) in sums.by_row.iter().enumerate() {
+        by_row.push(ByRow {
+            row: row as u64,
+            value_error: finite(error.value_error),
+            first_part: finite(error.first_part),
+            summed_parts: finite(error.summed_parts),
+            remainder: finite(error.remainder),
+        });
+    }
+    ByRow::write(&by_row, job.facts, job.host.create(BY_ROW_FILE)?)
 }
 
 impl Kind for Decompose {
@@ -202,33 +153,22 @@ impl Kind for Decompose {
     };
 
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
-        let (mut known, estimator, policy) = (
-            same_world(inputs)?,
-            inputs.get("estimator"),
-            inputs.get("policy").id,
-        );
-        same_target(
-            "estimator",
-            estimator,
-            &policy.to_string(),
-            estimator.fact("gamma"),
-        )?;
-        needs_network(estimator).and_then(|()| needs_states(inputs))?;
+        let mut known = same_world(inputs)?;
+        let estimator = inputs.get("estimator");
+        let target = Target::Policy(inputs.get("policy").id);
+        let discounting = discounting_of("estimator", estimator)?;
+        same_target("estimator", estimator, target, discounting.gamma)?;
+        needs_network(estimator)?;
+        needs_states(inputs)?;
         if estimator
-            .facts
-            .get("dataset")
-            .is_some_and(|own| *own != inputs.get("training").id.to_string())
+            .fact(DATASET)
+            .is_some_and(|own| own != inputs.get("training").id)
         {
-            return Err(Refusal::new(
-                "training",
-                "`estimator` was trained on other data than this",
-                "name its `dataset` here",
-            ));
+            let message = "`estimator` was trained on other data than this";
+            return Err(Refusal::new("training", message, "name its `dataset` here"));
         }
-        known.extend(facts([
-            ("policy", &policy),
-            ("gamma", &estimator.fact("gamma")),
-        ]));
+        known.set(POLICY, target);
+        set_discounting(&mut known, discounting);
         Ok(known)
     }
 
@@ -241,59 +181,34 @@ impl Kind for Decompose {
     }
 
     fn cost(&self, inputs: &Inputs) -> Cost {
-        let (policy, rows) = (inputs.get("policy"), max_rows(inputs.get("dataset")));
-        let seconds =
-            (rows * self.horizon.0.max(SHORTEST_ROLLOUT)) as f64 * (step_seconds(policy) + 1e-5);
-        let memory = (256 << 20)
-            + Dataset::memory(
-                max_rows(inputs.get("training")) + 3 * rows,
-                pair_width(policy),
-            );
+        let policy = inputs.get("policy");
+        let rows = max_rows(inputs.get("dataset"));
+        let steps =
+            discounting(&inputs.get("estimator").facts).map_or(0, Discounting::rollout_steps);
+        let rows_in_memory = max_rows(inputs.get("training")) + 3 * rows;
         Cost {
-            seconds,
-            memory,
+            seconds: rows as f64 * self.horizon.0.max(steps) as f64 * (step_seconds(policy) + 1e-5),
+            memory: (256 << 20) + Logs::memory(rows_in_memory, pair_width(policy)),
             ..Cost::default()
         }
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let ((model, policy), gamma, horizon) = (
-            load_policy(job)?,
-            job.facts["gamma"].parse()?,
-            self.horizon.0,
-        );
-        let network = Frozen::new(
-            &TensorFile::read(&job.input("estimator", ESTIMATOR_FILE)?)?.weights("")?,
-            Activation::Relu,
-        );
-        let training = Dataset::read(&job.input("training", TRANSITIONS_FILE)?, Some(&policy))?;
-        let distances = Distances::new(&training.pairs);
+        let (model, policy) = policy_in_task(job)?;
+        let estimator = job.inputs.get("estimator");
+        let q = read_value_function(job, estimator)?;
+        let training = read_logs(job, "training")?;
+        check_units(&training, policy.action_space())?;
         let decomposer = Decomposer {
             model: &model,
-            policy: &policy,
-            network: &network,
-            distances: &distances,
-            gamma,
-            horizon,
+            policy: &*policy,
+            q: &q,
+            distances: &Distances::new(&training.pairs),
+            divergence: Provenance::of(job, estimator)?.divergence(&training, q.discounting),
+            steps: self.horizon.0,
         };
         let starts = read_starts(job, &model, self.tolerance.0, |row| row)?;
-        let mut sums = Sums {
-            by_step: vec![[0.0; 3]; horizon + 1],
-            by_distance: Default::default(),
-            by_row: Vec::new(),
-            largest_reward: training.largest_reward(),
-            diverged: false,
-        };
-        for chunk in starts.chunks(256) {
-            let paths = chunk.par_iter().with_max_len(1).map(|start| {
-                job.host.progress(sums.by_row.len(), starts.len())?;
-                decomposer.follow(start)
-            });
-            paths
-                .collect::<Result<Vec<_>>>()?
-                .iter()
-                .for_each(|path| sums.add(path, gamma));
-        }
-        sums.write(job)
+        let progress = |done, total| job.host.progress(done, total);
+        write(job, &decomposer.decompose(&starts, &progress)?)
     }
 }

@@ -1,13 +1,14 @@
-//! What the kinds pass to each other: the files, the facts, and the checks that inputs belong together.
+//! What the kinds pass to each other, and the checks that inputs belong together.
 
-use anyhow::Result;
-
-use super::task::{is_declared, model_in};
-use crate::algorithms::Dataset;
-use crate::formats::tensors::TensorFile;
-use crate::kind::{Artifact, Facts, Inputs, Job, Refusal, Role};
-use crate::nn::{Engine, Policy};
-use crate::sim::{MUJOCO_VERSION, Model, Task};
+use super::facts::{
+    ACTION_WIDTH, BEHAVIOR_POLICY, ENV, GAMMA, HAS_NEXT_ACTION, MAX_ROWS, NOISE, OBS_WIDTH, POLICY,
+    PREDICTS, SOURCE, Target, WHOLE_EPISODES, discounting,
+};
+use crate::digest::Digest;
+use crate::domain::Discounting;
+use crate::facts::{Fact, Known};
+use crate::kind::{Artifact, Facts, Inputs, Refusal, Role};
+use crate::sim::{MUJOCO_VERSION, Task};
 
 pub const POLICY_FILE: &str = "policy.safetensors";
 pub const TRANSITIONS_FILE: &str = "transitions.parquet";
@@ -46,47 +47,36 @@ pub fn training_code() -> (&'static str, String) {
 
 /// A declared task's model and formulas come with the inputs.
 pub fn env_code(env: &str) -> (&'static str, String) {
-    (
-        "task",
-        Task::named(env).map_or_else(
-            |_| format!("declared {DECLARED_VERSION}, MuJoCo {MUJOCO_VERSION}"),
-            Task::fingerprint,
-        ),
-    )
+    let version = match Task::named(env) {
+        Ok(task) => task.fingerprint(),
+        Err(_) => format!("declared {DECLARED_VERSION}, MuJoCo {MUJOCO_VERSION}"),
+    };
+    ("task", version)
 }
 
 pub fn task_code(artifact: &Artifact) -> (&'static str, String) {
-    env_code(artifact.fact("env"))
+    env_code(&artifact.fact(ENV).unwrap_or_default())
 }
 
-pub fn facts<const N: usize>(pairs: [(&str, &dyn ToString); N]) -> Facts {
-    pairs
-        .into_iter()
-        .map(|(name, value)| (name.to_owned(), value.to_string()))
-        .collect()
-}
-
-/// The facts that say what an artifact's observations and actions are. Without a simulator there is no `env`.
+/// The facts that say what an artifact's observations and actions are.
 pub fn world(env: Option<&str>, (obs, action): (usize, usize)) -> Facts {
-    let mut known = facts([("obs_width", &obs), ("action_width", &action)]);
-    known.extend(env.map(|env| ("env".into(), env.into())));
+    let mut known = Facts::new();
+    known.set(OBS_WIDTH, obs);
+    known.set(ACTION_WIDTH, action);
+    known.set(ENV, env.map(str::to_owned));
     known
 }
 
 /// Of an observation and of an action.
 pub fn widths(known: &Facts) -> (usize, usize) {
-    let width = |name: &str| {
-        known
-            .get(name)
-            .and_then(|width| width.parse().ok())
-            .unwrap_or(0)
-    };
-    (width("obs_width"), width("action_width"))
+    let width = |fact| known.fact(fact).unwrap_or(0);
+    (width(OBS_WIDTH), width(ACTION_WIDTH))
 }
 
 /// The width of [obs, action].
 pub fn pair_width(artifact: &Artifact) -> usize {
-    widths(&artifact.facts).0 + widths(&artifact.facts).1
+    let (obs, action) = widths(&artifact.facts);
+    obs + action
 }
 
 pub fn env_step_seconds(env: &str) -> f64 {
@@ -94,88 +84,78 @@ pub fn env_step_seconds(env: &str) -> f64 {
 }
 
 pub fn step_seconds(artifact: &Artifact) -> f64 {
-    env_step_seconds(artifact.fact("env"))
+    env_step_seconds(&artifact.fact(ENV).unwrap_or_default())
 }
 
-/// A dataset has at most this many rows.
 pub fn max_rows(dataset: &Artifact) -> usize {
-    dataset.fact("max_rows").parse().unwrap_or(0)
+    dataset.fact(MAX_ROWS).unwrap_or(0)
 }
 
-/// A dataset's facts as its file repeats them. The bound on rows depends on the format that they were imported
-/// from, and the same transitions must give the same bytes.
+/// A dataset's facts as its file repeats them. The bound on rows depends on the format that they
+/// were imported from, and the same transitions must give the same bytes.
 pub fn metadata(known: &Facts) -> Facts {
-    known
-        .clone()
-        .into_iter()
-        .filter(|(name, _)| name != "max_rows")
-        .collect()
+    let mut metadata = known.clone();
+    metadata.remove(MAX_ROWS.name);
+    metadata
 }
 
 /// What a dataset's episodes are numbered within. An imported one is its own source.
-pub fn source(dataset: &Artifact) -> String {
-    dataset
-        .facts
-        .get("source")
-        .cloned()
-        .unwrap_or_else(|| dataset.id.to_string())
+pub fn source(dataset: &Artifact) -> Digest {
+    dataset.fact(SOURCE).unwrap_or(dataset.id)
 }
 
 pub fn is_on_policy(dataset: &Artifact, policy: &Artifact) -> bool {
-    dataset.fact("noise") == "0" && dataset.fact("behavior_policy") == policy.id.to_string()
+    dataset.fact(NOISE) == Some(0.0) && dataset.fact(BEHAVIOR_POLICY) == Some(policy.id)
 }
 
 /// The inputs' `world`. Inputs of different tasks or widths are refused.
 pub fn same_world(inputs: &Inputs) -> Result<Facts, Refusal> {
+    let env = agreed(inputs, ENV, |[role, first_role], [own, first]| {
+        format!("`{role}` is from {own}, but `{first_role}` is for {first}")
+    })?;
     let mut known = Facts::new();
-    for (fact, what) in [
-        ("env", ""),
-        ("obs_width", " observations"),
-        ("action_width", " actions"),
-    ] {
-        let mut knowing: Vec<_> = inputs
-            .0
-            .iter()
-            .filter(|input| !input.artifact.fact(fact).is_empty())
-            .collect();
-        knowing.sort_by_key(|input| &*input.role != "policy");
-        let Some(first) = knowing.first() else {
-            continue;
-        };
-        let value = first.artifact.fact(fact);
-        if let Some(other) = knowing
-            .iter()
-            .find(|input| input.artifact.fact(fact) != value)
-        {
-            let (role, own, verbs) = (
-                &other.role,
-                other.artifact.fact(fact),
-                if what.is_empty() {
-                    ["is from", "is for"]
-                } else {
-                    ["has"; 2]
-                },
-            );
-            let message = format!(
-                "`{role}` {} {own}{what}, but `{}` {} {value}",
-                verbs[0], first.role, verbs[1]
-            );
-            return Err(Refusal::new(
-                &**role,
-                message,
-                "give all inputs of a stage the same task",
-            ));
-        }
-        known.insert(fact.into(), value.into());
+    known.set(ENV, env);
+    for (fact, what) in [(OBS_WIDTH, "observations"), (ACTION_WIDTH, "actions")] {
+        let width = agreed(inputs, fact, |[role, first_role], [own, first]| {
+            format!("`{role}` has {own} {what}, but `{first_role}` has {first}")
+        })?;
+        known.set(fact, width);
     }
     Ok(known)
 }
 
-/// What identifies the target: the `policy` input, or else the dataset's own column.
-pub fn target(inputs: &Inputs) -> Result<String, Refusal> {
+/// The value of a fact among the inputs that know it. `complain` gets two roles that differ in it,
+/// and their values.
+fn agreed<T: std::str::FromStr + PartialEq>(
+    inputs: &Inputs,
+    fact: Fact<T>,
+    complain: impl Fn([&str; 2], [T; 2]) -> String,
+) -> Result<Option<T>, Refusal> {
+    let knowing = inputs
+        .0
+        .iter()
+        .filter_map(|input| Some((&*input.role, input.artifact.fact(fact)?)));
+    let mut knowing: Vec<_> = knowing.collect();
+    knowing.sort_by_key(|(role, _)| *role != "policy");
+    let mut knowing = knowing.into_iter();
+    let Some((first_role, first)) = knowing.next() else {
+        return Ok(None);
+    };
+    match knowing.find(|(_, own)| *own != first) {
+        None => Ok(Some(first)),
+        Some((role, own)) => Err(Refusal::new(
+            role,
+            complain([role, first_role], [own, first]),
+            "give all inputs of a stage the same task",
+        )),
+    }
+}
+
+/// The `policy` input, or else the dataset's own column.
+pub fn target(inputs: &Inputs) -> Result<Target, Refusal> {
     match inputs.optional("policy") {
-        Some(policy) => Ok(policy.id.to_string()),
-        None if inputs.get("dataset").fact("has_next_action") == "true" => Ok("next_action".into()),
+        Some(policy) => Ok(Target::Policy(policy.id)),
+        None if inputs.get("dataset").fact(HAS_NEXT_ACTION) == Some(true) => Ok(Target::NextAction),
         None => Err(Refusal::new(
             "dataset",
             "this stage needs `policy`, since its dataset has no `next_action`",
@@ -184,8 +164,14 @@ pub fn target(inputs: &Inputs) -> Result<String, Refusal> {
     }
 }
 
+/// Which quantity an input's values are.
+pub fn discounting_of(role: &str, input: &Artifact) -> Result<Discounting, Refusal> {
+    discounting(&input.facts)
+        .ok_or_else(|| Refusal::new(role, format!("`{role}` has no discount"), ""))
+}
+
 pub fn needs_simulator(inputs: &Inputs) -> Result<(), Refusal> {
-    if !inputs.get("policy").fact("env").is_empty() {
+    if inputs.get("policy").fact(ENV).is_some() {
         return Ok(());
     }
     Err(Refusal::new(
@@ -196,13 +182,25 @@ pub fn needs_simulator(inputs: &Inputs) -> Result<(), Refusal> {
 }
 
 pub fn needs_network(estimator: &Artifact) -> Result<(), Refusal> {
-    if estimator.fact("predicts").is_empty() {
+    if estimator.fact(PREDICTS).is_none() {
         return Ok(());
     }
     Err(Refusal::new(
         "estimator",
         "this stage needs values at other pairs than a dataset's, which predictions lack",
         "give it a network",
+    ))
+}
+
+/// `who` is the kind or the algorithm that needs them.
+pub fn needs_whole_episodes(inputs: &Inputs, who: &str) -> Result<(), Refusal> {
+    if inputs.get("dataset").fact(WHOLE_EPISODES) == Some(true) {
+        return Ok(());
+    }
+    Err(Refusal::new(
+        "dataset",
+        format!("`{who}` needs whole episodes, and this dataset holds single rows"),
+        "use a dataset that was made without `keep`",
     ))
 }
 
@@ -231,8 +229,13 @@ pub fn refuse_label_clash(
 }
 
 /// Refuses an input that was made for another target or discount.
-pub fn same_target(role: &str, input: &Artifact, target: &str, gamma: &str) -> Result<(), Refusal> {
-    if input.fact("policy") != target {
+pub fn same_target(
+    role: &str,
+    input: &Artifact,
+    target: Target,
+    gamma: f64,
+) -> Result<(), Refusal> {
+    if input.fact(POLICY) != Some(target) {
         let message = format!("`{role}` was made for another policy than this stage's `policy`");
         return Err(Refusal::new(
             role,
@@ -240,11 +243,8 @@ pub fn same_target(role: &str, input: &Artifact, target: &str, gamma: &str) -> R
             "give both stages the same `policy`",
         ));
     }
-    if input.facts.get("gamma").is_some_and(|own| own != gamma) {
-        let message = format!(
-            "`{role}` has a discount of {}, but the estimator has {gamma}",
-            input.fact("gamma")
-        );
+    if let Some(own) = input.fact(GAMMA).filter(|&own| own != gamma) {
+        let message = format!("`{role}` has a discount of {own}, but the estimator has {gamma}");
         return Err(Refusal::new(
             role,
             message,
@@ -254,59 +254,18 @@ pub fn same_target(role: &str, input: &Artifact, target: &str, gamma: &str) -> R
     Ok(())
 }
 
-fn model_of(policy: &Artifact, file: &TensorFile) -> Result<Model> {
-    let env = policy.fact("env");
-    if is_declared(env) {
-        model_in(env, file)
-    } else {
-        Task::named(env)?.compile()
+/// Refuses an input whose values sum over other steps than the estimator's.
+pub fn same_horizon(role: &str, input: &Artifact, estimator: Discounting) -> Result<(), Refusal> {
+    let own = discounting_of(role, input)?.horizon;
+    if own == estimator.horizon {
+        return Ok(());
     }
-}
-
-pub fn read_policy(job: &Job, policy: &Artifact) -> Result<Policy> {
-    let file = TensorFile::read(&job.path(policy, POLICY_FILE)?)?;
-    let bounds = file
-        .bounds()?
-        .map_or_else(|| model_of(policy, &file).map(|model| model.bounds), Ok)?;
-    Ok(Policy::new(&file.policy()?, &bounds))
-}
-
-/// The job's `policy` input, and its task.
-pub fn load_policy(job: &Job) -> Result<(Model, Policy)> {
-    let file = TensorFile::read(&job.input("policy", POLICY_FILE)?)?;
-    let model = model_of(job.inputs.get("policy"), &file)?;
-    let policy = Policy::new(&file.policy()?, &model.bounds);
-    Ok((model, policy))
-}
-
-/// The job's `dataset` input, with the target's next actions, and its `policy` if it has one.
-pub fn load_dataset(job: &Job) -> Result<(Dataset, Option<Policy>)> {
-    let policy = job
-        .inputs
-        .optional("policy")
-        .map(|policy| read_policy(job, policy))
-        .transpose()?;
-    Ok((
-        Dataset::read(&job.input("dataset", TRANSITIONS_FILE)?, policy.as_ref())?,
-        policy,
+    Err(Refusal::new(
+        role,
+        format!(
+            "the horizon of `{role}` is {own}, but the estimator's is {}",
+            estimator.horizon
+        ),
+        format!("give both stages `horizon: {}`", estimator.horizon),
     ))
-}
-
-/// For a network that is trained by itself.
-pub fn engine(job: &Job) -> Result<Engine> {
-    Engine::named(job.engine)
-        .map(Engine::for_one_network)
-        .map_err(anyhow::Error::msg)
-}
-
-/// The name of a checkpoint's part. The engines round differently, so neither goes on from the other's.
-pub fn checkpoint_part(engine: Engine, part: &str) -> String {
-    format!(
-        "{}-{part}",
-        if matches!(engine, Engine::Fused(_)) {
-            "fused"
-        } else {
-            "candle"
-        }
-    )
 }

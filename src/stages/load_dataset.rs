@@ -7,9 +7,13 @@ use anyhow::{Context, Result};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::inputs::{TRANSITIONS_FILE, facts, metadata, widths, world};
+use super::facts::{
+    BEHAVIOR_LOGP, Density, ENV, HAS_NEXT_ACTION, MAX_ROWS, STATE, State, WHOLE_EPISODES,
+};
+use super::inputs::{TRANSITIONS_FILE, metadata, widths, world};
 use super::parameters::{Count, OneOrMany, Word};
 use super::task::{OWN_TASK, TaskName, chosen};
+use crate::facts::Known;
 use crate::formats::import::dataset::{Dataset, Field, Options, Tally};
 use crate::formats::transitions;
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Signature};
@@ -149,27 +153,32 @@ impl Kind for LoadDataset {
         if own != (obs, action) {
             let cause = format!(
                 "it has {} observations and {} actions, but {} has {obs} and {action}",
-                own.0, own.1, known["env"]
+                own.0,
+                own.1,
+                known.fact(ENV).unwrap_or_default()
             );
             return Err(refusal("env", cause, ""));
         }
-        known.extend(facts([
-            ("max_rows", &outline.rows),
-            ("whole_episodes", &true),
-            (
-                "state",
-                &if outline.layout.state.is_empty() {
-                    "none"
-                } else {
-                    "logged"
-                },
-            ),
-            ("has_next_action", &outline.layout.has_next_action),
-            (
-                "behavior_logp",
-                &if outline.has_logp { "logged" } else { "none" },
-            ),
-        ]));
+        let has_state = !outline.layout.state.is_empty();
+        known.set(MAX_ROWS, outline.rows);
+        known.set(WHOLE_EPISODES, true);
+        known.set(
+            STATE,
+            if has_state {
+                State::Logged
+            } else {
+                State::None
+            },
+        );
+        known.set(HAS_NEXT_ACTION, outline.layout.has_next_action);
+        known.set(
+            BEHAVIOR_LOGP,
+            if outline.has_logp {
+                Density::Logged
+            } else {
+                Density::None
+            },
+        );
         Ok(known)
     }
 

@@ -6,16 +6,20 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::facts::ENV;
 use super::inputs::{POLICY_FILE, env_code, env_step_seconds, inference_code, widths, world};
 use super::parameters::Positive;
 use super::task::{OWN_TASK, TaskName, chosen, chosen_model, policy_file};
+use crate::algorithms::returns::total_return;
+use crate::domain::{Bounds, PerceptronPolicy, PolicyWeights};
+use crate::evaluation::statistics::{margin_of_mean, mean};
+use crate::facts::Known;
 use crate::formats::import::policy::{self, Found};
 use crate::formats::tensors::TensorFile;
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Signature};
-use crate::metrics::statistics::{margin_of_mean, mean};
-use crate::nn::{Activation, Bounds, Policy, PolicyWeights};
+use crate::nn::Activation;
 use crate::random::Streams;
-use crate::sim::{Episode, Model, Task};
+use crate::sim::{Model, Task};
 
 const TRIAL_EPISODES: u64 = 10;
 
@@ -213,7 +217,8 @@ impl LoadPolicy {
                 (Some(_), _) => Ok(world(None, own)),
             };
         };
-        let (env, (obs, action)) = (&known["env"], widths(&known));
+        let env = &known.fact(ENV).unwrap_or_default();
+        let (obs, action) = widths(&known);
         if own != (obs, action) {
             let cause = format!(
                 "it maps {} inputs to {} outputs, but {env} has {obs} observations and {action} actions",
@@ -244,15 +249,13 @@ impl LoadPolicy {
         expected: &Expected,
     ) -> Result<String> {
         let (policy, streams) = (
-            Policy::new(policy, &model.bounds),
+            PerceptronPolicy::new(policy, &model.bounds),
             Streams::new("policy trial", &[]),
         );
         let returns = (0..TRIAL_EPISODES).map(|number| {
             job.host
                 .progress(number as usize, TRIAL_EPISODES as usize)?;
-            Episode::new(model, &policy, 0.0, number, streams.stream(number))
-                .map(|row| Ok(row?.reward))
-                .sum()
+            total_return(model, &policy, streams.stream(number))
         });
         let returns = returns.collect::<Result<Vec<f64>>>()?;
         let (mean, margin) = (mean(&returns), margin_of_mean(&returns).unwrap_or(0.0));

@@ -1,13 +1,16 @@
 //! The kinds of stage: a file for each, with its parameters and the glue to the code that does the work.
 
+mod checkpoints;
 mod collect;
 mod command;
 mod correlate;
 mod decompose;
 mod estimate;
+mod facts;
 mod inputs;
 mod load_dataset;
 mod load_policy;
+mod loading;
 mod oracle;
 mod parameters;
 mod provenance;

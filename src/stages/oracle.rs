@@ -4,26 +4,32 @@ use anyhow::{Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::facts::{DATASET, ENV, NOISE, POLICY, STATE, State, Target, set_discounting};
 use super::inputs::{
-    TARGET_POLICY, TRANSITIONS_FILE, VALUES_FILE, facts, inference_code, is_on_policy, load_policy,
-    max_rows, needs_simulator, same_world, step_seconds, task_code,
+    TARGET_POLICY, TRANSITIONS_FILE, VALUES_FILE, inference_code, is_on_policy, max_rows,
+    needs_simulator, same_world, step_seconds, task_code,
 };
-use super::parameters::{BelowOne, Count, Fraction, Positive, no_noise, paper};
+use super::loading::policy_in_task;
+use super::parameters::{
+    Count, Fraction, HorizonSteps, Positive, horizon_of, no_noise, paper, settle_horizon,
+};
 use crate::algorithms::oracle;
+use crate::domain::{Discounting, Transition};
+use crate::facts::Known;
 use crate::formats::table::{Rows, table};
 use crate::formats::transitions;
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
-use crate::sim::{Model, Simulator, Transition};
+use crate::sim::{Model, Simulator, complete_state};
 
 /// Computes each row's true value by simulation.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Oracle {
-    /// The most steps in a rollout, the row's own included.
-    #[serde(default = "horizon")]
-    horizon: Count,
-    /// The discount.
-    #[serde(default = "paper::gamma")]
-    gamma: BelowOne,
+    /// The most steps in a rollout, the row's own included. By default, enough to stand for an infinite horizon: 1,000 up to a discount of 0.99, and 10,046 at 0.999.
+    #[serde(default)]
+    horizon: Option<HorizonSteps>,
+    /// The discount. It can be 1 with a `horizon`.
+    #[serde(default = "paper::gamma_up_to_one")]
+    gamma: Fraction,
     /// Above 0, rollouts follow the behaviour policy with this noise, which gives that policy's value.
     #[serde(default = "no_noise")]
     noise: Fraction,
@@ -39,8 +45,13 @@ pub(super) fn tolerance() -> Positive {
     Positive(1e-3)
 }
 
-fn horizon() -> Count {
-    Count(1000)
+impl Oracle {
+    fn discounting(&self) -> Discounting {
+        Discounting {
+            gamma: self.gamma.0,
+            horizon: horizon_of(&self.horizon),
+        }
+    }
 }
 
 table! {
@@ -53,7 +64,7 @@ table! {
 }
 
 pub(super) fn needs_states(inputs: &Inputs) -> Result<(), Refusal> {
-    if inputs.get("dataset").fact("state") == "none" {
+    if inputs.get("dataset").fact(STATE) == Some(State::None) {
         let message =
             "this dataset has no `qpos` and `qvel`, so the simulator cannot be put in its states";
         return Err(Refusal::new(
@@ -91,7 +102,7 @@ pub(super) fn read_starts<T>(
     transitions::read(&path, |mut row| {
         job.host.progress(0, 1)?;
         if logged.len() < whole.len() {
-            let checked = oracle::complete_state(&mut simulator, model, &mut row, tolerance);
+            let checked = complete_state(&mut simulator, model, &mut row, tolerance);
             faults.extend(checked.err().map(|fault| {
                 format!(
                     "row {} (episode {}, step {}): {fault}",
@@ -138,20 +149,23 @@ impl Kind for Oracle {
         if self.noise.0 == 0.0 {
             self.seed = 0;
         }
+        settle_horizon(&mut self.horizon, self.gamma.0)?;
+        let steps = self.discounting().rollout_steps();
+        self.horizon = Some(HorizonSteps::Steps(Count(steps)));
         Ok(())
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
         same_world(inputs)?;
         needs_states(inputs)?;
-        Ok(facts([
-            ("env", &inputs.get("policy").fact("env")),
-            ("policy", &inputs.get("policy").id),
-            ("dataset", &inputs.get("dataset").id),
-            ("gamma", &self.gamma.0),
-            ("horizon", &self.horizon.0),
-            ("noise", &self.noise.0),
-        ]))
+        let policy = inputs.get("policy");
+        let mut known = Facts::new();
+        known.set(ENV, policy.fact(ENV));
+        known.set(POLICY, Target::Policy(policy.id));
+        known.set(DATASET, inputs.get("dataset").id);
+        known.set(NOISE, self.noise.0);
+        set_discounting(&mut known, self.discounting());
+        Ok(known)
     }
 
     fn code(&self, inputs: &Inputs) -> Vec<(&'static str, String)> {
@@ -169,7 +183,7 @@ impl Kind for Oracle {
         } else {
             1.0
         };
-        let steps = max_rows(dataset) as f64 * self.horizon.0 as f64 * sharing;
+        let steps = max_rows(dataset) as f64 * self.discounting().rollout_steps() as f64 * sharing;
         Cost {
             seconds: steps * step_seconds(inputs.get("policy")),
             memory: (64 << 20) + 800 * max_rows(dataset) as u64,
@@ -178,22 +192,14 @@ impl Kind for Oracle {
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let (model, policy) = load_policy(job)?;
+        let (model, policy) = policy_in_task(job)?;
         let starts = read_starts(job, &model, self.tolerance.0, oracle::Start::from)?;
-        let Self {
-            horizon: Count(horizon),
-            gamma: BelowOne(gamma),
-            noise: Fraction(noise),
-            seed,
-            ..
-        } = *self;
         let oracle = oracle::Oracle {
             model: &model,
-            policy: &policy,
-            horizon,
-            gamma,
-            noise,
-            seed,
+            policy: &*policy,
+            discounting: self.discounting(),
+            noise: self.noise.0,
+            seed: self.seed,
         };
         let on_policy = is_on_policy(job.inputs.get("dataset"), job.inputs.get("policy"));
         let truth = oracle.values(&starts, on_policy, &|done, total| {

@@ -7,6 +7,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::domain::Horizon;
+use crate::kind::Refusal;
+
+pub const MOST_MEMBERS: usize = 16;
+
 macro_rules! ranged {
     ($($(#[$doc:meta])* $name:ident($type:ty) $schema:tt)*) => {$(
         $(#[$doc])*
@@ -28,8 +33,8 @@ macro_rules! ranged {
 ranged! {
     Count(usize) {"type": "integer", "minimum": 1, "maximum": 10_000_000_000u64}
     Episodes(usize) {"type": "integer", "minimum": 1, "maximum": 1_000_000}
-    Horizon(usize) {"type": "integer", "minimum": 1, "maximum": 100_000}
-    Members(usize) {"type": "integer", "minimum": 2, "maximum": 16}
+    Steps(usize) {"type": "integer", "minimum": 1, "maximum": 100_000}
+    Members(usize) {"type": "integer", "minimum": 2, "maximum": MOST_MEMBERS}
     BatchSize(usize) {"type": "integer", "minimum": 1, "maximum": 65_536}
     Widths(Vec<usize>) {"type": "array", "maxItems": 32, "items": {"type": "integer", "minimum": 1, "maximum": 16_384}}
     Fraction(f64) {"type": "number", "minimum": 0, "maximum": 1}
@@ -72,7 +77,7 @@ impl<T> AllOr<T> {
 
 /// The paper's values.
 pub mod paper {
-    use super::{BatchSize, BelowOne, Count, Positive, Tau, Widths};
+    use super::{BatchSize, BelowOne, Count, Fraction, Positive, Tau, Widths};
 
     pub fn million() -> Count {
         Count(1_000_000)
@@ -97,21 +102,61 @@ pub mod paper {
     pub fn gamma() -> BelowOne {
         BelowOne(0.99)
     }
+
+    pub fn gamma_up_to_one() -> Fraction {
+        Fraction(gamma().0)
+    }
 }
 
 pub fn no_noise() -> Fraction {
     Fraction(0.0)
 }
 
-impl Widths {
-    /// The multiply-adds of one forward pass over one row.
-    pub fn multiply_adds(&self, inputs: usize) -> f64 {
-        [&[inputs], &self.0[..], &[1]]
-            .concat()
-            .windows(2)
-            .map(|pair| (pair[0] * pair[1]) as f64)
-            .sum()
+/// The multiply-adds of one row's forward pass through a network with one output.
+pub fn multiply_adds(inputs: usize, hidden: &[usize]) -> f64 {
+    let widths = [&[inputs], hidden, &[1]].concat();
+    widths
+        .windows(2)
+        .map(|pair| (pair[0] * pair[1]) as f64)
+        .sum()
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Infinite {
+    Infinite,
+}
+
+/// A number of steps, or the word `infinite`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum HorizonSteps {
+    Steps(Count),
+    Infinite(Infinite),
+}
+
+/// Where a horizon is infinite by default.
+pub fn horizon_of(parameter: &Option<HorizonSteps>) -> Horizon {
+    match parameter {
+        Some(HorizonSteps::Steps(steps)) => Horizon::Steps(steps.0),
+        _ => Horizon::Infinite,
     }
+}
+
+/// Gives an infinite horizon one spelling, and refuses it without a discount.
+pub fn settle_horizon(parameter: &mut Option<HorizonSteps>, gamma: f64) -> Result<(), Refusal> {
+    if horizon_of(parameter) != Horizon::Infinite {
+        return Ok(());
+    }
+    *parameter = None;
+    if gamma < 1.0 {
+        return Ok(());
+    }
+    Err(Refusal::new(
+        "gamma",
+        "with an infinite horizon, `gamma` must be below 1",
+        "add `horizon: N`, such as the task's time limit, or lower `gamma`",
+    ))
 }
 
 /// One value, or a list of them.

@@ -2,20 +2,24 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::inputs::{facts, inference_code, load_policy, needs_simulator, step_seconds, task_code};
-use super::parameters::{BelowOne, Episodes, Fraction, no_noise, paper};
-use crate::formats::table::{Rows, table};
-use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
-use crate::metrics::statistics::{mean, standard_deviation};
+use super::facts::{ENV, GAMMA, HORIZON, NOISE, POLICY, Target};
+use super::inputs::{inference_code, needs_simulator, step_seconds, task_code};
+use super::loading::policy_in_task;
+use super::parameters::{Episodes, Fraction, Steps, no_noise, paper};
+use crate::algorithms::returns::episode_return;
+use crate::domain::{Behavior, Horizon};
+use crate::evaluation::statistics::{mean, standard_deviation};
+use crate::facts::Known;
+use crate::formats::table::{Rows, Table, table};
+use crate::kind::{Artifact, Cost, Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
 use crate::random::Streams;
-use crate::sim::Episode;
 
-pub(super) const RETURNS_FILE: &str = "returns.parquet";
+const RETURNS_FILE: &str = "returns.parquet";
 const SUMMARY_FILE: &str = "summary.parquet";
 
 /// Runs a policy for whole episodes, and adds up their rewards.
@@ -28,8 +32,11 @@ pub struct Returns {
     #[serde(default = "no_noise")]
     noise: Fraction,
     /// The discount of `discounted_return`.
-    #[serde(default = "paper::gamma")]
-    gamma: BelowOne,
+    #[serde(default = "paper::gamma_up_to_one")]
+    gamma: Fraction,
+    /// The steps after which an episode is cut. By default, the task's time limit.
+    #[serde(default)]
+    horizon: Option<Steps>,
     /// Seeds the start states and the noise. With one seed, all policies of a task start from the same states.
     #[serde(default)]
     seed: u64,
@@ -51,6 +58,8 @@ table! {
         length: u64,
         /// It ended in a fall, and not at the time limit.
         terminal: bool,
+        /// Σ γᵗ rₜ with an infinite horizon, from following the episode past its cut. Null for a discount above 0.9999.
+        uncut_return: Option<f64>,
     }
 }
 
@@ -69,6 +78,22 @@ table! {
         /// Their mean length.
         length_mean: f64,
     }
+}
+
+/// Each episode's discounted return over this horizon, from the result of a `returns` stage.
+pub(super) fn returns_over(job: &Job, returns: &Artifact, horizon: Horizon) -> Result<Vec<f64>> {
+    let column = |name| Table::open(&job.path(returns, RETURNS_FILE)?)?.numbers(name);
+    let Horizon::Steps(steps) = horizon else {
+        return column("uncut_return");
+    };
+    for (length, terminal) in column("length")?.into_iter().zip(column("terminal")?) {
+        let has_ended_sooner = terminal == 1.0 && length < steps as f64;
+        ensure!(
+            has_ended_sooner || length == steps as f64,
+            "`returns` has an episode of {length} steps, but the horizon is {steps}: give that stage `horizon: {steps}`"
+        );
+    }
+    column("discounted_return")
 }
 
 impl Kind for Returns {
@@ -99,24 +124,30 @@ impl Kind for Returns {
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
         needs_simulator(inputs)?;
         let policy = inputs.get("policy");
-        Ok(facts([
-            ("env", &policy.fact("env")),
-            ("policy", &policy.id),
-            ("noise", &self.noise.0),
-            ("gamma", &self.gamma.0),
-        ]))
+        let mut known = Facts::new();
+        known.set(ENV, policy.fact(ENV));
+        known.set(POLICY, Target::Policy(policy.id));
+        known.set(NOISE, self.noise.0);
+        known.set(GAMMA, self.gamma.0);
+        known.set(
+            HORIZON,
+            self.horizon.as_ref().map(|steps| Horizon::Steps(steps.0)),
+        );
+        Ok(known)
     }
 
     fn code(&self, inputs: &Inputs) -> Vec<(&'static str, String)> {
         vec![
-            ("returns", 1.to_string()),
+            ("returns", 2.to_string()),
             inference_code(),
             task_code(inputs.get("policy")),
         ]
     }
 
     fn cost(&self, inputs: &Inputs) -> Cost {
-        let seconds = self.episodes.0 as f64 * 1000.0 * step_seconds(inputs.get("policy"));
+        let seconds = self.episodes.0 as f64
+            * self.horizon.as_ref().map_or(1000, |it| it.0) as f64
+            * step_seconds(inputs.get("policy"));
         Cost {
             seconds,
             memory: 96 << 20,
@@ -125,45 +156,35 @@ impl Kind for Returns {
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let (model, policy) = load_policy(job)?;
-        let (streams, done) = (
-            Streams::new("returns episodes", &[self.seed]),
-            AtomicUsize::new(0),
-        );
+        let (model, policy) = policy_in_task(job)?;
+        let behavior = Behavior {
+            target: &*policy,
+            noise: self.noise.0,
+        };
+        let steps = self.horizon.as_ref().map_or(model.time_limit, |it| it.0);
+        let streams = Streams::new("returns episodes", &[self.seed]);
+        let done = AtomicUsize::new(0);
         let rows = (0..self.episodes.0)
             .into_par_iter()
             .with_max_len(1)
             .map(|episode| {
                 job.host
                     .progress(done.fetch_add(1, Relaxed), self.episodes.0)?;
-                let (mut row, mut discount) = (
-                    Return {
-                        episode: episode as u64,
-                        ..Return::default()
-                    },
-                    1.0,
-                );
-                for step in Episode::new(
-                    &model,
-                    &policy,
-                    self.noise.0,
-                    row.episode,
-                    streams.stream(row.episode),
-                ) {
-                    let step = step?;
-                    row.r#return += step.reward;
-                    row.discounted_return += discount * step.reward;
-                    (row.length, row.terminal, discount) =
-                        (row.length + 1, step.terminal, discount * self.gamma.0);
-                }
-                Ok(row)
+                let stream = streams.stream(episode as u64);
+                let earned = episode_return(&model, &behavior, self.gamma.0, steps, stream)?;
+                Ok(Return {
+                    episode: episode as u64,
+                    r#return: earned.total,
+                    discounted_return: earned.discounted,
+                    length: earned.length as u64,
+                    terminal: earned.terminal,
+                    uncut_return: earned.uncut,
+                })
             });
         let rows = rows.collect::<Result<Vec<_>>>()?;
         let column = |value: fn(&Return) -> f64| rows.iter().map(value).collect::<Vec<_>>();
-        let (plain, discounted) = (
-            column(|row| row.r#return),
-            column(|row| row.discounted_return),
-        );
+        let plain = column(|row| row.r#return);
+        let discounted = column(|row| row.discounted_return);
         let summary = Summary {
             episodes: rows.len() as u64,
             return_mean: mean(&plain),

@@ -4,19 +4,31 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::facts::{
+    DATASET, ESTIMATOR, FIXED_TARGET, GAMMA, HAS_TARGET, HORIZON, IS_PREDICTED, IS_TRAINING_SET,
+    NOISE, NORMALIZER, ORACLE, ORACLE_NOISE, POLICY, PREDICTS, SOURCE, TRAINED_ON, set_discounting,
+};
 use super::inputs::{
     ESTIMATOR_FILE, PREDICTIONS_FILE, ROWS_FILE, SCORES_FILE, SNAPSHOTS_FILE,
-    TARGET_POLICY_OR_COLUMN, VALUES_FILE, facts, inference_code, load_dataset, max_rows,
-    pair_width, same_target, same_world, target, widths,
+    TARGET_POLICY_OR_COLUMN, VALUES_FILE, discounting_of, inference_code, max_rows, pair_width,
+    same_horizon, same_target, same_world, target,
+};
+use super::loading::{
+    job_discounting, next_actions, optional_policy, read_logs, value_function_in,
 };
 use super::provenance::Provenance;
-use crate::algorithms::Dataset;
+use crate::digest::Digest;
+use crate::domain::{Discounting, Horizon, Logs, Transitions, ValueFunction, actions_at};
+use crate::evaluation::errors::{
+    Divergence, Summary, VERSION, action_gaps, action_gaps_from_next_actions, td_errors,
+    value_errors, zero_after_terminals,
+};
+use crate::evaluation::statistics::{finite, mean};
+use crate::facts::{Fact, Known};
 use crate::formats::table::{Rows, Table, table};
 use crate::formats::tensors::TensorFile;
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
-use crate::metrics::errors::{Summary, VERSION, diverged, td_errors, value_errors};
-use crate::metrics::{finite, mean};
-use crate::nn::{Activation, Frozen, Matrix, Weights};
+use crate::nn::Matrix;
 
 /// Measures an estimator's Bellman error and value error on a test set, at each of its snapshots.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -25,7 +37,7 @@ pub struct Score {}
 table! {
     pub struct Scores {
         /// The updates made before this snapshot. Null where a command does not say.
-step: Option<u64>,
+        step: Option<u64>,
         /// Whether this is the final network.
         r#final: bool,
         /// The mean of (q − r − γ next_q)².
@@ -48,9 +60,9 @@ step: Option<u64>,
         mean_q: Option<f64>,
         /// The mean true value.
         mean_q_true: Option<f64>,
-        /// A prediction is not finite, or beyond ten times the largest absolute reward over 1 − γ.
+        /// A prediction is not finite, or ten times beyond what the largest reward can add up to.
         diverged: bool,
-        /// The share of test rows from episodes that the estimator trained on.
+        /// The share of test rows that are from episodes that the estimator trained on, or are copies of its training rows.
         seen: f64,
     }
 }
@@ -79,11 +91,11 @@ table! {
 }
 
 /// The optional inputs that a column needs. The scores know each of theirs as a fact, under its role.
-pub(super) fn inputs_behind(column: &str) -> &'static [&'static str] {
+pub(super) fn inputs_behind(column: &str) -> &'static [Fact<Digest>] {
     match column {
-        "fixed_target_mse" => &["fixed_target"],
-        "value_mae_norm" => &["oracle", "normalizer"],
-        "value_mae" | "value_mse" | "value_bias" | "mean_q_true" => &["oracle"],
+        "fixed_target_mse" => &[FIXED_TARGET],
+        "value_mae_norm" => &[ORACLE, NORMALIZER],
+        "value_mae" | "value_mse" | "value_bias" | "mean_q_true" => &[ORACLE],
         _ => &[],
     }
 }
@@ -91,8 +103,54 @@ pub(super) fn inputs_behind(column: &str) -> &'static [&'static str] {
 const fn yardstick(name: &'static str, takes: &'static str, help: &'static str) -> Role {
     Role {
         optional: true,
-        varies_only_with: &["policy", "gamma"],
+        varies_only_with: &[POLICY.name, GAMMA.name],
         ..Role::new(name, takes, help)
+    }
+}
+
+/// Refuses optional inputs that do not fit each other or the test set.
+fn check_yardsticks(inputs: &Inputs) -> Result<(), Refusal> {
+    let refuse = |role: &str, message: &str, help: &str| Err(Refusal::new(role, message, help));
+    let oracle = inputs.optional("oracle");
+    if oracle.is_some_and(|oracle| oracle.fact(DATASET) != Some(inputs.get("dataset").id)) {
+        let message = "`oracle` holds the true values of other rows than this stage's `dataset`";
+        return refuse("oracle", message, "give both stages the same `dataset`");
+    }
+    if let Some(normalizer) = inputs.optional("normalizer") {
+        if oracle.is_none() {
+            let message = "without `oracle` there is no value error to normalise";
+            return refuse("normalizer", message, "add `oracle`");
+        }
+        if normalizer.fact(NOISE) != Some(0.0) {
+            let message = "these are the values of a noisy behaviour policy, not of the target";
+            return refuse("normalizer", message, "use an `oracle` without `noise`");
+        }
+    }
+    if inputs
+        .optional("fixed_target")
+        .is_some_and(|fixed| fixed.fact(HAS_TARGET) != Some(true))
+    {
+        return refuse(
+            "fixed_target",
+            "this estimator has no target network",
+            "use an `fqe` estimator",
+        );
+    }
+    Ok(())
+}
+
+/// An `oracle` can be told to stop early, and then its values are not quite an estimator's quantity.
+fn remark_on_short_rollouts(job: &Job, discounting: Discounting) {
+    let steps = job
+        .inputs
+        .optional("oracle")
+        .and_then(|oracle| oracle.fact(HORIZON)?.steps());
+    if let Some(steps) = steps.filter(|&steps| discounting.share_of_first(steps) < 0.999) {
+        job.host.remark(format!(
+            "`oracle` stops after {steps} steps, which leaves out {:.1}% of the estimator's infinite \
+             horizon, so value errors are off by as much; remove its `horizon`",
+            100.0 * discounting.discount(steps)
+        ));
     }
 }
 
@@ -136,31 +194,26 @@ impl Kind for Score {
     };
 
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
-        let (mut known, target) = (same_world(inputs)?, target(inputs)?);
-        let (estimator, dataset) = (inputs.get("estimator"), inputs.get("dataset"));
-        let (gamma, trained_on) = (estimator.fact("gamma"), estimator.fact("source"));
-        known.extend(facts([
-            ("policy", &target),
-            ("dataset", &dataset.id),
-            ("gamma", &gamma),
-            ("trained_on", &trained_on),
-        ]));
-        let is_training_set = estimator.fact("dataset") == known["dataset"];
-        known.extend(facts([
-            ("is_training_set", &is_training_set),
-            ("is_predicted", &estimator.facts.contains_key("predicts")),
-        ]));
-        for role in ["estimator", "oracle", "normalizer", "fixed_target"] {
+        let mut known = same_world(inputs)?;
+        let target = target(inputs)?;
+        let estimator = inputs.get("estimator");
+        let dataset = inputs.get("dataset").id;
+        let discounting = discounting_of("estimator", estimator)?;
+        for fact in [ESTIMATOR, ORACLE, NORMALIZER, FIXED_TARGET] {
+            let role = fact.name;
             let Some(input) = inputs.optional(role) else {
                 continue;
             };
-            same_target(role, input, &target, gamma)?;
-            known.insert(role.into(), input.id.to_string());
+            same_target(role, input, target, discounting.gamma)?;
+            // A rollout always stops somewhere, even where it stands for an infinite horizon.
+            if discounting.horizon != Horizon::Infinite || role == FIXED_TARGET.name {
+                same_horizon(role, input, discounting)?;
+            }
+            known.set(fact, input.id);
         }
         if estimator
-            .facts
-            .get("predicts")
-            .is_some_and(|predicted| *predicted != known["dataset"])
+            .fact(PREDICTS)
+            .is_some_and(|predicted| predicted != dataset)
         {
             let message =
                 "`estimator` holds predictions for other rows than this stage's `dataset`";
@@ -170,53 +223,18 @@ impl Kind for Score {
                 "give both stages the same `dataset`",
             ));
         }
-        if inputs
+        check_yardsticks(inputs)?;
+
+        let oracle_noise = inputs
             .optional("oracle")
-            .is_some_and(|oracle| oracle.fact("dataset") != known["dataset"])
-        {
-            let message =
-                "`oracle` holds the true values of other rows than this stage's `dataset`";
-            return Err(Refusal::new(
-                "oracle",
-                message,
-                "give both stages the same `dataset`",
-            ));
-        }
-        if let Some(noise) = inputs
-            .optional("oracle")
-            .map(|oracle| oracle.fact("noise"))
-            .filter(|&noise| noise != "0")
-        {
-            known.insert("oracle_noise".into(), noise.into());
-        }
-        if inputs.optional("normalizer").is_some() && inputs.optional("oracle").is_none() {
-            return Err(Refusal::new(
-                "normalizer",
-                "without `oracle` there is no value error to normalise",
-                "add `oracle`",
-            ));
-        }
-        if inputs
-            .optional("normalizer")
-            .is_some_and(|normalizer| normalizer.fact("noise") != "0")
-        {
-            let message = "these are the values of a noisy behaviour policy, not of the target";
-            return Err(Refusal::new(
-                "normalizer",
-                message,
-                "use an `oracle` without `noise`",
-            ));
-        }
-        if inputs
-            .optional("fixed_target")
-            .is_some_and(|fixed| fixed.fact("has_target") != "true")
-        {
-            return Err(Refusal::new(
-                "fixed_target",
-                "this estimator has no target network",
-                "use an `fqe` estimator",
-            ));
-        }
+            .and_then(|oracle| oracle.fact(NOISE));
+        known.set(ORACLE_NOISE, oracle_noise.filter(|&noise| noise > 0.0));
+        known.set(POLICY, target);
+        known.set(DATASET, dataset);
+        known.set(TRAINED_ON, estimator.fact(SOURCE));
+        known.set(IS_TRAINING_SET, estimator.fact(DATASET) == Some(dataset));
+        known.set(IS_PREDICTED, estimator.fact(PREDICTS).is_some());
+        set_discounting(&mut known, discounting);
         Ok(known)
     }
 
@@ -225,50 +243,44 @@ impl Kind for Score {
     }
 
     fn cost(&self, inputs: &Inputs) -> Cost {
-        let (rows, width) = (
-            max_rows(inputs.get("dataset")),
-            pair_width(inputs.get("dataset")),
-        );
+        let rows = max_rows(inputs.get("dataset"));
+        let width = pair_width(inputs.get("dataset"));
         Cost {
             seconds: 0.03 + rows as f64 * 5e-5,
-            memory: (128 << 20) + Dataset::memory(rows, width + 16),
+            memory: (128 << 20) + 2 * Logs::memory(rows, width + 16),
             shared: None,
         }
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let (test, estimator) = (TestSet::new(job)?, job.inputs.get("estimator"));
+        let test = TestSet::new(job)?;
+        remark_on_short_rollouts(job, test.discounting);
+        let estimator = job.inputs.get("estimator");
         let mut scores = Vec::new();
         if estimator.files.contains_key(SNAPSHOTS_FILE) {
-            let snapshots = TensorFile::read(&job.path(estimator, SNAPSHOTS_FILE)?)?;
-            let steps: Vec<u64> = serde_json::from_str(&snapshots.field::<String>("steps")?)?;
+            let file = TensorFile::read(&job.path(estimator, SNAPSHOTS_FILE)?)?;
+            let steps: Vec<u64> = serde_json::from_str(&file.field::<String>("steps")?)?;
             for (done, &step) in steps.iter().enumerate() {
                 job.host.progress(done, steps.len() + 1)?;
-                scores.push(Scores {
-                    step: Some(step),
-                    ..test.score(&test.predict(&snapshots, &format!("{step}."))?)
-                });
+                let prefix = format!("{step}.");
+                let q = ValueFunction::new(&file.members(&prefix)?, test.discounting);
+                scores.push(test.score(&test.predict(&q, &file, &prefix)?, Some(step), false));
             }
         }
         let (last, step) = if estimator.files.contains_key(PREDICTIONS_FILE) {
             let column = |name| Table::open(&job.path(estimator, PREDICTIONS_FILE)?)?.numbers(name);
-            (
-                Predictions {
-                    q: column("q")?,
-                    next_q: test.data.zero_after_terminals(column("next_q")?),
-                    target_next_q: None,
-                },
-                None,
-            )
+            let given = Predictions {
+                q: column("q")?,
+                next_q: zero_after_terminals(column("next_q")?, &test.logs),
+                target_next_q: None,
+            };
+            (given, None)
         } else {
             let file = TensorFile::read(&job.path(estimator, ESTIMATOR_FILE)?)?;
-            (test.predict(&file, "")?, file.field("step").ok())
+            let q = value_function_in(&file, estimator)?;
+            (test.predict(&q, &file, "")?, file.field("step").ok())
         };
-        scores.push(Scores {
-            step,
-            r#final: true,
-            ..test.score(&last)
-        });
+        scores.push(test.score(&last, step, true));
         Scores::write(&scores, job.facts, job.host.create(SCORES_FILE)?)?;
         Row::write(&test.rows(&last), job.facts, job.host.create(ROWS_FILE)?)
     }
@@ -281,92 +293,96 @@ struct Predictions {
     target_next_q: Option<Vec<f64>>,
 }
 
-/// All that stays the same from one snapshot to the next.
+/// All that stays the same from one snapshot to the next. Each row has the whole horizon before it.
 struct TestSet {
-    data: Dataset,
-    gamma: f64,
+    logs: Logs,
+    next_pairs: Matrix,
+    discounting: Discounting,
     q_true: Option<Vec<f64>>,
-    normalizer: Option<f64>,
+    normalizer: Option<Vec<f64>>,
     fixed_next_q: Option<Vec<f64>>,
     action_gaps: Vec<Option<f64>>,
-    largest_reward: f64,
+    divergence: Divergence,
     seen: f64,
-}
-
-/// The mean of the members' values.
-fn values(members: &[Weights], pairs: &Matrix) -> Vec<f64> {
-    let each: Vec<_> = members
-        .iter()
-        .map(|weights| Frozen::new(weights, Activation::Relu).values(pairs))
-        .collect();
-    (0..pairs.rows())
-        .map(|row| mean(each.iter().map(|values| values[row])))
-        .collect()
 }
 
 impl TestSet {
     fn new(job: &Job) -> Result<Self> {
-        let (data, policy) = load_dataset(job)?;
-        let truths = |role| {
-            job.inputs
-                .optional(role)
-                .map(|it| Table::open(&job.path(it, VALUES_FILE)?)?.numbers("q_true"))
+        let logs = read_logs(job, "dataset")?;
+        let policy = optional_policy(job)?;
+        let data = Transitions {
+            logs: &logs,
+            next_actions: &next_actions(job, &logs, policy.as_deref())?,
         };
-        let fixed_target = job.inputs.optional("fixed_target");
-        let fixed_target = fixed_target
-            .map(|it| TensorFile::read(&job.path(it, ESTIMATOR_FILE)?)?.weights("target."));
-        let provenance = Provenance::of(job, job.inputs.get("estimator"))?;
-        Ok(Self {
-            gamma: job.facts["gamma"].parse()?,
-            q_true: truths("oracle").transpose()?,
-            normalizer: truths("normalizer")
-                .transpose()?
-                .map(|values| mean(values.into_iter()).abs()),
-            fixed_next_q: fixed_target
-                .transpose()?
-                .map(|it| data.zero_after_terminals(values(&[it], &data.next_pairs))),
-            action_gaps: data.action_gaps(widths(job.facts).0, policy.as_ref()),
-            largest_reward: data.largest_reward().max(provenance.largest_reward),
-            seen: provenance.seen(job.inputs.get("dataset"), &data.episode),
-            data,
-        })
+        let action_gaps = match &policy {
+            Some(policy) => {
+                let targets = actions_at(&**policy, &logs.pairs, logs.obs_width())?;
+                action_gaps(&logs, policy.action_space(), &targets)
+            }
+            None => action_gaps_from_next_actions(data),
+        };
+        let true_values = |role| {
+            let read = |oracle| Table::open(&job.path(oracle, VALUES_FILE)?)?.numbers("q_true");
+            job.inputs.optional(role).map(read).transpose()
+        };
+        let discounting = job_discounting(job)?;
+        let estimator = job.inputs.get("estimator");
+        let provenance = Provenance::of(job, estimator)?;
+        let mut test = Self {
+            next_pairs: data.next_pairs(),
+            discounting,
+            q_true: true_values("oracle")?,
+            normalizer: true_values("normalizer")?,
+            fixed_next_q: None,
+            action_gaps,
+            divergence: provenance.divergence(&logs, discounting),
+            seen: provenance.seen(job, estimator, job.inputs.get("dataset"), &logs)?,
+            logs,
+        };
+        if let Some(fixed) = job.inputs.optional("fixed_target") {
+            let file = TensorFile::read(&job.path(fixed, ESTIMATOR_FILE)?)?;
+            test.fixed_next_q = test.target_next_q(&file, "")?;
+        }
+        Ok(test)
     }
 
-    /// With the network that `file` holds under `prefix`.
-    fn predict(&self, file: &TensorFile, prefix: &str) -> Result<Predictions> {
-        let next_values = |members: &[Weights]| {
-            self.data
-                .zero_after_terminals(values(members, &self.data.next_pairs))
-        };
-        let (members, target) = (
-            file.members(prefix)?,
-            file.optional_weights(&format!("{prefix}target."))?,
-        );
-        let target_next_q = target.map(|target| next_values(&[target]));
+    fn next_q(&self, q: &ValueFunction) -> Vec<f64> {
+        zero_after_terminals(q.values(&self.next_pairs, |_| 1), &self.logs)
+    }
+
+    /// By the target network that `file` holds under `prefix`, if any.
+    fn target_next_q(&self, file: &TensorFile, prefix: &str) -> Result<Option<Vec<f64>>> {
+        let target = file.optional_weights(&format!("{prefix}target."))?;
+        Ok(target.map(|target| self.next_q(&ValueFunction::new(&[target], self.discounting))))
+    }
+
+    fn predict(&self, q: &ValueFunction, file: &TensorFile, prefix: &str) -> Result<Predictions> {
         Ok(Predictions {
-            q: values(&members, &self.data.pairs),
-            next_q: next_values(&members),
-            target_next_q,
+            q: q.values(&self.logs.pairs, |_| 0),
+            next_q: self.next_q(q),
+            target_next_q: self.target_next_q(file, prefix)?,
         })
     }
 
-    fn score(
-        &self,
-        Predictions {
+    fn td_errors(&self, q: &[f64], next_q: &[f64]) -> Vec<f64> {
+        td_errors(q, &self.logs.reward, self.discounting.gamma, next_q)
+    }
+
+    fn score(&self, predictions: &Predictions, step: Option<u64>, is_final: bool) -> Scores {
+        let Predictions {
             q,
             next_q,
             target_next_q,
-        }: &Predictions,
-    ) -> Scores {
-        let against =
-            |next_q: &[f64]| Summary::of(&td_errors(q, &self.data.reward, self.gamma, next_q));
+        } = predictions;
+        let against = |next_q: &[f64]| Summary::of(&self.td_errors(q, next_q));
         let bellman = against(next_q);
-        let value = self
-            .q_true
-            .as_deref()
+        let q_true = self.q_true.as_deref();
+        let value = q_true
             .map(|q_true| Summary::of(&value_errors(q, q_true)))
             .unwrap_or_default();
         Scores {
+            step,
+            r#final: is_final,
             bellman_mse: bellman.mse,
             bellman_mae: bellman.mae,
             fqe_loss: target_next_q
@@ -377,38 +393,33 @@ impl TestSet {
                 .as_deref()
                 .and_then(|next_q| against(next_q).mse),
             value_mae: value.mae,
-            value_mae_norm: value
-                .mae
-                .zip(self.normalizer)
-                .and_then(|(error, normalizer)| finite(error / normalizer)),
+            value_mae_norm: self
+                .normalizer
+                .as_deref()
+                .and_then(|it| value.normalised_mae(it)),
             value_mse: value.mse,
             value_bias: value.bias,
-            mean_q: finite(mean(q.iter().copied())),
-            mean_q_true: self
-                .q_true
-                .as_ref()
-                .map(|q_true| mean(q_true.iter().copied())),
-            diverged: diverged(q.iter().chain(next_q), self.largest_reward, self.gamma),
+            mean_q: finite(mean(q)),
+            mean_q_true: q_true.map(mean),
+            diverged: self.divergence.shows_in(q) || self.divergence.shows_in(next_q),
             seen: self.seen,
-            ..Scores::default()
         }
     }
 
     fn rows(&self, Predictions { q, next_q, .. }: &Predictions) -> Vec<Row> {
-        let rows = td_errors(q, &self.data.reward, self.gamma, next_q)
-            .into_iter()
-            .enumerate()
-            .map(|(row, td_error)| Row {
-                row: row as u64,
-                q: q[row],
-                next_q: next_q[row],
-                td_error,
-                value_error: self.q_true.as_ref().map(|q_true| q[row] - q_true[row]),
-                episode: self.data.episode[row],
-                reward: self.data.reward[row],
-                terminal: self.data.terminal[row],
-                action_gap: self.action_gaps[row],
-            });
+        let td_errors = self.td_errors(q, next_q);
+        let value_errors = self.q_true.as_ref().map(|q_true| value_errors(q, q_true));
+        let rows = (0..self.logs.rows()).map(|row| Row {
+            row: row as u64,
+            q: q[row],
+            next_q: next_q[row],
+            td_error: td_errors[row],
+            value_error: value_errors.as_ref().map(|errors| errors[row]),
+            episode: self.logs.episode[row],
+            reward: self.logs.reward[row],
+            terminal: self.logs.terminal[row],
+            action_gap: self.action_gaps[row],
+        });
         rows.collect()
     }
 }

@@ -4,28 +4,30 @@ use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::inputs::{ROWS_FILE, SCORES_FILE, refuse_label_clash};
+use super::facts::{
+    DATASET, ESTIMATOR, IS_PREDICTED, IS_TRAINING_SET, NORMALIZER, ORACLE, ORACLE_NOISE, POLICY,
+    discounting, set_discounting,
+};
+use super::inputs::{ROWS_FILE, SCORES_FILE, discounting_of, refuse_label_clash};
+use super::loading::job_discounting;
 use super::parameters::{Count, OneOrMany};
+use crate::evaluation::pool::{Candidate, Pool};
+use crate::evaluation::ranking::{Grading, ranks};
+use crate::evaluation::selectors::{self, DEFAULT, Diagnosis, VERSION};
+use crate::evaluation::statistics::{finite, mean, mean_of};
+use crate::facts::Known;
 use crate::formats::table::{Rows, Table, table};
 use crate::kind::{
     Artifact, Cost, Facts, Gathers, Input, Inputs, Job, Kind, Labels, Output, Refusal, Role,
     Signature,
 };
-use crate::metrics::correlation::spearman;
-use crate::metrics::selectors::{Candidate, DEFAULT, Pool, VERSION, ranks, regret};
-use crate::metrics::statistics::{mean, quantile};
-use crate::metrics::{self, finite};
 
 const RANKING_FILE: &str = "ranking.parquet";
 const VERDICT_FILE: &str = "verdict.parquet";
 const GRADES_FILE: &str = "grades.parquet";
 const MOST_CANDIDATES: usize = 1000;
-/// An action within this of the target's, in action bounds, covers it.
-const NEAR: f64 = 0.25;
-/// The default selector was erratic below this coverage, and sound above it.
-const ENOUGH_COVERAGE: f64 = 0.6;
-/// A function whose residuals would add up to this share of the values' size looks bad.
-const BAD: f64 = 0.25;
+const SEEN: &str = "candidates are scored on rows that they were trained on";
+const HOLD_OUT: &str = "hold episodes out with `subset`, and score on those";
 
 /// Ranks value functions from their predictions on held-out logged data.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -114,62 +116,51 @@ fn final_score(job: &Job, scores: &Artifact, name: &str) -> Result<f64> {
 
 /// `None` if it diverged.
 fn candidate(job: &Job, scores: &Artifact, gamma: f64) -> Result<Option<Candidate>> {
-    let (q, next_q) = (
-        column(job, scores, ROWS_FILE, "q")?,
-        column(job, scores, ROWS_FILE, "next_q")?,
-    );
-    Ok(
-        (final_score(job, scores, "diverged")? == 0.0).then(|| Candidate {
-            q,
-            v: next_q.iter().map(|next_q| gamma * next_q).collect(),
-        }),
-    )
+    if final_score(job, scores, "diverged")? != 0.0 {
+        return Ok(None);
+    }
+    let q = column(job, scores, ROWS_FILE, "q")?;
+    let next_q = column(job, scores, ROWS_FILE, "next_q")?;
+    Ok(Some(Candidate::new(q, &next_q, gamma)))
 }
 
-fn verdict(job: &Job, pool: &Pool, candidates: usize, diverged: usize) -> Result<Verdict> {
-    let mut gaps = column(job, job.inputs.get("scores"), ROWS_FILE, "action_gap")?;
-    gaps.retain(|gap| !gap.is_nan());
-    gaps.sort_by(f64::total_cmp);
-    let typical_reward = metrics::mean(pool.reward.iter().map(|reward| reward * reward))
-        .sqrt()
-        .max(f64::MIN_POSITIVE);
-    let drifts = pool
-        .candidates
-        .iter()
-        .map(|it| (mean(&it.q) - mean(pool.reward) - mean(&it.v)).abs() / typical_reward);
-    let least_drift = drifts.reduce(f64::min);
-    let coverage = finite(metrics::mean(
-        gaps.iter().map(|&gap| f64::from(gap <= NEAR)),
-    ));
-    let verdict = Verdict {
-        candidates: candidates as u64,
-        diverged: diverged as u64,
-        least_drift: least_drift.and_then(finite),
-        all_look_bad: least_drift.is_none_or(|drift| drift > BAD),
-        coverage,
-        poorly_covered: coverage.is_some_and(|share| share < ENOUGH_COVERAGE),
-        median_action_gap: (!gaps.is_empty()).then(|| quantile(&gaps, 0.5)),
-    };
-    let coverage = verdict.coverage.map_or(
-        "how well the data covers the target's actions is not known".into(),
-        |share| {
-            let advice = if verdict.poorly_covered {
-                ", too few for the default selector: go by a `reference`"
-            } else {
-                ""
-            };
-            format!(
-                "the data covers the target's actions in {:.0}% of the rows{advice}",
+/// The distinct candidates, since a function that is there twice must not count twice. For each
+/// member of `scores` it also gives the place among them, unless the member diverged.
+fn distinct_candidates(job: &Job, gamma: f64) -> Result<(Vec<Candidate>, Vec<Option<usize>>)> {
+    let mut candidates = Vec::new();
+    let mut places = Vec::new();
+    for member in job.inputs.group("scores") {
+        let Some(candidate) = candidate(job, &member.artifact, gamma)? else {
+            places.push(None);
+            continue;
+        };
+        let place = candidates.iter().position(|other| *other == candidate);
+        places.push(Some(place.unwrap_or(candidates.len())));
+        if place.is_none() {
+            candidates.push(candidate);
+        }
+    }
+    Ok((candidates, places))
+}
+
+fn remark(diagnosis: &Diagnosis) -> String {
+    let mut text = String::new();
+    if diagnosis.all_look_bad {
+        text += "every candidate looks bad, so trust none of them; ";
+    }
+    match diagnosis.coverage {
+        Some(share) => {
+            text += &format!(
+                "the data covers the target's actions in {:.0}% of the rows",
                 100.0 * share
             )
-        },
-    );
-    job.host.remark(if verdict.all_look_bad {
-        format!("every candidate looks bad, so trust none of them; {coverage}")
-    } else {
-        coverage
-    });
-    Ok(verdict)
+        }
+        None => text += "how well the data covers the target's actions is not known",
+    }
+    if diagnosis.poorly_covered {
+        text += ", too few for the default selector: go by a `reference`";
+    }
+    text
 }
 
 /// What is ranked: the members that differ only in the averaged axes.
@@ -209,54 +200,37 @@ impl Select {
         if job.inputs.optional("truth").is_none() {
             return Ok(Vec::new());
         }
-        let is_normalised = job
-            .inputs
-            .group("truth")
-            .all(|truth| !truth.artifact.fact("normalizer").is_empty());
-        let mean_of = |name: &str, setting: &Setting| {
-            let values = setting
-                .members
-                .iter()
-                .map(|(_, member)| final_score(job, truth_of(job.inputs, member)?, name));
-            anyhow::Ok(finite(mean(&values.collect::<Result<Vec<_>>>()?)).unwrap_or(f64::INFINITY))
+        let mean_truth = |name: &str, setting: &Setting| {
+            let mut values = Vec::new();
+            for (_, member) in &setting.members {
+                values.push(final_score(job, truth_of(job.inputs, member)?, name)?);
+            }
+            anyhow::Ok(finite(mean(&values)).unwrap_or(f64::INFINITY))
         };
-        let all = |name| {
-            settings
-                .iter()
-                .map(|setting| mean_of(name, setting))
-                .collect::<Result<Vec<_>>>()
+        let is_normalised = job.inputs.get("truth").fact(NORMALIZER).is_some();
+        let error_column = if is_normalised {
+            "value_mae_norm"
+        } else {
+            "value_mae"
         };
-        let (errors, diverged) = (
-            all(if is_normalised {
-                "value_mae_norm"
-            } else {
-                "value_mae"
-            })?,
-            all("diverged")?,
-        );
-        let worst = errors
-            .iter()
-            .zip(diverged)
-            .filter(|(_, diverged)| *diverged == 0.0)
-            .fold(0.0, |worst, (error, _)| error.max(worst));
-        let capped = |values: &[f64]| {
-            values
-                .iter()
-                .map(|value| value.min(f64::MAX))
-                .collect::<Vec<_>>()
-        };
+        let mut errors = Vec::new();
+        let mut worst = 0.0;
+        for setting in settings {
+            let error = mean_truth(error_column, setting)?;
+            errors.push(error);
+            if mean_truth("diverged", setting)? == 0.0 {
+                worst = error.max(worst);
+            }
+        }
         let grades = scores.iter().map(|(selector, scores)| {
-            let ranks = ranks(scores);
+            let grading = Grading::of_losses(scores, &errors, worst);
             Grade {
                 selector: (*selector).into(),
-                spearman: spearman(&capped(scores), &capped(&errors)),
-                regret_at_1: regret(&ranks, &errors, 1, worst),
-                regret_at_k: regret(&ranks, &errors, self.k.0, worst),
-                chosen_error: ranks
-                    .iter()
-                    .position(|&rank| rank == 1)
-                    .and_then(|first| finite(errors[first])),
-                best_error: finite(errors.iter().copied().fold(f64::INFINITY, f64::min)),
+                spearman: grading.spearman(),
+                regret_at_1: grading.regret(1),
+                regret_at_k: grading.regret(self.k.0),
+                chosen_error: finite(grading.best_of_first(1)),
+                best_error: finite(grading.best_of_first(usize::MAX)),
                 recommended: *selector == DEFAULT,
             }
         });
@@ -266,11 +240,10 @@ impl Select {
 
 fn truth_of<'a>(inputs: &'a Inputs, candidate: &Input) -> Result<&'a Artifact, Refusal> {
     // One estimator's predictions for two test sets are two artifacts, and only their labels pair them.
+    let is_predicted = candidate.artifact.fact(IS_PREDICTED) == Some(true);
     let is_same = |truth: &&Input| {
-        let is_network = candidate.artifact.fact("is_predicted") != "true";
-        truth.labels == candidate.labels
-            && (!is_network
-                || truth.artifact.fact("estimator") == candidate.artifact.fact("estimator"))
+        let is_same_network = truth.artifact.fact(ESTIMATOR) == candidate.artifact.fact(ESTIMATOR);
+        truth.labels == candidate.labels && (is_predicted || is_same_network)
     };
     let truth = inputs
         .group("truth")
@@ -283,6 +256,52 @@ fn truth_of<'a>(inputs: &'a Inputs, candidate: &Input) -> Result<&'a Artifact, R
             "score the same estimators in both",
         )
     })
+}
+
+/// Refuses scores that cannot be compared with the first candidate's.
+fn check_comparable(inputs: &Inputs, input: &Input) -> Result<(), Refusal> {
+    let refuse = |message: &str, help: &str| Err(Refusal::new(&*input.role, message, help));
+    let own = &input.artifact;
+    let first = inputs.get("scores");
+    if own.fact(POLICY) != first.fact(POLICY)
+        || discounting(&own.facts) != discounting(&first.facts)
+    {
+        let message = "these scores are for different policies or discounts or horizons";
+        return refuse(message, "leave that axis out of `over`");
+    }
+    if &*input.role == "truth" {
+        let first_truth = inputs.get("truth");
+        if own.fact(ORACLE).is_none() {
+            return refuse(
+                "these scores have no value errors",
+                "add `oracle` to their stage",
+            );
+        }
+        if own.fact(ORACLE_NOISE).is_some() {
+            return refuse(
+                "these errors are from a noisy policy's values",
+                "use an `oracle` without `noise`",
+            );
+        }
+        if [ORACLE, NORMALIZER]
+            .into_iter()
+            .any(|fact| own.fact(fact) != first_truth.fact(fact))
+        {
+            return refuse(
+                "these value errors cannot be compared",
+                "give all one `oracle` and one `normalizer`",
+            );
+        }
+        return Ok(());
+    }
+    if own.fact(DATASET) != first.fact(DATASET) {
+        let message = "these scores are on different rows, so they cannot be compared";
+        return refuse(message, "score all on one `dataset`");
+    }
+    if own.fact(IS_TRAINING_SET) == Some(true) {
+        return refuse(SEEN, HOLD_OUT);
+    }
+    Ok(())
 }
 
 impl Kind for Select {
@@ -343,68 +362,27 @@ impl Kind for Select {
     };
 
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
-        let (first, count) = (inputs.get("scores"), inputs.group("scores").count());
         refuse_label_clash(inputs, "scores", Rank::COLUMNS)?;
+        let count = inputs.group("scores").count();
         if count > MOST_CANDIDATES {
-            return Err(Refusal::new(
-                "over",
-                format!("{count} candidates are more than the limit of {MOST_CANDIDATES}"),
-                "",
-            ));
+            let message =
+                format!("{count} candidates are more than the limit of {MOST_CANDIDATES}");
+            return Err(Refusal::new("over", message, ""));
         }
-        for Input { role, artifact, .. } in &inputs.0 {
-            let refuse = |message: &str, help: &str| Err(Refusal::new(&**role, message, help));
-            if ["policy", "gamma"]
-                .iter()
-                .any(|fact| artifact.fact(fact) != first.fact(fact))
-            {
-                return refuse(
-                    "these scores are for different policies or discounts",
-                    "leave that axis out of `over`",
-                );
-            }
-            match &**role {
-                "truth" if artifact.fact("oracle").is_empty() => {
-                    return refuse(
-                        "these scores have no value errors",
-                        "add `oracle` to their stage",
-                    );
-                }
-                "truth" if artifact.facts.contains_key("oracle_noise") => {
-                    return refuse(
-                        "these errors are from a noisy policy's values",
-                        "use an `oracle` without `noise`",
-                    );
-                }
-                "truth"
-                    if ["oracle", "normalizer"]
-                        .iter()
-                        .any(|it| artifact.fact(it) != inputs.get("truth").fact(it)) =>
-                {
-                    return refuse(
-                        "these value errors cannot be compared",
-                        "give all one `oracle` and one `normalizer`",
-                    );
-                }
-                "truth" => {}
-                _ if artifact.fact("dataset") != first.fact("dataset") => {
-                    return refuse(
-                        "these scores are on different rows, so they cannot be compared",
-                        "score all on one `dataset`",
-                    );
-                }
-                _ if artifact.fact("is_training_set") == "true" => return refuse(SEEN, HOLD_OUT),
-                _ => {}
-            }
+        for input in &inputs.0 {
+            check_comparable(inputs, input)?;
         }
         if inputs.optional("truth").is_some() {
-            inputs
-                .group("scores")
-                .try_for_each(|candidate| truth_of(inputs, candidate).map(drop))?;
+            for candidate in inputs.group("scores") {
+                truth_of(inputs, candidate)?;
+            }
         }
-        Ok(["policy", "gamma", "dataset"]
-            .map(|fact| (fact.to_owned(), first.fact(fact).to_owned()))
-            .into())
+        let first = inputs.get("scores");
+        let mut known = Facts::new();
+        known.set(POLICY, first.fact(POLICY));
+        known.set(DATASET, first.fact(DATASET));
+        set_discounting(&mut known, discounting_of("scores", first)?);
+        Ok(known)
     }
 
     fn code(&self, _: &Inputs) -> Vec<(&'static str, String)> {
@@ -426,7 +404,6 @@ impl Kind for Select {
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let (first, gamma) = (job.inputs.get("scores"), job.facts["gamma"].parse()?);
         for input in job.inputs.0.iter().filter(|input| &*input.role != "truth") {
             let seen = final_score(job, &input.artifact, "seen")?;
             ensure!(
@@ -436,48 +413,37 @@ impl Kind for Select {
                 input.role
             );
         }
-        // A function that is there twice must not count twice.
-        let (mut candidates, mut places) = (Vec::new(), Vec::new());
-        for member in job.inputs.group("scores") {
-            places.push(candidate(job, &member.artifact, gamma)?.map(|candidate| {
-                let place = candidates
-                    .iter()
-                    .position(|other| *other == candidate)
-                    .unwrap_or(candidates.len());
-                candidates.extend((place == candidates.len()).then_some(candidate));
-                place
-            }));
-        }
-        let reference = job
-            .inputs
-            .optional("reference")
-            .map(|it| candidate(job, it, gamma)?.context("`reference` diverged"))
-            .transpose()?;
-        let reward = column(job, first, ROWS_FILE, "reward")?;
-        let discount: Vec<_> = column(job, first, ROWS_FILE, "terminal")?
+        let gamma = job_discounting(job)?.gamma;
+        let (candidates, places) = distinct_candidates(job, gamma)?;
+        let reference = match job.inputs.optional("reference") {
+            Some(scores) => Some(candidate(job, scores, gamma)?.context("`reference` diverged")?),
+            None => None,
+        };
+        let of_rows = |name| column(job, job.inputs.get("scores"), ROWS_FILE, name);
+        let terminal = of_rows("terminal")?;
+        let discount: Vec<_> = terminal
             .iter()
-            .map(|terminal| gamma * (1.0 - terminal))
+            .map(|&flag| if flag == 0.0 { gamma } else { 0.0 })
             .collect();
-        let (pool, settings) = (
-            Pool {
-                candidates: &candidates,
-                reward: &reward,
-                discount: &discount,
-            },
-            self.settings(job.inputs),
-        );
-        let mut scores = pool.scores(reference.as_ref(), &|| job.host.progress(0, 1))?;
+        let pool = Pool {
+            candidates: &candidates,
+            reward: &of_rows("reward")?,
+            discount: &discount,
+        };
+        let settings = self.settings(job.inputs);
+        let mut scores = selectors::scores(&pool, reference.as_ref(), &|| job.host.progress(0, 1))?;
         for (_, scores) in &mut scores {
             let of_member = |&(index, _): &(usize, &Input)| {
                 places[index].map_or(f64::INFINITY, |place| scores[place])
             };
             *scores = settings
                 .iter()
-                .map(|setting| metrics::mean(setting.members.iter().map(of_member)))
+                .map(|setting| mean_of(setting.members.iter().map(of_member)))
                 .collect();
         }
 
-        let (mut labels, mut rows) = (Vec::new(), Vec::new());
+        let mut labels = Vec::new();
+        let mut rows = Vec::new();
         for (selector, scores) in &scores {
             let mut ranked: Vec<_> = ranks(scores)
                 .into_iter()
@@ -500,12 +466,18 @@ impl Kind for Select {
             }
         }
         Rank::write_labelled(&labels, &rows, job.facts, job.host.create(RANKING_FILE)?)?;
-        let verdict = verdict(
-            job,
-            &pool,
-            places.len(),
-            places.iter().filter(|place| place.is_none()).count(),
-        )?;
+
+        let diagnosis = Diagnosis::of(&pool, &of_rows("action_gap")?);
+        job.host.remark(remark(&diagnosis));
+        let verdict = Verdict {
+            candidates: places.len() as u64,
+            diverged: places.iter().filter(|place| place.is_none()).count() as u64,
+            least_drift: diagnosis.least_drift,
+            all_look_bad: diagnosis.all_look_bad,
+            coverage: diagnosis.coverage,
+            poorly_covered: diagnosis.poorly_covered,
+            median_action_gap: diagnosis.median_action_gap,
+        };
         Verdict::write(&[verdict], job.facts, job.host.create(VERDICT_FILE)?)?;
         Grade::write(
             &self.grades(job, &settings, &scores)?,
@@ -514,6 +486,3 @@ impl Kind for Select {
         )
     }
 }
-
-const SEEN: &str = "candidates are scored on rows that they were trained on";
-const HOLD_OUT: &str = "hold episodes out with `subset`, and score on those";

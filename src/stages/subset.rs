@@ -6,8 +6,10 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::inputs::{TRANSITIONS_FILE, facts, max_rows, metadata, pair_width, source};
+use super::facts::{MAX_ROWS, SOURCE, WHOLE_EPISODES};
+use super::inputs::{TRANSITIONS_FILE, max_rows, metadata, pair_width, source};
 use super::parameters::{AllOr, Count, Fraction};
+use crate::facts::Known;
 use crate::formats::table::Table;
 use crate::formats::transitions;
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
@@ -80,7 +82,7 @@ impl Kind for Subset {
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
         let dataset = inputs.get("dataset");
         let mut known = dataset.facts.clone();
-        known.insert("source".into(), source(dataset));
+        known.set(SOURCE, source(dataset));
         if let Some(&Count(keep)) = self.keep.only() {
             if keep > max_rows(dataset) {
                 let message = format!(
@@ -93,7 +95,8 @@ impl Kind for Subset {
                     "lower `keep`, or collect more",
                 ));
             }
-            known.extend(facts([("max_rows", &keep), ("whole_episodes", &false)]));
+            known.set(MAX_ROWS, keep);
+            known.set(WHOLE_EPISODES, false);
         }
         Ok(known)
     }

@@ -7,12 +7,14 @@ use anyhow::{Result, ensure};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+use super::facts::ENV;
 use super::inputs::{env_code, widths, world};
 use super::parameters::{Count, Fraction, OneOrMany, Word};
 use crate::digest::Digest;
+use crate::domain::PolicyWeights;
+use crate::facts::Known;
 use crate::formats::tensors::TensorFile;
 use crate::kind::{Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
-use crate::nn::PolicyWeights;
 use crate::sim::{Declaration, Model, Task, compile_file, from_compiled};
 
 const TASK_FILE: &str = "task.safetensors";
@@ -182,10 +184,10 @@ pub fn chosen(env: Option<&str>, inputs: &Inputs) -> Result<Option<Facts>, Refus
 pub fn chosen_model(job: &Job) -> Result<Option<Model>> {
     let model = job
         .facts
-        .get("env")
+        .fact(ENV)
         .map(|env| match job.inputs.optional("task") {
-            Some(task) => model_in(env, &TensorFile::read(&job.path(task, TASK_FILE)?)?),
-            None => Task::named(env)?.compile(),
+            Some(task) => model_in(&env, &TensorFile::read(&job.path(task, TASK_FILE)?)?),
+            None => Task::named(&env)?.compile(),
         });
     model.transpose()
 }

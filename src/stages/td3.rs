@@ -4,21 +4,18 @@ use anyhow::{Context, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::checkpoints::{JobCheckpoints, engine};
 use super::inputs::{
-    LOG_FILE, POLICY_FILE, checkpoint_part, engine, env_code, env_step_seconds, inference_code,
-    training_code, widths,
+    LOG_FILE, POLICY_FILE, env_code, env_step_seconds, inference_code, training_code, widths,
 };
-use super::parameters::{BatchSize, BelowOne, Count, Fraction, Positive, Tau, Widths, paper};
+use super::parameters::{
+    BatchSize, BelowOne, Count, Fraction, Positive, Tau, Widths, multiply_adds, paper,
+};
 use super::task::{OWN_TASK, TaskName, chosen, chosen_model, policy_file};
-use crate::algorithms::replay::Replay;
-use crate::algorithms::td3::{Agent, Settings, Training, VERSION, as_policy};
+use crate::algorithms::td3::{Plan, Settings, VERSION, train_policy};
 use crate::formats::table::{Rows, table};
-use crate::formats::tensors::TensorFile;
-use crate::kind::{Cost, Facts, Host, Inputs, Job, Kind, Output, Refusal, Signature};
-use crate::metrics::mean;
-use crate::nn::{Engine, Policy, PolicyWeights, Precision};
-use crate::random::Streams;
-use crate::sim::{Episode, Model};
+use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Signature};
+use crate::nn::Precision;
 
 /// Trains a deterministic policy with TD3.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -75,7 +72,7 @@ pub struct Td3 {
     #[serde(default)]
     keep: Keep,
     /// `mixed` lets the large products use 16-bit integers.
-    #[serde(default = "precision")]
+    #[serde(default)]
     precision: Precision,
 }
 
@@ -97,10 +94,6 @@ fn tenths<const N: u8>() -> Fraction {
 
 fn random_steps() -> usize {
     25_000
-}
-
-fn precision() -> Precision {
-    Precision::F32
 }
 
 table! {
@@ -142,36 +135,6 @@ impl Td3 {
 
     fn capacity(&self) -> usize {
         self.buffer_size.0.min(self.steps.0)
-    }
-
-    /// The mean and the standard deviation of the returns, from the same start states each time.
-    fn evaluate(
-        &self,
-        model: &Model,
-        policy: &PolicyWeights,
-        mut pause: impl FnMut() -> Result<()>,
-    ) -> Result<[f64; 2]> {
-        let (policy, streams) = (
-            Policy::new(policy, &model.bounds),
-            Streams::new("td3 evaluation", &[self.seed]),
-        );
-        let mut returns: Vec<f64> = Vec::new();
-        for number in 0..self.eval_episodes.0 as u64 {
-            pause()?;
-            let rewards = Episode::new(model, &policy, 0.0, number, streams.stream(number))
-                .map(|row| Ok(row?.reward));
-            returns.push(rewards.sum::<Result<_>>()?);
-        }
-        let centre = mean(returns.iter().copied());
-        Ok([
-            centre,
-            mean(
-                returns
-                    .iter()
-                    .map(|value| (value - centre) * (value - centre)),
-            )
-            .sqrt(),
-        ])
     }
 }
 
@@ -231,7 +194,7 @@ impl Kind for Td3 {
 
     fn cost(&self, inputs: &Inputs) -> Cost {
         let (obs, action) = widths(&self.describe(inputs).unwrap_or_default());
-        let weights = self.hidden.multiply_adds(obs + action);
+        let weights = multiply_adds(obs + action, &self.hidden.0);
         let evaluations = self.steps.0.div_ceil(self.eval_every.0) as f64;
         let actions = self.steps.0 as f64 + evaluations * self.eval_episodes.0 as f64 * 1000.0;
         Cost {
@@ -239,181 +202,40 @@ impl Kind for Td3 {
                 + self.steps.0 as f64 * 9.0 * weights * self.batch_size.0 as f64 * 1e-11,
             memory: (128 << 20)
                 + (4 * self.capacity() * (2 * obs + action + 2)) as u64
-                + (weights * 200.0) as u64,
+                + (weights * 120.0) as u64,
             shared: None,
         }
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let (model, engine) = (
-            chosen_model(job)?.context("there is no task")?,
-            engine(job)?,
-        );
+        let model = chosen_model(job)?.context("there is no task")?;
+        let engine = engine(job)?.on_the_cpu();
         job.host
             .note("arithmetic", engine.arithmetic(self.precision));
-        let mut checkpoints = Checkpoints {
-            host: job.host,
-            engine,
-            saved_steps: 0,
+        let plan = Plan {
+            steps: self.steps.0,
+            buffer_size: self.capacity(),
+            eval_every: self.eval_every.0,
+            eval_episodes: self.eval_episodes.0,
+            keeps_best: self.keep == Keep::Best,
         };
-        let mut replay = Replay::new(model.widths, self.capacity());
-        let saved = checkpoints.load(&mut replay)?;
-        let agent = Agent::new(&model, &self.settings(), engine, saved.as_ref())?;
-        let mut training = Training::new(&model, agent, replay, saved.as_ref())?;
-        let mut history = match &saved {
-            Some(file) => History::resume(file)?,
-            None => History {
-                evaluations: Vec::new(),
-                kept: 0,
-                policy: training.agent.policy()?,
-            },
-        };
-        let mut pause = |training: &Training, history: &History| {
-            if job.host.checkpoint_due() {
-                checkpoints.save(history.added_to(training.checkpoint()?), training)?;
-            }
-            job.host.progress(training.steps, self.steps.0)
-        };
-
-        loop {
-            // An evaluation that a checkpoint interrupted starts again.
-            let (step, is_last) = (training.steps, training.steps == self.steps.0);
-            let last_evaluated = history
-                .evaluations
-                .last()
-                .map_or(0, |[step, ..]| *step as usize);
-            if step > last_evaluated && (is_last || step.is_multiple_of(self.eval_every.0)) {
-                let policy = training.agent.policy()?;
-                let [mean, std] = self.evaluate(&model, &policy, || pause(&training, &history))?;
-                if self.keep == Keep::Last
-                    || history
-                        .evaluations
-                        .get(history.kept)
-                        .is_none_or(|[.., best, _]| mean > *best)
-                {
-                    (history.kept, history.policy) = (history.evaluations.len(), policy);
-                }
-                history
-                    .evaluations
-                    .push([step as f64, training.episodes as f64, mean, std]);
-            }
-            if is_last {
-                break;
-            }
-            pause(&training, &history)?;
-            training.step()?;
-        }
-
+        let checkpoints = JobCheckpoints::new(job, engine, plan.steps);
+        let trained = train_policy(&model, &self.settings(), plan, engine, &checkpoints)?;
         job.write(
             POLICY_FILE,
-            &policy_file(job, &model, &history.policy)?.to_bytes(),
+            &policy_file(job, &model, &trained.policy)?.to_bytes(),
         )?;
-        Evaluation::write(&history.log(), job.facts, job.host.create(LOG_FILE)?)
-    }
-}
 
-/// The evaluations so far, and the policy that would be kept.
-struct History {
-    /// Each is the step, the episodes, and the mean and standard deviation of the returns.
-    evaluations: Vec<[f64; 4]>,
-    kept: usize,
-    policy: PolicyWeights,
-}
-
-impl History {
-    fn log(&self) -> Vec<Evaluation> {
-        let rows = self.evaluations.iter().enumerate().map(
-            |(index, &[step, episodes, return_mean, return_std])| Evaluation {
-                step: step as u64,
-                episodes: episodes as u64,
-                return_mean,
-                return_std,
-                kept: index == self.kept,
-            },
-        );
-        rows.collect()
-    }
-
-    fn added_to(&self, mut checkpoint: TensorFile) -> TensorFile {
-        checkpoint.put_list("evaluations", self.evaluations.as_flattened());
-        checkpoint.set_field("kept", self.kept);
-        checkpoint.put_weights("kept.", &self.policy.weights);
-        checkpoint
-    }
-
-    fn resume(checkpoint: &TensorFile) -> Result<Self> {
-        Ok(Self {
-            evaluations: checkpoint.values("evaluations")?.as_chunks().0.to_vec(),
-            kept: checkpoint.field("kept")?,
-            policy: as_policy(checkpoint.weights("kept.")?),
-        })
-    }
-}
-
-/// A replay buffer takes gigabytes, so it is saved in segments, each of them once.
-struct Checkpoints<'a> {
-    host: &'a dyn Host,
-    engine: Engine,
-    saved_steps: usize,
-}
-
-const SEGMENT: usize = 4096;
-
-impl Checkpoints<'_> {
-    fn segment(&self, index: usize) -> String {
-        checkpoint_part(self.engine, &format!("replay-{index}"))
-    }
-
-    fn save(&mut self, mut state: TensorFile, training: &Training) -> Result<()> {
-        let replay = &training.replay;
-        let held = replay.held(training.steps);
-        let put_segment = |file: &mut TensorFile, index: usize| {
-            let steps = held.start.max(index * SEGMENT)..held.end.min((index + 1) * SEGMENT);
-            file.set_field("replay_start", steps.start);
-            file.put_list("replay", &replay.read(steps));
-        };
-        for index in held.start.max(self.saved_steps) / SEGMENT..held.end / SEGMENT {
-            let mut file = TensorFile::default();
-            put_segment(&mut file, index);
-            self.host
-                .save_checkpoint(&self.segment(index), &file.to_bytes())?;
+        let mut log = Vec::new();
+        for (index, evaluation) in trained.evaluations.iter().enumerate() {
+            log.push(Evaluation {
+                step: evaluation.step as u64,
+                episodes: evaluation.episodes,
+                return_mean: evaluation.return_mean,
+                return_std: evaluation.return_std,
+                kept: index == trained.kept,
+            });
         }
-        // The unfinished segment goes with the state, and old ones go only once no state needs them.
-        put_segment(&mut state, held.end / SEGMENT);
-        self.host
-            .save_checkpoint(&checkpoint_part(self.engine, "td3"), &state.to_bytes())?;
-        for index in replay.held(self.saved_steps).start / SEGMENT..held.start / SEGMENT {
-            self.host.drop_checkpoint(&self.segment(index))?;
-        }
-        self.saved_steps = training.steps;
-        Ok(())
-    }
-
-    /// Fills `replay` and returns the rest, unless some part is missing.
-    fn load(&mut self, replay: &mut Replay) -> Result<Option<TensorFile>> {
-        let load = |part: &str| {
-            self.host
-                .load_checkpoint(part)?
-                .map(|bytes| TensorFile::parse(&bytes))
-                .transpose()
-        };
-        let Some(state) = load(&checkpoint_part(self.engine, "td3"))? else {
-            return Ok(None);
-        };
-        let held = replay.held(state.field("steps")?);
-        for index in held.start / SEGMENT..held.end / SEGMENT {
-            let Some(file) = load(&self.segment(index))? else {
-                return Ok(None);
-            };
-            // A run beside this one may have saved the segment later, when it held less of it.
-            if file.field::<usize>("replay_start")? > held.start.max(index * SEGMENT) {
-                return Ok(None);
-            }
-            replay.write(file.field("replay_start")?, &file.values("replay")?);
-        }
-        replay.write(state.field("replay_start")?, &state.values("replay")?);
-        self.saved_steps = held.end;
-        self.host.note("resumed_at_step", held.end.to_string());
-        Ok(Some(state))
+        Evaluation::write(&log, job.facts, job.host.create(LOG_FILE)?)
     }
 }

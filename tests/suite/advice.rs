@@ -1,12 +1,13 @@
 //! Beyond the paper: the other estimators, `select`, `decompose` and `estimate`.
 
-use trustbell::algorithms::stable_fqe::{Scales, StableFqe};
-use trustbell::algorithms::{Dataset, Estimator, Settings, draw_batch, initial_weights};
+use trustbell::domain::Discounting;
+use trustbell::evaluation::importance::{Ending, Episode, Step, Weighted};
+use trustbell::evaluation::pool::{Candidate, Pool};
+use trustbell::evaluation::ranking::{Grading, ranks};
+use trustbell::evaluation::selectors;
+use trustbell::evaluation::statistics::{Interval, student_95};
 use trustbell::formats::tensors::TensorFile;
-use trustbell::metrics::policy_value::{Episode, Step, bootstrap, percentile_interval, values};
-use trustbell::metrics::selectors::{Candidate, Pool, ranks, regret};
-use trustbell::metrics::statistics::student_95;
-use trustbell::nn::{Activation, Engine, Frozen, Isa, Matrix, NetworkState, Precision, Weights};
+use trustbell::nn::{Activation, Frozen, Matrix, Weights};
 use trustbell::random::Stream;
 use trustbell::sim::tabular::Mdp;
 
@@ -34,53 +35,17 @@ fn an_ensembles_wide_network_is_the_mean_of_its_members() {
 }
 
 #[test]
-fn stabilised_fqe_finds_the_values_of_a_chain_at_any_scale() {
-    // Four states in a row, far from the origin. The last step ends the episode.
-    let states = |first: usize| {
-        Matrix::from_values(
-            4,
-            2,
-            [0, 1, 2, 3]
-                .map(|it| [5000.0 + 300.0 * (first + it) as f32, 7.0])
-                .as_flattened(),
-        )
-    };
-    let data = Dataset {
-        pairs: states(0),
-        next_pairs: states(1),
-        reward: vec![1000.0; 4],
-        terminal: vec![false, false, false, true],
-        span: 1,
-        ..Dataset::default()
-    };
-    let (scales, mut rows) = (Scales::of(&data, 0.5), [0; 8]);
-    let mut estimator = StableFqe::new(
-        &data,
-        &scales,
-        Settings {
-            gamma: 0.5,
-            learning_rate: 1e-2,
-            tau: 0.1,
-        },
-        1500,
-    );
-    let start = NetworkState::untrained(initial_weights(2, &[32], 0), true);
-    let mut q = Engine::Fused(Isa::best())
-        .network(&start, Precision::F32)
-        .unwrap();
-    for step in 0..1500 {
-        draw_batch(0, step, 4, &mut rows);
-        estimator.update(q.as_mut(), &rows).unwrap();
+fn a_wide_network_gives_its_members_back() {
+    let mut stream = stream(0);
+    let mut members: Vec<_> = (0..4)
+        .map(|_| Weights::random(5, &[6, 2, 4], 1, &mut stream))
+        .collect();
+    // The wide network holds only the mean of these.
+    for member in &mut members {
+        member.layers[3].bias = vec![0.5];
     }
-    let found =
-        Frozen::new(&scales.estimate(&q.state().unwrap()), Activation::Relu).values(&data.pairs);
-    assert!(
-        found
-            .iter()
-            .zip([1875.0, 1750.0, 1500.0, 1000.0])
-            .all(|(q, truth)| (q - truth).abs() < 10.0),
-        "{found:?}"
-    );
+    assert_eq!(Weights::mean_of(&members).into_members(16), members);
+    assert_eq!(members[0].clone().into_members(16), members[..1]);
 }
 
 #[test]
@@ -142,12 +107,12 @@ fn logged_episodes(count: usize, q: &[f64], stream: &mut Stream) -> Vec<Episode>
         let (mut episode, mut state, limit) = (
             Episode {
                 steps: Vec::new(),
-                is_terminal: false,
+                ending: Ending::Cut(0.0),
             },
             0,
             2 + stream.below(40),
         );
-        while !episode.is_terminal && episode.steps.len() < limit {
+        while matches!(episode.ending, Ending::Cut(_)) && episode.steps.len() < limit {
             let action = usize::from(stream.unit() < BEHAVIOR[1]);
             let (pair, v) = (
                 2 * state + action,
@@ -164,7 +129,9 @@ fn logged_episodes(count: usize, q: &[f64], stream: &mut Stream) -> Vec<Episode>
             } else {
                 1 - action
             };
-            episode.is_terminal = stream.unit() < 0.1;
+            if stream.unit() < 0.1 {
+                episode.ending = Ending::Terminal;
+            }
         }
         episodes.push(episode);
     }
@@ -176,11 +143,11 @@ fn policy_values_agree_with_a_tabular_mdps_exact_answer() {
     let q = small_mdp().true_values();
     let truth = TARGET[0] * q[0] + TARGET[1] * q[1];
     let estimate = |q: &[f64]| {
-        values(
+        Weighted::new(
             &logged_episodes(20_000, q, &mut stream(0)),
-            &[1.0; 20_000],
-            GAMMA,
+            Discounting::infinite(GAMMA),
         )
+        .values()
     };
     let (right, wrong) = (
         estimate(&q),
@@ -201,16 +168,13 @@ fn with_enough_effective_episodes_the_intervals_cover_the_truth() {
     let q = small_mdp().true_values();
     let covers = |seed: &u64| {
         let mut stream = stream(*seed);
-        let resamples = bootstrap(
+        let weighted = Weighted::new(
             &logged_episodes(60, &q, &mut stream),
-            GAMMA,
-            &mut stream,
-            &|| Ok(()),
-        )
-        .unwrap();
-        let [low, high] =
-            percentile_interval(resamples.iter().map(|it| it.doubly_robust).collect());
-        (low..high).contains(&(TARGET[0] * q[0] + TARGET[1] * q[1]))
+            Discounting::infinite(GAMMA),
+        );
+        let resamples = weighted.bootstrap(&mut stream, &|| Ok(())).unwrap();
+        let interval = Interval::middle_95(resamples.iter().map(|it| it.doubly_robust).collect());
+        interval.holds(TARGET[0] * q[0] + TARGET[1] * q[1])
     };
     assert!((0..20).filter(covers).count() >= 16);
 }
@@ -250,22 +214,28 @@ fn the_default_selector_finds_the_truth_between_candidates_that_are_too_low_and_
             q,
         }
     });
-    let scores = Pool {
-        candidates: &candidates,
-        reward: &reward,
-        discount: &[0.9; 200],
-    }
-    .scores(None, &|| Ok(()))
+    let scores = selectors::scores(
+        &Pool {
+            candidates: &candidates,
+            reward: &reward,
+            discount: &[0.9; 200],
+        },
+        None,
+        &|| Ok(()),
+    )
     .unwrap();
     let ranks_of = |name| ranks(&scores.iter().find(|(own, _)| *own == name).unwrap().1);
     assert_eq!(ranks_of("consensus"), [4, 3, 1, 2, 5]);
     let reversed: Vec<_> = candidates.iter().rev().cloned().collect();
-    let again = Pool {
-        candidates: &reversed,
-        reward: &reward,
-        discount: &[0.9; 200],
-    }
-    .scores(None, &|| Ok(()))
+    let again = selectors::scores(
+        &Pool {
+            candidates: &reversed,
+            reward: &reward,
+            discount: &[0.9; 200],
+        },
+        None,
+        &|| Ok(()),
+    )
     .unwrap();
     assert!(
         again[0].1.iter().rev().eq(&scores[0].1),
@@ -273,7 +243,7 @@ fn the_default_selector_finds_the_truth_between_candidates_that_are_too_low_and_
     );
     assert!(ranks_of("bellman_error")[2] > 1 && ranks_of("highest_mean_q")[2] > 1);
     assert_eq!(
-        [1, 2].map(|k| regret(&[2, 1, 3], &[1.0, 2.0, 5.0], k, 5.0)),
+        [1, 2].map(|k| Grading::of_losses(&[2.0, 1.0, 3.0], &[1.0, 2.0, 5.0], 5.0).regret(k)),
         [Some(0.25), Some(0.0)]
     );
 }
@@ -445,11 +415,7 @@ fn estimate_ranks_policies_and_says_what_it_lacks() {
     project.write_policy("other.safetensors", "Hopper-v4", 1);
     assert_contains(
         &project.expect(0, "run study.yaml"),
-        &[
-            "no `behavior_logp`",
-            "start states and estimators",
-            "too few",
-        ],
+        &["no `behavior_logp`", "its bias is unknown", "too few"],
     );
     let column =
         |noise: f64, name| project.column(&format!("values/noise={noise}/estimates.parquet"), name);

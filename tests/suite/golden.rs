@@ -187,7 +187,8 @@ fn other_values(schema: &Value, current: &Value) -> Vec<Value> {
     ) {
         (Some(choices), _) => choices
             .iter()
-            .filter(|choice| !choice.is_null())
+            // `infinite` only spells out a horizon's default.
+            .filter(|choice| !choice.is_null() && **choice != "infinite")
             .cloned()
             .collect(),
         (_, Some("null")) => Vec::new(),

@@ -2,21 +2,21 @@
 
 use candle_core::{Device, Tensor, Var};
 use candle_nn::{AdamW, Optimizer, ParamsAdamW};
-use trustbell::algorithms::replay::Replay;
-use trustbell::algorithms::{Dataset, Estimator, Settings, brm, fqe, mc, td3};
+use trustbell::algorithms::estimators::{ALL, Td};
+use trustbell::algorithms::fit::{Learner, Schedule, Updater};
+use trustbell::algorithms::td3::{self, Replay};
+use trustbell::domain::{Discounting, Logs, Transitions};
 use trustbell::nn::{
     Activation, Engine, Frozen, Isa, Matrix, NetworkState, Precision, Weights, fused,
 };
-use trustbell::random::Stream;
+use trustbell::random::{Stream, Streams};
 use trustbell::sim::Task;
 
 use crate::support::stream;
 
-const SETTINGS: Settings = Settings {
-    gamma: 0.9,
-    learning_rate: 1e-3,
-    tau: 0.1,
-};
+const GAMMA: f64 = 0.9;
+const LEARNING_RATE: f64 = 1e-3;
+const TAU: f64 = 0.1;
 const ALGORITHMS: [&str; 3] = ["fqe", "brm", "mc"];
 /// The inputs, the hidden widths and the batch.
 const SHAPES: [(usize, &[usize], usize); 7] = [
@@ -29,7 +29,7 @@ const SHAPES: [(usize, &[usize], usize); 7] = [
     (131, &[81, 97, 70], 129),
 ];
 
-pub fn engines() -> Vec<Engine> {
+fn engines() -> Vec<Engine> {
     Isa::available()
         .into_iter()
         .map(Engine::Fused)
@@ -37,33 +37,21 @@ pub fn engines() -> Vec<Engine> {
         .collect()
 }
 
-pub fn estimator<'a>(
-    algorithm: &str,
-    data: &'a Dataset,
-    settings: Settings,
-) -> Box<dyn Estimator + 'a> {
-    match algorithm {
-        "fqe" => Box::new(fqe::Fqe::new(data, settings)),
-        "brm" => Box::new(brm::Brm::new(data, settings)),
-        _ => Box::new(mc::Mc::new(data, settings)),
-    }
-}
-
 fn normals(count: usize, stream: &mut Stream) -> Vec<f32> {
     (0..count).map(|_| stream.normal() as f32).collect()
 }
 
-/// Episodes of five steps, of which every second ends in a fall.
-fn dataset(rows: usize, width: usize) -> Dataset {
+/// Episodes of five steps, of which every second ends in a fall. The whole input is observation.
+fn dataset(rows: usize, width: usize) -> Logs {
     let mut stream = stream(1);
-    Dataset {
+    Logs {
         pairs: Matrix::from_values(rows, width, &normals(rows * width, &mut stream)),
-        next_pairs: Matrix::from_values(rows, width, &normals(rows * width, &mut stream)),
+        next_obs: Matrix::from_values(rows, width, &normals(rows * width, &mut stream)),
         reward: (0..rows).map(|_| 1.0 + stream.normal()).collect(),
         terminal: (0..rows).map(|row| row % 10 == 4).collect(),
         truncated: vec![false; rows],
-        span: 1,
         episode: (0..rows as u64).map(|row| row / 5).collect(),
+        step: (0..rows as u64).map(|row| row % 5).collect(),
     }
 }
 
@@ -105,7 +93,7 @@ impl Reference {
             .map(|it| Var::from_tensor(it).unwrap())
             .collect();
         let adam = ParamsAdamW {
-            lr: SETTINGS.learning_rate,
+            lr: LEARNING_RATE,
             weight_decay: 0.0,
             ..ParamsAdamW::default()
         };
@@ -148,9 +136,8 @@ impl Reference {
 
     fn polyak(&mut self) {
         for (target, online) in self.target.iter_mut().zip(&self.online) {
-            *target = ((online.detach() * SETTINGS.tau).unwrap()
-                + (&*target * (1.0 - SETTINGS.tau)).unwrap())
-            .unwrap();
+            *target =
+                ((online.detach() * TAU).unwrap() + (&*target * (1.0 - TAU)).unwrap()).unwrap();
         }
     }
 
@@ -221,7 +208,7 @@ fn first_gradient(state: &NetworkState) -> Vec<Vec<f32>> {
         .collect()
 }
 
-fn reference_loss(algorithm: &str, q: &Reference, data: &Dataset, rows: &[usize]) -> Tensor {
+fn reference_loss(algorithm: &str, q: &Reference, data: &Logs, rows: &[usize]) -> Tensor {
     let pick = |matrix: &Matrix, rows: &[usize]| {
         tensor(
             rows.iter()
@@ -242,17 +229,17 @@ fn reference_loss(algorithm: &str, q: &Reference, data: &Dataset, rows: &[usize]
         "mc" => (
             per_row(&|row| {
                 (row..=last(row))
-                    .map(|later| SETTINGS.gamma.powi((later - row) as i32) * data.reward[later])
+                    .map(|later| GAMMA.powi((later - row) as i32) * data.reward[later])
                     .sum()
             }),
-            per_row(&|row| SETTINGS.gamma.powi((last(row) + 1 - row) as i32) * alive(last(row))),
+            per_row(&|row| GAMMA.powi((last(row) + 1 - row) as i32) * alive(last(row))),
             q.target(&pick(
-                &data.next_pairs,
+                &data.next_obs,
                 &rows.iter().map(|&row| last(row)).collect::<Vec<_>>(),
             )),
         ),
         _ => {
-            let next = pick(&data.next_pairs, rows);
+            let next = pick(&data.next_obs, rows);
             let next_q = if algorithm == "brm" {
                 q.online(&next)
             } else {
@@ -260,7 +247,7 @@ fn reference_loss(algorithm: &str, q: &Reference, data: &Dataset, rows: &[usize]
             };
             (
                 per_row(&|row| data.reward[row]),
-                per_row(&|row| SETTINGS.gamma * alive(row)),
+                per_row(&|row| GAMMA * alive(row)),
                 next_q,
             )
         }
@@ -271,10 +258,15 @@ fn reference_loss(algorithm: &str, q: &Reference, data: &Dataset, rows: &[usize]
     )
 }
 
+fn batch_streams() -> Streams {
+    Streams::new("test batches", &[])
+}
+
+/// The rows that three updates draw.
 fn batches(size: usize) -> Vec<Vec<usize>> {
-    let mut stream = stream(2);
-    (0..3)
-        .map(|_| (0..size).map(|_| stream.below(200)).collect())
+    let streams = (0..3).map(|step| batch_streams().stream(step));
+    streams
+        .map(|mut stream| (0..size).map(|_| stream.below(200)).collect())
         .collect()
 }
 
@@ -292,21 +284,34 @@ fn train(
     engine: Engine,
     precision: Precision,
 ) -> (Vec<NetworkState>, f64) {
-    let data = dataset(200, width);
-    let mut q = engine
-        .network(&start(algorithm, width, hidden), precision)
-        .unwrap();
-    let mut estimator = estimator(algorithm, &data, SETTINGS);
-    let (losses, states): (Vec<_>, _) = batches(batch)
-        .iter()
-        .map(|rows| {
-            (
-                estimator.update(q.as_mut(), rows).unwrap().loss,
-                q.state().unwrap(),
-            )
-        })
-        .unzip();
-    (states, losses[0])
+    let logs = dataset(200, width);
+    let estimator = ALL.iter().find(|it| it.name() == algorithm).unwrap();
+    let td = Td {
+        data: Transitions {
+            logs: &logs,
+            next_actions: &Matrix::zeros(200, 0),
+        },
+        backups: &(estimator.backups)(&logs, GAMMA),
+        next_value: estimator.next_value,
+        discounting: Discounting::infinite(GAMMA),
+        span: 1,
+        scales: None,
+        batch_size: batch,
+    };
+    let learner = Learner {
+        state: start(algorithm, width, hidden),
+        objective: td.objective(),
+        batches: batch_streams(),
+        schedule: Schedule::Constant(LEARNING_RATE),
+    };
+    let mut updater = Updater::new(vec![learner], engine, precision, TAU).unwrap();
+    let mut losses = Vec::new();
+    let mut states = Vec::new();
+    for _ in 0..3 {
+        updater.update(&mut losses).unwrap();
+        states.push(updater.state(0).unwrap());
+    }
+    (states, losses[0].loss)
 }
 
 #[test]
@@ -379,9 +384,9 @@ fn td3_updates_match_autograd() {
         seed: 0,
         hidden: vec![21, 35],
         batch_size: BATCH,
-        learning_rate: SETTINGS.learning_rate,
-        gamma: SETTINGS.gamma,
-        tau: SETTINGS.tau,
+        learning_rate: LEARNING_RATE,
+        gamma: GAMMA,
+        tau: TAU,
         random_steps: 0,
         exploration_noise: 0.1,
         target_noise: 0.9,
@@ -406,7 +411,7 @@ fn td3_updates_match_autograd() {
     for engine in engines() {
         let mut agent = td3::Agent::new(&model, &settings, engine, None).unwrap();
         let states = |agent: &td3::Agent| {
-            [&agent.actor, &agent.critics[0], &agent.critics[1]].map(|it| it.state().unwrap())
+            [&agent.actor, &agent.critics[0], &agent.critics[1]].map(|it| it.state(0).unwrap())
         };
         let starts = states(&agent);
         let mut references = starts.each_ref().map(Reference::new);
@@ -432,7 +437,7 @@ fn td3_updates_match_autograd() {
                 .target(&join(&next_s, &next_a))
                 .minimum(&second.target(&join(&next_s, &next_a)))
                 .unwrap();
-            let y = (&reward + ((&continues * next_q).unwrap() * SETTINGS.gamma).unwrap()).unwrap();
+            let y = (&reward + ((&continues * next_q).unwrap() * GAMMA).unwrap()).unwrap();
             for critic in [&mut *first, second] {
                 critic.minimise(&mean_square(&critic.online(&pairs), &y));
             }
@@ -476,7 +481,7 @@ fn integer_products_neither_wrap_nor_saturate() {
             weights.layers[0].weight.fill(2.0);
             weights.layers[0].bias.fill(0.0);
             let mut network = Engine::Fused(isa)
-                .network(&NetworkState::untrained(weights, false), Precision::Mixed)
+                .stack(&[NetworkState::untrained(weights, false)], Precision::Mixed)
                 .unwrap();
             for output in network
                 .forward(&Matrix::from_values(64, 999, &vec![size; 64 * 999]))
@@ -503,8 +508,8 @@ fn relu_does_not_hide_nan() {
     weights.layers[0].weight[0] = f32::NAN;
     for isa in Isa::available() {
         let mut network = Engine::Fused(isa)
-            .network(
-                &NetworkState::untrained(weights.clone(), false),
+            .stack(
+                &[NetworkState::untrained(weights.clone(), false)],
                 Precision::F32,
             )
             .unwrap();

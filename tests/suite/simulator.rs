@@ -1,10 +1,14 @@
 //! The tasks against Gymnasium, exact restores, and true values.
 
+use trustbell::algorithms::collect::log_episode;
 use trustbell::algorithms::oracle::{Oracle, Start};
+use trustbell::domain::{
+    Behavior, Discounting, Horizon, PerceptronPolicy, Policy, Transition, actions_at,
+};
 use trustbell::formats::tensors::TensorFile;
 use trustbell::formats::transitions;
-use trustbell::nn::{Policy, PolicyBuffers};
-use trustbell::sim::{Behavior, Episode, Simulator, Task, Transition};
+use trustbell::nn::Matrix;
+use trustbell::sim::{Model, Simulator, Task};
 
 use crate::support::{Project, random_policy, repository, stream};
 
@@ -177,26 +181,39 @@ fn an_unstable_simulation_is_an_error() {
     assert!(simulator.step(&[0.0; 6]).is_ok());
 }
 
+fn first_rows(model: &Model, target: &dyn Policy, noise: f64, count: usize) -> Vec<Transition> {
+    let mut rows = Vec::new();
+    log_episode(
+        model,
+        &Behavior { target, noise },
+        0,
+        count,
+        stream(0),
+        &mut rows,
+    )
+    .unwrap();
+    rows
+}
+
 #[test]
 fn true_values_satisfy_the_bellman_equation_and_do_not_depend_on_sharing() {
     const GAMMA: f64 = 0.9;
     const HORIZON: usize = 150;
     for name in ["HalfCheetah-v4", "Hopper-v5", "Ant-v4", "Humanoid-v5"] {
         let model = Task::named(name).unwrap().compile().unwrap();
-        let policy = Policy::new(
+        let policy = PerceptronPolicy::new(
             &random_policy(Task::named(&model.name).unwrap(), 1),
             &model.bounds,
         );
-        let rows: Vec<Transition> = Episode::new(&model, &policy, 0.0, 0, stream(0))
-            .take(20)
-            .map(Result::unwrap)
-            .collect();
+        let rows: Vec<Transition> = first_rows(&model, &policy, 0.0, 20);
         let starts: Vec<Start> = rows.iter().cloned().map(Start::from).collect();
         let oracle = Oracle {
             model: &model,
             policy: &policy,
-            horizon: HORIZON,
-            gamma: GAMMA,
+            discounting: Discounting {
+                gamma: GAMMA,
+                horizon: Horizon::Steps(HORIZON),
+            },
             noise: 0.0,
             seed: 0,
         };
@@ -226,19 +243,21 @@ fn true_values_satisfy_the_bellman_equation_and_do_not_depend_on_sharing() {
 #[test]
 fn rows_that_only_claim_to_be_on_policy_get_their_own_rollouts() {
     let model = Task::named("HalfCheetah-v4").unwrap().compile().unwrap();
-    let policy = Policy::new(
+    let policy = PerceptronPolicy::new(
         &random_policy(Task::named(&model.name).unwrap(), 1),
         &model.bounds,
     );
-    let starts: Vec<Start> = Episode::new(&model, &policy, 0.3, 0, stream(0))
-        .take(5)
-        .map(|row| row.unwrap().into())
+    let starts: Vec<Start> = first_rows(&model, &policy, 0.3, 5)
+        .into_iter()
+        .map(Start::from)
         .collect();
     let oracle = Oracle {
         model: &model,
         policy: &policy,
-        horizon: 30,
-        gamma: 0.99,
+        discounting: Discounting {
+            gamma: 0.99,
+            horizon: Horizon::Steps(30),
+        },
         noise: 0.0,
         seed: 0,
     };
@@ -257,15 +276,18 @@ fn noise_mixes_uniform_and_gaussian_actions_at_the_scale_of_the_bound() {
     let mut still = random_policy(Task::named(&model.name).unwrap(), 0);
     still.weights.layers[1].weight.fill(0.0);
     still.weights.layers[1].bias.fill(0.0);
-    let (policy, obs) = (Policy::new(&still, &model.bounds), [0.0; 376]);
-    assert_eq!(
-        policy
-            .act([&obs[..]].into_iter(), &mut PolicyBuffers::default())
-            .row(0),
-        [0.0; 17]
-    );
-    let mut behavior = Behavior::new(&policy, 0.2, stream(0));
-    let values: Vec<f32> = (0..20_000).flat_map(|_| behavior.act(&obs)).collect();
+    let policy = PerceptronPolicy::new(&still, &model.bounds);
+    let actions = |policy: &dyn Policy, rows| {
+        actions_at(policy, &Matrix::zeros(rows, 376), 376)
+            .unwrap()
+            .values()
+    };
+    assert_eq!(actions(&policy, 1), [0.0; 17]);
+    let behavior = Behavior {
+        target: &policy,
+        noise: 0.2,
+    };
+    let values = actions(&behavior, 20_000);
     assert!(values.iter().all(|value| value.abs() <= 0.4));
     let variance = values
         .iter()

@@ -4,8 +4,8 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
+use trustbell::evaluation::statistics::{mean, standard_deviation};
 use trustbell::formats::tensors::TensorFile;
-use trustbell::metrics::statistics::{mean, standard_deviation};
 
 use crate::support::{Project, assert_contains, edited};
 
@@ -25,14 +25,20 @@ fn note(project: &Project, file: &str, name: &str) -> Value {
 
 #[test]
 fn each_member_follows_its_lone_run() {
-    let (alone, stacked) = (Project::new(SWEEP), Project::new(SWEEP));
+    follow_lone_runs(SWEEP, "fqe");
+}
+
+/// `algorithm` is one of the study's.
+fn follow_lone_runs(study: &str, algorithm: &str) {
+    let alone = Project::new(study);
+    let stacked = Project::new(study);
     assert_eq!(alone.run(""), stacked.run("--engine candle --jobs 1"));
     let names = |project: &Project| project.files("cache/v1/records").len();
     assert_eq!(names(&alone), names(&stacked));
     assert_eq!(
         note(
             &stacked,
-            "q/noise=0.3/algorithm=fqe/rate=0.003/seed=1/estimator.safetensors",
+            &format!("q/noise=0.3/algorithm={algorithm}/rate=0.003/seed=1/estimator.safetensors"),
             "stacked"
         ),
         "8"
@@ -73,6 +79,22 @@ fn each_member_follows_its_lone_run() {
             );
         }
     }
+}
+
+#[test]
+fn every_algorithm_trains_in_a_stack() {
+    let study = edited(
+        SWEEP,
+        "[brm, fqe, mc]",
+        "[stable_fqe, ensemble, model_based]",
+    );
+    let study = edited(&study, "exclude: [{algorithm: mc, noise: 0.3}]\n", "");
+    let study = edited(
+        &study,
+        "steps: 30,",
+        "steps: 30, members: 2, model_hidden: [8], rollout_steps: 3,",
+    );
+    follow_lone_runs(&study, "ensemble");
 }
 
 #[test]

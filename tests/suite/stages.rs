@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
+use trustbell::evaluation::correlation::trimmed;
 use trustbell::formats::tensors::TensorFile;
-use trustbell::metrics::correlation::trimmed;
 
 use crate::support::{Project, STUDY, assert_contains, edited};
 

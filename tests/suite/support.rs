@@ -7,9 +7,10 @@ use std::process::Command;
 
 use serde_json::Value;
 use trustbell::digest::Digest;
+use trustbell::domain::{PolicyWeights, Squash};
 use trustbell::formats::table::Table;
 use trustbell::formats::tensors::TensorFile;
-use trustbell::nn::{Activation, Output, PolicyWeights, Weights};
+use trustbell::nn::{Activation, Weights};
 use trustbell::random::{Stream, Streams};
 use trustbell::sim::Task;
 
@@ -50,7 +51,7 @@ pub fn random_policy(task: Task, seed: u64) -> PolicyWeights {
     PolicyWeights {
         weights,
         activation: Activation::Relu,
-        output: Output::Tanh,
+        output: Squash::Tanh,
         output_clip: None,
         normalization: None,
     }

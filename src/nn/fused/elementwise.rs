@@ -3,8 +3,9 @@
 use std::hint::black_box;
 
 use super::vector::{Vector, dispatch};
+use crate::nn::Matrix;
+use crate::nn::adam::{BETA1, BETA2, EPSILON};
 use crate::nn::matrix::{LANES, Line};
-use crate::nn::{ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON, Matrix};
 
 /// A trained matrix, with its gradient and Adam's moments.
 pub(super) struct Parameter {
@@ -33,11 +34,11 @@ fn adam_on<V: Vector>(parameter: &mut Parameter, rate: f32, root_correction: f32
         .zip(parameter.gradient.storage());
     for ((value, gradient), (first, second)) in values.zip(moments) {
         let gradient = V::load(gradient);
-        let m = decayed(V::load(first), gradient, ADAM_BETA1);
-        let v = decayed(V::load(second), gradient.mul(gradient), ADAM_BETA2);
+        let m = decayed(V::load(first), gradient, BETA1);
+        let v = decayed(V::load(second), gradient.mul(gradient), BETA2);
         let direction = m.div(
             v.sqrt()
-                .mul_add(V::splat(root_correction), V::splat(ADAM_EPSILON as f32)),
+                .mul_add(V::splat(root_correction), V::splat(EPSILON as f32)),
         );
         (*first, *second) = (m.line(), v.line());
         *value = direction.mul_add(V::splat(-rate), V::load(value)).line();

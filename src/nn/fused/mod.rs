@@ -7,7 +7,6 @@ mod bits;
 mod elementwise;
 mod gated;
 mod integer;
-mod memory;
 mod network;
 mod product;
 mod vector;
@@ -15,7 +14,6 @@ mod vector;
 mod x86;
 
 pub use elementwise::{multiply_add_loop, tanh};
-pub use memory::{expect_random_reads, prefetch};
 pub(super) use network::{FusedNetwork, forward_layout};
 pub(super) use product::{Finish, Left, multiply};
 pub use vector::Isa;

@@ -8,8 +8,10 @@ use super::gated::{GatedProduct, HeadGradients, head_gradients, multiply_gated};
 use super::integer::{Packer, pays_off};
 use super::product::{Zeros, multiply_skipping};
 use super::{Finish, Isa, Left};
-use crate::nn::{Layer, Matrix, Network, NetworkState, Precision, Weights, adam_corrections};
+use crate::nn::adam::corrections;
+use crate::nn::{Layer, Matrix, NetworkState, Precision, Stack, Weights};
 
+/// A stack of one.
 pub(in crate::nn) struct FusedNetwork {
     multiplier: Multiplier,
     layers: Vec<TrainedLayer>,
@@ -246,7 +248,7 @@ fn run<'a, 'b>(
     &outputs[depth - 1]
 }
 
-impl Network for FusedNetwork {
+impl Stack for FusedNetwork {
     fn forward(&mut self, inputs: &Matrix) -> Result<&Matrix> {
         let layers = self
             .layers
@@ -275,16 +277,16 @@ impl Network for FusedNetwork {
         Ok(&self.input_gradients[0])
     }
 
-    fn step(&mut self, learning_rate: f64, tau: Option<f64>) -> Result<()> {
+    fn step(&mut self, learning_rates: &[f64], tau: Option<f64>) -> Result<()> {
         let isa = self.multiplier.isa;
         self.adam_steps += 1;
-        let (rate_correction, root_correction) = adam_corrections(self.adam_steps);
+        let (rate_correction, root_correction) = corrections(self.adam_steps);
         for (index, layer) in self.layers.iter_mut().enumerate() {
             for parameter in [&mut layer.bias, &mut layer.weight] {
                 adam(
                     isa,
                     parameter,
-                    (learning_rate * rate_correction) as f32,
+                    (learning_rates[0] * rate_correction) as f32,
                     root_correction as f32,
                 );
             }
@@ -297,11 +299,7 @@ impl Network for FusedNetwork {
         Ok(())
     }
 
-    fn steps(&self) -> u64 {
-        self.adam_steps
-    }
-
-    fn state(&self) -> Result<NetworkState> {
+    fn state(&self, _member: usize) -> Result<NetworkState> {
         let target_layer = |(transposed, bias): &(Matrix, Matrix)| {
             let mut weight = Matrix::default();
             transpose(self.multiplier.isa, transposed, &mut weight);

@@ -11,17 +11,22 @@ use anyhow::{Context, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::inputs::{
-    ESTIMATOR_FILE, POLICY_FILE, TRANSITIONS_FILE, facts, inference_code, metadata, read_policy,
-    same_target, same_world, source,
+use super::facts::{
+    ALGORITHM, GAMMA, HAS_NEXT_ACTION, HAS_TARGET, POLICY, PREDICTS, SOURCE, Target,
 };
+use super::inputs::{
+    ESTIMATOR_FILE, POLICY_FILE, TRANSITIONS_FILE, inference_code, metadata, same_target,
+    same_world, source,
+};
+use super::loading::read_policy;
 use super::parameters::{BelowOne, OneOrMany, Plain, Word, paper};
 use super::provenance::{PROVENANCE_FILE, Provenance};
+use crate::domain::actions_at;
+use crate::facts::Known;
 use crate::formats::transitions;
 use crate::kind::{
     ANY, Cost, Facts, Input, Inputs, Job, Kind, Output, Place, Products, Refusal, Role, Signature,
 };
-use crate::nn::PolicyBuffers;
 use crate::spelling::suggest;
 use outputs::Sort;
 
@@ -131,10 +136,10 @@ impl Command {
                 &making(job.inputs, "policy")[..],
             ) {
                 ("dataset", [policy]) if file == TRANSITIONS_FILE => {
-                    let (policy, mut buffers) = (
-                        read_policy(job, &policy.artifact)?,
-                        PolicyBuffers::default(),
-                    );
+                    let policy = read_policy(job, &policy.artifact)?;
+                    let next_obs = transitions::read_logs(&from)?.next_obs;
+                    let next_actions = actions_at(&*policy, &next_obs, next_obs.cols())?;
+                    let mut done = 0;
                     let layout = transitions::Layout {
                         has_next_action: true,
                         ..transitions::Layout::of_file(&from)?
@@ -146,10 +151,8 @@ impl Command {
                     )?;
                     transitions::read(&from, |mut row| {
                         job.host.progress(0, 1)?;
-                        row.next_action = policy
-                            .act([&row.next_obs[..]].into_iter(), &mut buffers)
-                            .row(0)
-                            .to_vec();
+                        row.next_action = next_actions.row(done).to_vec();
+                        done += 1;
                         writer.push(row)
                     })?;
                     writer.finish(transitions::is_broken(&from)?)?;
@@ -259,35 +262,25 @@ impl Kind for Command {
                 Ok(known)
             };
         }
-        let inherited = |fact: &str| {
-            inputs
-                .0
-                .iter()
-                .find_map(|input| input.artifact.facts.get(fact).cloned())
-        };
+        let artifacts = || inputs.0.iter().map(|input| &input.artifact);
+        let has_column = inputs
+            .0
+            .iter()
+            .find(|input| input.artifact.fact(HAS_NEXT_ACTION) == Some(true));
         let target = match &policies[..] {
-            [policy] => Some(policy.artifact.id.to_string()),
-            [] => inherited("policy").or(inherited("has_next_action")
-                .filter(|has| has == "true")
-                .map(|_| "next_action".into())),
+            [policy] => Some(Target::Policy(policy.artifact.id)),
+            [] => artifacts()
+                .find_map(|it| it.fact(POLICY))
+                .or(has_column.map(|_| Target::NextAction)),
             _ => None,
         };
-        let gamma = self
-            .gamma
-            .as_ref()
-            .map(|gamma| gamma.0.to_string())
-            .or(inherited("gamma"));
-        known.extend(gamma.clone().map(|gamma| ("gamma".into(), gamma)));
+        let given_gamma = self.gamma.as_ref().map(|gamma| gamma.0);
+        let gamma = given_gamma.or(artifacts().find_map(|it| it.fact(GAMMA)));
+        known.set(POLICY, target);
+        known.set(GAMMA, gamma);
         if is_estimator {
-            let (gamma, datasets) = (
-                gamma.unwrap_or(paper::gamma().0.to_string()),
-                making(inputs, "dataset"),
-            );
-            let logged = datasets
-                .iter()
-                .find(|input| input.artifact.fact("has_next_action") == "true");
             if let Some(input) =
-                logged.filter(|_| policies.is_empty() && target.as_deref() != Some("next_action"))
+                has_column.filter(|_| policies.is_empty() && target != Some(Target::NextAction))
             {
                 let message = "this dataset's `next_action` is as it was logged, and not that of the other inputs' policy";
                 return Err(Refusal::new(
@@ -297,35 +290,29 @@ impl Kind for Command {
                 ));
             }
             let help = "put one policy among `inputs`, or a dataset with `next_action`";
-            let target = target.as_ref().ok_or_else(|| {
+            let target = target.ok_or_else(|| {
                 Refusal::new("outputs", "nothing says whose values these are", help)
             })?;
+            let gamma = gamma.unwrap_or(paper::gamma().0);
             for input in inputs
                 .0
                 .iter()
-                .filter(|input| !input.artifact.fact("policy").is_empty())
+                .filter(|input| input.artifact.fact(POLICY).is_some())
             {
-                same_target(&input.role, &input.artifact, target, &gamma)?;
+                same_target(&input.role, &input.artifact, target, gamma)?;
             }
-            known.extend(facts([
-                ("gamma", &gamma),
-                ("algorithm", &"command"),
-                ("has_target", &false),
-            ]));
+            known.set(GAMMA, gamma);
+            known.set(ALGORITHM, "command".to_owned());
+            known.set(HAS_TARGET, false);
         }
         let origin = |input: &Input| match input.products.makes.as_str() {
             "dataset" => Some(source(&input.artifact)),
-            _ => input.artifact.facts.get("source").cloned(),
+            _ => input.artifact.fact(SOURCE),
         };
-        known.extend(target.map(|target| ("policy".into(), target)));
-        known.extend(
-            self.teachers(inputs)?
-                .find_map(origin)
-                .map(|source| ("source".into(), source)),
-        );
-        known.extend(
-            self.predicted(inputs)?
-                .map(|input| ("predicts".into(), input.artifact.id.to_string())),
+        known.set(SOURCE, self.teachers(inputs)?.find_map(origin));
+        known.set(
+            PREDICTS,
+            self.predicted(inputs)?.map(|input| input.artifact.id),
         );
         Ok(known)
     }

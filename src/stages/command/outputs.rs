@@ -8,11 +8,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::LOG_FILE;
+use crate::facts::Known;
 use crate::formats::import::dataset::read_columns;
 use crate::formats::table::{Rows, Table, table};
 use crate::formats::tensors::TensorFile;
 use crate::kind::{Input, Job, Output, Refusal};
 use crate::sim::Task;
+use crate::stages::facts::ENV;
 use crate::stages::inputs::{
     ESTIMATOR_FILE, POLICY_FILE, PREDICTIONS_FILE, SNAPSHOTS_FILE, TRANSITIONS_FILE, widths,
 };
@@ -201,10 +203,7 @@ fn estimator(job: &Job, given: &TensorFile) -> Result<TensorFile> {
 }
 
 fn policy(job: &Job, given: &TensorFile) -> Result<TensorFile> {
-    let (policy, env) = (
-        given.policy()?,
-        job.facts.get("env").map_or("", String::as_str),
-    );
+    let (policy, env) = (given.policy()?, &job.facts.fact(ENV).unwrap_or_default());
     let (own, wanted) = (
         (policy.weights.inputs(), policy.weights.outputs()),
         widths(job.facts),
@@ -220,10 +219,9 @@ fn policy(job: &Job, given: &TensorFile) -> Result<TensorFile> {
     let mut file = TensorFile::from_policy(env, &policy);
     if is_declared(env) {
         // A declared task travels inside its policies.
-        let sibling =
-            job.inputs.0.iter().find(|input| {
-                input.products.makes == "policy" && input.artifact.fact("env") == env
-            });
+        let sibling = job.inputs.0.iter().find(|input| {
+            input.products.makes == "policy" && input.artifact.fact(ENV).as_ref() == Some(env)
+        });
         let sibling = TensorFile::read(
             &job.path(
                 &sibling

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::fields::Field;
 use super::sheet::Column;
-use crate::sim::Transition;
+use crate::domain::Transition;
 
 /// Rows as they were logged.
 pub struct Steps {

@@ -19,8 +19,8 @@ pub use fields::{ColumnChoices, Field};
 
 use super::array::Budget;
 use super::{Container, guarded, hdf5};
+use crate::domain::Transition;
 use crate::formats::transitions::Layout;
-use crate::sim::Transition;
 use episodes::Cutter;
 use episodic::Episodic;
 use fields::Fields;

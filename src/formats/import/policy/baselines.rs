@@ -8,11 +8,11 @@ use serde_json::Value;
 
 use super::Found;
 use super::layouts::{activation, numbered, refuse_leftovers, take_layers};
+use crate::domain::{Bounds, Normalization, Squash};
 use crate::formats::import::archive::Archive;
 use crate::formats::import::array::Budget;
 use crate::formats::import::pickle::{Object, Pickle};
 use crate::formats::import::{python_json, torch};
-use crate::nn::{Bounds, Normalization, Output};
 
 /// A setting that JSON cannot hold comes as a pickle, with its fields beside it as text.
 fn with_pickle<T>(setting: &Value, read: impl FnOnce(Object) -> Result<T>) -> Result<T> {
@@ -147,9 +147,9 @@ pub fn read(archive: &mut Archive<Cursor<&[u8]>>, budget: &Budget) -> Result<Fou
             }),
         )?),
         output: if is_on_policy && !is_true(&options["squash_output"]) {
-            Output::Clip
+            Squash::Clip
         } else {
-            Output::Tanh
+            Squash::Tanh
         },
         output_clip,
         bounds: Some(bounds),

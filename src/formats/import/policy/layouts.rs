@@ -3,9 +3,10 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Found;
+use crate::domain::{Bounds, Squash};
 use crate::formats::import::torch::Tensors;
 use crate::formats::tensors::TensorFile;
-use crate::nn::{Activation, Bounds, Output, Weights};
+use crate::nn::{Activation, Weights};
 
 /// `setting` looks up a text that is stored beside the tensors.
 pub fn recognise(mut tensors: Tensors, setting: impl Fn(&str) -> Option<String>) -> Result<Found> {
@@ -85,8 +86,8 @@ fn d4rl(tensors: &mut Tensors, setting: impl Fn(&str) -> Option<String>) -> Resu
     tensors.retain(|name, _| !name.starts_with("last_fc_log_std."));
     let nonlinearity = setting("nonlinearity");
     let output = match setting("output_distribution").as_deref() {
-        None | Some("tanh_gaussian") => Output::Tanh,
-        Some("gaussian") => Output::Clip,
+        None | Some("tanh_gaussian") => Squash::Tanh,
+        Some("gaussian") => Squash::Clip,
         Some(other) => {
             bail!("its `output_distribution` is `{other:.60}`, not `tanh_gaussian` or `gaussian`")
         }

@@ -13,8 +13,9 @@ use super::array::Budget;
 use super::pickle::Pickle;
 use super::torch::{self, Tensors};
 use super::{Container, guarded, hdf5};
+use crate::domain::{Bounds, Normalization, Squash};
 use crate::formats::tensors::TensorFile;
-use crate::nn::{Activation, Bounds, Normalization, Output, Weights};
+use crate::nn::{Activation, Weights};
 
 const LARGEST_FILE: u64 = 256 << 20;
 
@@ -26,7 +27,7 @@ pub struct Found {
     pub activation: Option<Activation>,
     /// The library's code has the activation, and not the file. So a user may know better.
     pub activation_is_customary: bool,
-    pub output: Output,
+    pub output: Squash,
     pub output_clip: Option<f32>,
     pub normalization: Option<Normalization>,
     pub bounds: Option<Vec<Bounds>>,
@@ -43,7 +44,7 @@ impl Found {
             weights,
             activation: None,
             activation_is_customary: false,
-            output: Output::Tanh,
+            output: Squash::Tanh,
             output_clip: None,
             normalization: None,
             bounds: None,

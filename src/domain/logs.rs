@@ -1,0 +1,125 @@
+//! Logged transitions.
+
+use std::ops::Range;
+
+use crate::nn::{Matrix, memory};
+
+/// One row, as it is written and read.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Transition {
+    pub episode: u64,
+    /// 0 only in a row that is known to begin an episode.
+    pub step: u64,
+    pub obs: Vec<f32>,
+    pub action: Vec<f32>,
+    pub reward: f64,
+    pub next_obs: Vec<f32>,
+    pub terminal: bool,
+    pub truncated: bool,
+    pub behavior_logp: Option<f64>,
+    /// Empty unless it was logged.
+    pub next_action: Vec<f32>,
+    /// The simulator's state before the step, or as much as was logged of it.
+    pub state: Vec<f64>,
+}
+
+/// A whole dataset, column by column. It holds no policy, so all targets can share one copy.
+#[derive(Default)]
+pub struct Logs {
+    /// [s, a]
+    pub pairs: Matrix,
+    pub next_obs: Matrix,
+    pub reward: Vec<f64>,
+    pub terminal: Vec<bool>,
+    pub truncated: Vec<bool>,
+    pub episode: Vec<u64>,
+    pub step: Vec<u64>,
+}
+
+impl Logs {
+    pub fn rows(&self) -> usize {
+        self.reward.len()
+    }
+
+    pub fn obs_width(&self) -> usize {
+        self.next_obs.cols()
+    }
+
+    pub fn obs(&self, row: usize) -> &[f32] {
+        &self.pairs.row(row)[..self.obs_width()]
+    }
+
+    pub fn action(&self, row: usize) -> &[f32] {
+        &self.pairs.row(row)[self.obs_width()..]
+    }
+
+    /// In a dataset of whole episodes, whether the next row follows from this one.
+    pub fn is_continued(&self, row: usize) -> bool {
+        let is_last = self.terminal[row] || self.truncated[row];
+        !is_last && self.episode.get(row + 1) == Some(&self.episode[row])
+    }
+
+    /// Each run of rows that follow each other, in a dataset of whole episodes.
+    pub fn trajectories(&self) -> Vec<Range<usize>> {
+        let mut trajectories = Vec::new();
+        let mut first = 0;
+        for row in (0..self.rows()).filter(|&row| !self.is_continued(row)) {
+            trajectories.push(first..row + 1);
+            first = row + 1;
+        }
+        trajectories
+    }
+
+    /// The trajectories that are known to begin an episode. Only they tell a policy's value.
+    pub fn trajectories_from_the_start(&self) -> Vec<Range<usize>> {
+        let mut trajectories = self.trajectories();
+        trajectories.retain(|rows| self.step[rows.start] == 0);
+        trajectories
+    }
+
+    /// γ, or 0 after a terminal.
+    pub fn discount(&self, row: usize, gamma: f64) -> f64 {
+        if self.terminal[row] { 0.0 } else { gamma }
+    }
+
+    pub fn largest_reward(&self) -> f64 {
+        let sizes = self.reward.iter().map(|reward| reward.abs());
+        sizes.fold(0.0, f64::max)
+    }
+
+    /// Roughly the bytes that logs of this shape take.
+    pub fn memory(rows: usize, pair_width: usize) -> u64 {
+        rows as u64 * (2 * 4 * pair_width.next_multiple_of(16) + 32) as u64
+    }
+}
+
+/// Logs, with one target policy's action at each next observation.
+#[derive(Clone, Copy)]
+pub struct Transitions<'a> {
+    pub logs: &'a Logs,
+    pub next_actions: &'a Matrix,
+}
+
+impl Transitions<'_> {
+    /// Writes [s′, a′].
+    #[inline]
+    pub fn write_next_pair(self, row: usize, pair: &mut [f32]) {
+        let (obs, action) = pair.split_at_mut(self.logs.obs_width());
+        obs.copy_from_slice(self.logs.next_obs.row(row));
+        action.copy_from_slice(self.next_actions.row(row));
+    }
+
+    #[inline]
+    pub fn prefetch_next_pair(self, row: usize) {
+        memory::prefetch(self.logs.next_obs.row(row));
+        memory::prefetch(self.next_actions.row(row));
+    }
+
+    pub fn next_pairs(self) -> Matrix {
+        let mut pairs = Matrix::zeros(self.logs.rows(), self.logs.pairs.cols());
+        for row in 0..pairs.rows() {
+            self.write_next_pair(row, pairs.row_mut(row));
+        }
+        pairs
+    }
+}

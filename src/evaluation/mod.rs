@@ -1,0 +1,15 @@
+//! Errors, correlations, selectors, policy values and their intervals. They take predictions rather
+//! than networks, so any estimator can be judged.
+
+mod consensus;
+pub mod correlation;
+pub mod errors;
+pub mod estimates;
+pub mod importance;
+pub mod kernel;
+pub mod linear;
+pub mod overlap;
+pub mod pool;
+pub mod ranking;
+pub mod selectors;
+pub mod statistics;

@@ -1,0 +1,113 @@
+//! Reads a job's inputs as the things that they are.
+
+use anyhow::{Context, Result, ensure};
+
+use super::facts::{ALGORITHM, ENV, discounting};
+use super::inputs::{ESTIMATOR_FILE, POLICY_FILE, TRANSITIONS_FILE};
+use super::parameters::MOST_MEMBERS;
+use super::task::{is_declared, model_in};
+use crate::algorithms::estimators::ensemble::ENSEMBLE;
+use crate::domain::{
+    ActionSpace, Discounting, Logs, PerceptronPolicy, Policy, ValueFunction, actions_at,
+};
+use crate::facts::Known;
+use crate::formats::tensors::TensorFile;
+use crate::formats::transitions;
+use crate::kind::{Artifact, Job};
+use crate::nn::Matrix;
+use crate::sim::{Model, Task};
+
+fn model_of(policy: &Artifact, file: &TensorFile) -> Result<Model> {
+    let env = policy.facts.required(ENV)?;
+    if is_declared(&env) {
+        model_in(&env, file)
+    } else {
+        Task::named(&env)?.compile()
+    }
+}
+
+pub fn read_policy(job: &Job, policy: &Artifact) -> Result<Box<dyn Policy>> {
+    let file = TensorFile::read(&job.path(policy, POLICY_FILE)?)?;
+    let bounds = match file.bounds()? {
+        Some(bounds) => bounds,
+        None => model_of(policy, &file)?.bounds,
+    };
+    Ok(Box::new(PerceptronPolicy::new(&file.policy()?, &bounds)))
+}
+
+/// The job's `policy` input, if it has one.
+pub fn optional_policy(job: &Job) -> Result<Option<Box<dyn Policy>>> {
+    let policy = job.inputs.optional("policy");
+    policy.map(|policy| read_policy(job, policy)).transpose()
+}
+
+/// The job's `policy` input, and its task.
+pub fn policy_in_task(job: &Job) -> Result<(Model, Box<dyn Policy>)> {
+    let file = TensorFile::read(&job.input("policy", POLICY_FILE)?)?;
+    let model = model_of(job.inputs.get("policy"), &file)?;
+    let policy = PerceptronPolicy::new(&file.policy()?, &model.bounds);
+    Ok((model, Box::new(policy)))
+}
+
+pub fn read_logs(job: &Job, role: &str) -> Result<Logs> {
+    transitions::read_logs(&job.input(role, TRANSITIONS_FILE)?)
+}
+
+/// The job's `dataset`, for a kind that follows episodes from their start.
+pub fn read_whole_episodes(job: &Job) -> Result<Logs> {
+    let is_broken = transitions::is_broken(&job.input("dataset", TRANSITIONS_FILE)?)?;
+    ensure!(
+        !is_broken,
+        "this stage needs whole episodes, and this dataset's rows have gaps or are in no order"
+    );
+    read_logs(job, "dataset")
+}
+
+/// The target's action at each next observation of the job's `dataset`, whose rows `logs` has.
+pub fn next_actions(job: &Job, logs: &Logs, policy: Option<&dyn Policy>) -> Result<Matrix> {
+    let Some(policy) = policy else {
+        return transitions::read_next_actions(&job.input("dataset", TRANSITIONS_FILE)?);
+    };
+    check_units(logs, policy.action_space())?;
+    actions_at(policy, &logs.next_obs, logs.obs_width())
+}
+
+/// Actions that were logged before clipping may stray outside the bounds, but not most of them by far.
+pub fn check_units(logs: &Logs, space: &ActionSpace) -> Result<()> {
+    let mut far = 0;
+    for row in 0..logs.rows() {
+        for (value, bounds) in logs.action(row).iter().zip(&space.bounds) {
+            let excess = (value - bounds.high).max(bounds.low - value);
+            far += usize::from(excess > 4.0 * bounds.half_width());
+        }
+    }
+    ensure!(
+        2 * far <= logs.rows() * space.width(),
+        "most logged actions lie far outside the policy's range: are they in other units?"
+    );
+    Ok(())
+}
+
+/// Which quantity the job's values are.
+pub fn job_discounting(job: &Job) -> Result<Discounting> {
+    discounting(job.facts).context("this stage has no discount")
+}
+
+/// An estimator's final network, which `file` holds.
+pub fn value_function_in(file: &TensorFile, estimator: &Artifact) -> Result<ValueFunction> {
+    let discounting = discounting(&estimator.facts).context("an estimator has no discount")?;
+    let is_ensemble = estimator
+        .fact(ALGORITHM)
+        .is_some_and(|name| name == ENSEMBLE.name());
+    let members = file
+        .weights("")?
+        .into_members(if is_ensemble { MOST_MEMBERS } else { 1 });
+    Ok(ValueFunction::new(&members, discounting))
+}
+
+pub fn read_value_function(job: &Job, estimator: &Artifact) -> Result<ValueFunction> {
+    value_function_in(
+        &TensorFile::read(&job.path(estimator, ESTIMATOR_FILE)?)?,
+        estimator,
+    )
+}
