@@ -43,6 +43,12 @@ pub trait Kind: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'stati
     /// is checked, and again before the job runs.
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal>;
 
+    /// What the user should know of this instance before it runs, such as the columns that an import ignores.
+    /// `check` prints each, and so does `run`, unless the result has a remark with the same text.
+    fn notices(&self, _inputs: &Inputs) -> Vec<String> {
+        Vec::new()
+    }
+
     /// The versions of the code that this instance uses. A change to any of them reruns it.
     fn code(&self, inputs: &Inputs) -> Vec<(&'static str, String)>;
 
@@ -418,6 +424,7 @@ impl Job<'_> {
 /// A [`Kind`]'s instance, with its type forgotten.
 pub trait Work: Any + Send + Sync {
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal>;
+    fn notices(&self, inputs: &Inputs) -> Vec<String>;
     fn code(&self, inputs: &Inputs) -> Vec<(&'static str, String)>;
     fn cost(&self, inputs: &Inputs) -> Cost;
     fn together(&self, inputs: &Inputs, engine: &str) -> Option<Together>;
@@ -430,6 +437,9 @@ struct Erased<K>(K);
 impl<K: Kind> Work for Erased<K> {
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
         self.0.describe(inputs)
+    }
+    fn notices(&self, inputs: &Inputs) -> Vec<String> {
+        self.0.notices(inputs)
     }
     fn code(&self, inputs: &Inputs) -> Vec<(&'static str, String)> {
         self.0.code(inputs)
