@@ -44,7 +44,7 @@ pub trait Kind: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'stati
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal>;
 
     /// What the user should know of this instance before it runs, such as the columns that an import ignores.
-    /// `check` prints each, and so does `run`, unless the result has a remark with the same text.
+    /// `check` and `run` print each. `run` then leaves out a remark with the same text.
     fn notices(&self, _inputs: &Inputs) -> Vec<String> {
         Vec::new()
     }
@@ -149,6 +149,10 @@ pub struct Role {
     pub optional: bool,
     pub place: Place,
     pub gathers: Gathers,
+    /// A parameter that names further axes to pool, besides those in `over`.
+    pub also_over: Option<&'static str>,
+    /// The kind shows these inputs to a reader, so it is given their [`Background`], which enters its key.
+    pub is_shown: bool,
     /// Within one stage, inputs that agree on these facts must be one and the same artifact.
     pub varies_only_with: &'static [&'static str],
 }
@@ -167,8 +171,7 @@ pub enum Place {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Gathers {
     Nothing,
-    /// The axes in the stage's `over`, and in its parameter `average` if it has one. The first such role must have
-    /// them all. Members come sorted by their labels.
+    /// The axes in the stage's `over`. The first such role must have them all. Members come sorted by their labels.
     Over,
     /// The same, but `over` may be left out.
     OverIfGiven,
@@ -191,6 +194,8 @@ impl Role {
             optional: false,
             place: Place::Key,
             gathers: Gathers::Nothing,
+            also_over: None,
+            is_shown: false,
             varies_only_with: &[],
         }
     }
@@ -248,7 +253,7 @@ pub struct Artifact {
     pub facts: Facts,
     pub files: BTreeMap<String, StoredFile>,
     /// What its job said through [`Host::remark`]. They are no part of `id`, so a kind that writes its inputs'
-    /// remarks into a file must name them in its [`Kind::code`].
+    /// remarks into a file must take them from a [`Background`].
     pub remarks: Vec<String>,
 }
 
@@ -258,6 +263,30 @@ impl Artifact {
     }
 }
 
+/// Something that qualifies the results of a stage, or of some of its instances.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Remark {
+    pub stage: String,
+    /// Whose results, in words: `q`, `q [seed=0]`, or `q [seed=0] and 2 more`.
+    pub about: String,
+    pub text: String,
+}
+
+impl std::fmt::Display for Remark {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "{}: {}", self.about, self.text)
+    }
+}
+
+/// What a reader must know of the inputs in one role, and their files do not say.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Background {
+    /// On the inputs, and on all that they were made from.
+    pub remarks: Vec<Remark>,
+    /// Each of their axes that is not all numbers, with its labels in the manifest's order.
+    pub text_axes: BTreeMap<String, Vec<String>>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Input {
     pub role: Arc<str>,
@@ -265,6 +294,8 @@ pub struct Input {
     pub labels: Labels,
     pub products: Arc<Products>,
     pub artifact: Arc<Artifact>,
+    /// For a role that [is shown](Role::is_shown), its first member carries this for all.
+    pub background: Option<Arc<Background>>,
 }
 
 /// An instance's inputs, role by role.
@@ -274,6 +305,10 @@ pub struct Inputs(pub Vec<Input>);
 impl Inputs {
     pub fn group(&self, role: &str) -> impl Iterator<Item = &Input> {
         self.0.iter().filter(move |input| &*input.role == role)
+    }
+
+    pub fn background(&self, role: &str) -> Option<&Background> {
+        self.group(role).next()?.background.as_deref()
     }
 
     pub fn optional(&self, role: &str) -> Option<&Artifact> {
@@ -301,13 +336,10 @@ impl std::error::Error for Refusal {}
 
 impl std::fmt::Display for Refusal {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(
-            formatter,
-            "{}{}{}",
-            self.message,
-            if self.help.is_empty() { "" } else { "; " },
-            self.help
-        )
+        match self.help.as_str() {
+            "" => formatter.write_str(&self.message),
+            help => write!(formatter, "{}; {help}", self.message),
+        }
     }
 }
 
@@ -451,14 +483,12 @@ impl<K: Kind> Work for Erased<K> {
         self.0.together(inputs, engine)
     }
     fn run(&self, jobs: &[(&dyn Work, &Job)]) -> Vec<Result<()>> {
-        let typed = jobs
-            .iter()
-            .map(|&(work, job)| Some((&(work as &dyn Any).downcast_ref::<Self>()?.0, job)));
-        K::run_together(
-            &typed
-                .collect::<Option<Vec<_>>>()
-                .expect("a group is of one kind"),
-        )
+        let mut typed = Vec::new();
+        for &(work, job) in jobs {
+            let erased = (work as &dyn Any).downcast_ref::<Self>();
+            typed.push((&erased.expect("a group is of one kind").0, job));
+        }
+        K::run_together(&typed)
     }
 }
 
@@ -482,29 +512,32 @@ pub struct Registration {
 
 impl Registration {
     pub fn of<K: Kind>() -> Self {
-        let generator = SchemaSettings::draft07()
-            .with(|settings| settings.inline_subschemas = true)
-            .into_generator();
-        let parse = |given: Value| {
-            let refusal = |error: serde_json::Error| Refusal::new("", error.to_string(), "");
-            let mut kind: K = serde_json::from_value(given.clone()).map_err(refusal)?;
-            kind.settle()?;
-            let (values, products) = (
-                serde_json::to_value(&kind).map_err(refusal)?,
-                Arc::new(kind.products()),
-            );
-            Ok(Params {
-                values,
-                given,
-                products,
-                work: Box::new(Erased(kind)),
-            })
-        };
         Self {
             signature: K::SIGNATURE,
-            schema: generator.into_root_schema_for::<K>().to_value(),
+            schema: schema_of::<K>(),
             reads_in_place: K::READS_IN_PLACE,
-            parse,
+            parse: parse::<K>,
         }
     }
+}
+
+fn parse<K: Kind>(given: Value) -> Result<Params, Refusal> {
+    let refusal = |error: serde_json::Error| Refusal::new("", error.to_string(), "");
+    let mut kind: K = serde_json::from_value(given.clone()).map_err(refusal)?;
+    kind.settle()?;
+    Ok(Params {
+        values: serde_json::to_value(&kind).map_err(refusal)?,
+        given,
+        products: Arc::new(kind.products()),
+        work: Box::new(Erased(kind)),
+    })
+}
+
+/// A type's JSON Schema, without references.
+pub fn schema_of<T: JsonSchema>() -> Value {
+    SchemaSettings::draft07()
+        .with(|settings| settings.inline_subschemas = true)
+        .into_generator()
+        .into_root_schema_for::<T>()
+        .to_value()
 }

@@ -18,3 +18,4 @@ pub mod sim;
 pub mod spelling;
 pub mod stages;
 pub mod store;
+pub mod study;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 use crate::nn::Engine;
+use crate::study::{Query, Targets};
 
 /// Runs off-policy evaluation studies from YAML manifests, and reruns only what changed.
 #[derive(Parser)]
@@ -29,17 +30,11 @@ pub enum Command {
     /// Run what is missing, and print the results
     Run(Run),
     /// Validate a manifest without running it, and show each stage's instances and axes
-    Check {
-        #[command(flatten)]
-        study: StudyArguments,
-        /// Print one JSON object
-        #[arg(long)]
-        json: bool,
-    },
+    Check(Check),
     /// Say what is cached, what would run, why, and for about how long
     Status {
         #[command(flatten)]
-        targets: Targets,
+        targets: TargetArguments,
         /// Print one JSON object
         #[arg(long)]
         json: bool,
@@ -113,7 +108,7 @@ pub struct StudyArguments {
 }
 
 #[derive(Args)]
-pub struct Targets {
+pub struct TargetArguments {
     #[command(flatten)]
     pub study: StudyArguments,
     /// Only these stages, and what they need
@@ -127,10 +122,31 @@ pub struct Targets {
     pub jobs: Option<NonZeroUsize>,
 }
 
+impl TargetArguments {
+    pub fn targets(&self) -> Targets {
+        Targets {
+            stages: self.stages.clone(),
+            filters: self.filters.clone(),
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    pub study: StudyArguments,
+    /// Where the jobs will run. Only on this machine must they fit its memory [default: slurm if there is a site's profile]
+    #[arg(long)]
+    pub executor: Option<Executor>,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+}
+
 #[derive(Args)]
 pub struct Run {
     #[command(flatten)]
-    pub targets: Targets,
+    pub targets: TargetArguments,
     /// What trains the networks: fused, candle, or one kind of fused kernel, such as fused-avx2 [default: fused]
     #[arg(long, value_parser = engine)]
     pub engine: Option<String>,
@@ -205,6 +221,15 @@ pub struct TableArguments {
     /// Only instances with this value (or one of a,b)
     #[arg(long = "where", value_name = "AXIS=VALUE", value_parser = assignment)]
     pub filters: Vec<(String, String)>,
+}
+
+impl TableArguments {
+    pub fn query(&self) -> Query {
+        Query {
+            file: self.file.clone(),
+            filters: self.filters.clone(),
+        }
+    }
 }
 
 #[derive(Args)]

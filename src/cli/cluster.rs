@@ -9,12 +9,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use super::arguments::{Run, StudyArguments};
-use super::{INTERRUPTED, SUCCESS, machine, text};
+use super::exit::{INTERRUPTED, SUCCESS};
+use super::{signals, text};
 use crate::engine::Machine;
 use crate::engine::slurm::{self, Cluster, Profile, Worker};
 use crate::kind::Registration;
 use crate::manifest::resources::read_section;
 use crate::store::{Store, Study};
+use crate::study::machine;
 
 const PROFILE_FILE: &str = "trustbell-slurm.yaml";
 /// Set for the driver that `--detach` starts.
@@ -30,19 +32,21 @@ fn variable(name: &str) -> Option<PathBuf> {
         .map(PathBuf::from)
 }
 
-pub fn cluster(arguments: &Run) -> Result<Cluster> {
-    let manifest = std::path::absolute(&arguments.targets.study.manifest)?;
+/// The site's profile, where `--profile` names none.
+pub fn usual_profile(manifest: &Path) -> Result<Option<PathBuf>> {
+    let manifest = std::path::absolute(manifest)?;
     let home = variable("XDG_CONFIG_HOME").or(variable("HOME").map(|home| home.join(".config")));
     let mut usual = manifest
         .ancestors()
         .skip(1)
         .map(|folder| folder.join(PROFILE_FILE))
         .chain(home.map(|it| it.join("trustbell/slurm.yaml")));
-    let path = arguments
-        .profile
-        .clone()
-        .or(variable("TRUSTBELL_PROFILE"))
-        .or_else(|| usual.find(|path| path.is_file()));
+    Ok(variable("TRUSTBELL_PROFILE").or_else(|| usual.find(|path| path.is_file())))
+}
+
+pub fn cluster(arguments: &Run) -> Result<Cluster> {
+    let usual = usual_profile(&arguments.targets.study.manifest)?;
+    let path = arguments.profile.clone().or(usual);
     let profile = path.map_or(Ok(Profile::default()), |path| {
         read_section(&path, "profile")
     })?;
@@ -131,11 +135,9 @@ pub fn work(folder: &Path, index: usize, kinds: &[Registration]) -> Result<u8> {
     let store = Store::open(root)?;
     let worker = Worker::open(&store, name)?;
     let (engine, cpus, memory, checkpoint_interval) = worker.requested();
-    rayon::ThreadPoolBuilder::new()
-        .num_threads(cpus)
-        .build_global()?;
     let machine = Machine {
         jobs: 1,
+        cores: cpus,
         memory,
         // Only tasks that stack their jobs have asked for a GPU. If it is missing, those jobs say so.
         device_memory: machine::device_memory(engine).unwrap_or(0),
@@ -143,7 +145,7 @@ pub fn work(folder: &Path, index: usize, kinds: &[Registration]) -> Result<u8> {
         host: machine::host_name(),
         environment: std::env::vars_os().collect(),
         checkpoint_interval,
-        interrupt: machine::watch_for_interrupt(
+        interrupt: signals::watch_for_interrupt(
             WORKER_GRACE,
             "stopped before a checkpoint could be saved",
         )?,

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{SUCCESS, bad_call};
+use super::exit::{SUCCESS, bad_call};
 use crate::kind::Registration;
 use crate::manifest::json_schema;
 
@@ -24,32 +24,16 @@ pub fn init(path: &Path, kinds: &[Registration], out: &mut String) -> Result<u8>
         path.join("study.yaml")
     };
     let manifest = manifest.strip_prefix(".").unwrap_or(&manifest);
-    let (schema, policy) = (
-        manifest.with_file_name(SCHEMA_FILE),
-        manifest.with_file_name(POLICY_FILE),
-    );
-    let taken = |path: &Path| {
-        bad_call(
-            format!("{} exists already", path.display()),
-            "name another file or folder: `trustbell init PATH`",
-        )
-    };
     if manifest.symlink_metadata().is_ok() {
         return Err(taken(manifest));
     }
-    manifest.parent().map(fs_err::create_dir_all).transpose()?;
-    for (path, bytes) in [
-        (policy.as_path(), POLICY),
-        (manifest, include_bytes!("starter.yaml")),
-    ] {
-        match fs_err::File::create_new(path) {
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
-            Err(_) if fs_err::read(path).is_ok_and(|there| there == bytes) => {}
-            Err(_) => return Err(taken(path)),
-            Ok(mut file) => file.write_all(bytes)?,
-        }
+    if let Some(folder) = manifest.parent() {
+        fs_err::create_dir_all(folder)?;
     }
-    fs_err::write(schema, format!("{:#}\n", json_schema(kinds)))?;
+    create(&manifest.with_file_name(POLICY_FILE), POLICY)?;
+    create(manifest, include_bytes!("starter.yaml"))?;
+    let schema = format!("{:#}\n", json_schema(kinds));
+    fs_err::write(manifest.with_file_name(SCHEMA_FILE), schema)?;
     writeln!(
         out,
         "Wrote {}, a policy for it to evaluate, and a schema for your editor.",
@@ -57,4 +41,22 @@ pub fn init(path: &Path, kinds: &[Registration], out: &mut String) -> Result<u8>
     )?;
     writeln!(out, "Next: trustbell run {}", manifest.display())?;
     Ok(SUCCESS)
+}
+
+/// A file that is there already stays, and must have these bytes.
+fn create(path: &Path, bytes: &[u8]) -> Result<()> {
+    match fs_err::File::create_new(path) {
+        Ok(mut file) => Ok(file.write_all(bytes)?),
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error.into()),
+        Err(_) if fs_err::read(path).is_ok_and(|there| there == bytes) => Ok(()),
+        Err(_) => Err(taken(path)),
+    }
+}
+
+fn taken(path: &Path) -> anyhow::Error {
+    let message = format!("{} exists already", path.display());
+    bad_call(
+        message,
+        "name another file or folder: `trustbell init PATH`",
+    )
 }

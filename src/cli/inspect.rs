@@ -5,9 +5,42 @@ use std::fmt::Write;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::arguments::GraphFormat;
-use super::{SUCCESS, text};
-use crate::manifest::{Manifest, Origin, Stage};
+use super::arguments::{Check, Executor, GraphFormat};
+use super::exit::SUCCESS;
+use super::terminal::{Printout, notes};
+use super::{cluster, text};
+use crate::manifest::{Manifest, Origin, Stage, StageId};
+use crate::study::{Remark, Study, Venue};
+
+pub fn check(study: &Study, arguments: &Check, out: &mut Printout) -> Result<u8> {
+    let venue = match arguments.executor {
+        Some(Executor::Slurm) => Venue::Cluster,
+        None if cluster::usual_profile(&arguments.study.manifest)?.is_some() => Venue::Cluster,
+        Some(Executor::Local) | None => Venue::ThisMachine,
+    };
+    let notices = study.check(venue)?;
+    let manifest = study.manifest();
+    if arguments.json {
+        writeln!(out.results, "{:#}", as_json(manifest, &notices))?;
+        return Ok(SUCCESS);
+    }
+    let rows: Vec<_> = manifest
+        .stages
+        .iter()
+        .map(|stage| row(manifest, stage))
+        .collect();
+    writeln!(
+        out.results,
+        "{}",
+        text::table(&["stage", "kind", "instances", "axes"], &rows)
+    )?;
+    for line in notes(&notices) {
+        writeln!(out.results, "{line}")?;
+    }
+    let instances = text::count(manifest.instances.len(), "instance");
+    writeln!(out.results, "The manifest is valid, with {instances}.")?;
+    Ok(SUCCESS)
+}
 
 /// Each of a stage's axes, with the input that brought it. It has none if the stage names the axis itself.
 fn axes<'a>(
@@ -15,94 +48,72 @@ fn axes<'a>(
     stage: &'a Stage,
 ) -> impl Iterator<Item = (&'a str, Option<&'a str>)> {
     stage.axes.iter().map(|&(axis, origin)| {
-        let input = if let Origin::Input(index) = origin {
-            Some(stage.inputs[index].0.as_str())
-        } else {
-            None
+        let input = match origin {
+            Origin::Input(index) => Some(stage.inputs[index].0.as_str()),
+            Origin::Named => None,
         };
         (manifest.axes[axis].name.as_str(), input)
     })
 }
 
-pub fn check(manifest: &Manifest, json: bool, out: &mut String) -> Result<u8> {
-    if json {
-        let stages = manifest.stages.iter().map(|stage| {
-            let origins: Value = axes(manifest, stage).filter_map(|(axis, input)| Some((axis, input?))).collect();
-            let names: Value = axes(manifest, stage).map(|(axis, _)| axis).collect();
-            (
-                stage.name.clone(),
-                json!({"kind": stage.kind_name(), "instances": stage.rows.len(), "axes": names, "axes_from": origins}),
-            )
-        });
-        writeln!(
-            out,
-            "{:#}",
-            json!({"instances": manifest.instances.len(), "stages": stages.collect::<Value>()})
-        )?;
-        return Ok(SUCCESS);
-    }
-    let rows = manifest.stages.iter().map(|stage| {
-        let axes = axes(manifest, stage).map(|(axis, input)| {
-            input.map_or(axis.to_owned(), |input| format!("{axis} (from {input})"))
-        });
-        vec![
-            stage.name.clone(),
-            stage.kind_name().into(),
-            stage.rows.len().to_string(),
-            axes.collect::<Vec<_>>().join(", "),
-        ]
+fn row(manifest: &Manifest, stage: &Stage) -> Vec<String> {
+    let axes = axes(manifest, stage).map(|(axis, input)| match input {
+        Some(input) => format!("{axis} (from {input})"),
+        None => axis.to_owned(),
     });
-    *out += &text::table(
-        &["stage", "kind", "instances", "axes"],
-        &rows.collect::<Vec<_>>(),
-    );
-    writeln!(
-        out,
-        "\nThe manifest is valid, with {}.",
-        text::count(manifest.instances.len(), "instance")
-    )?;
-    Ok(SUCCESS)
+    vec![
+        stage.name.clone(),
+        stage.kind_name().into(),
+        stage.rows.len().to_string(),
+        axes.collect::<Vec<_>>().join(", "),
+    ]
+}
+
+fn as_json(manifest: &Manifest, notices: &[Remark]) -> Value {
+    let mut stages = serde_json::Map::new();
+    for stage in &manifest.stages {
+        let names: Value = axes(manifest, stage).map(|(axis, _)| axis).collect();
+        let origins: Value = axes(manifest, stage)
+            .filter_map(|(axis, input)| Some((axis, input?)))
+            .collect();
+        let entry = json!({
+            "kind": stage.kind_name(),
+            "instances": stage.rows.len(),
+            "axes": names,
+            "axes_from": origins,
+        });
+        stages.insert(stage.name.clone(), entry);
+    }
+    json!({"instances": manifest.instances.len(), "stages": stages, "notices": notices})
 }
 
 /// Stage names need no escaping. The labels of a `concat` can be any text, so its edges do not show them.
 pub fn graph(manifest: &Manifest, format: GraphFormat, out: &mut String) -> Result<u8> {
-    let (opening, closing) = match format {
-        GraphFormat::Text => ("", ""),
-        GraphFormat::Dot => ("digraph study {\n  node [shape=box]\n", "}\n"),
-        GraphFormat::Mermaid => ("flowchart TD\n", ""),
+    *out += match format {
+        GraphFormat::Text => "",
+        GraphFormat::Dot => "digraph study {\n  node [shape=box]\n",
+        GraphFormat::Mermaid => "flowchart TD\n",
     };
-    *out += opening;
     for (index, stage) in manifest.stages.iter().enumerate() {
-        let (name, summary) = (
-            &stage.name,
-            format!("{} × {}", stage.kind_name(), stage.rows.len()),
-        );
-        let mut inputs = stage.inputs.iter().map(|(role, from)| {
-            (
-                if stage.is_concat { "member" } else { role },
-                from.0,
-                &manifest.stages[from.0].name,
-            )
-        });
+        let name = &stage.name;
+        let summary = format!("{} × {}", stage.kind_name(), stage.rows.len());
         match format {
-            GraphFormat::Text => {
-                writeln!(out, "{name} ({summary})")?;
-                inputs.try_for_each(|(role, _, from)| writeln!(out, "  {role} ← {from}"))?;
-            }
-            GraphFormat::Dot => {
-                writeln!(out, "  \"{name}\" [label=\"{name}\\n{summary}\"]")?;
-                inputs.try_for_each(|(role, _, from)| {
-                    writeln!(out, "  \"{from}\" -> \"{name}\" [label=\"{role}\"]")
-                })?;
-            }
-            GraphFormat::Mermaid => {
-                writeln!(out, "  s{index}[\"{name}<br>{summary}\"]")?;
-                inputs.try_for_each(|(role, from, _)| {
-                    writeln!(out, "  s{from} -->|{role}| s{index}")
-                })?;
+            GraphFormat::Text => writeln!(out, "{name} ({summary})")?,
+            GraphFormat::Dot => writeln!(out, "  \"{name}\" [label=\"{name}\\n{summary}\"]")?,
+            GraphFormat::Mermaid => writeln!(out, "  s{index}[\"{name}<br>{summary}\"]")?,
+        }
+        for (role, StageId(input)) in &stage.inputs {
+            let role = if stage.is_concat { "member" } else { role };
+            let from = &manifest.stages[*input].name;
+            match format {
+                GraphFormat::Text => writeln!(out, "  {role} ← {from}")?,
+                GraphFormat::Dot => writeln!(out, "  \"{from}\" -> \"{name}\" [label=\"{role}\"]")?,
+                GraphFormat::Mermaid => writeln!(out, "  s{input} -->|{role}| s{index}")?,
             }
         }
     }
-    *out += closing;
+    if matches!(format, GraphFormat::Dot) {
+        *out += "}\n";
+    }
     Ok(SUCCESS)
 }

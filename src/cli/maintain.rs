@@ -6,11 +6,13 @@ use anyhow::Result;
 use indicatif::DecimalBytes;
 
 use super::arguments::{Copying, Gc};
-use super::{FAILED, SUCCESS, bad_call, open_store, text};
+use super::exit::{FAILED, SUCCESS, bad_call};
+use super::text;
 use crate::engine::{self, Copied, Plan, Selection};
 use crate::manifest::instance_name;
 use crate::spelling::suggest;
 use crate::store::{Drops, Store, Study, StudySummary};
+use crate::study::open_store;
 
 pub fn gc(store: &Store, arguments: &Gc, out: &mut String) -> Result<u8> {
     let studies = store.studies()?;
@@ -132,7 +134,7 @@ pub fn verify(store: &Store, out: &mut String) -> Result<u8> {
 }
 
 pub fn copy(plan: &Plan, own: &Store, arguments: &Copying, out: &mut String) -> Result<u8> {
-    let selection = Selection::new(plan.manifest, &arguments.stages, &arguments.filters)?;
+    let selection = Selection::new(&plan.manifest, &arguments.stages, &arguments.filters)?;
     let [from, to] = [&arguments.from, &arguments.to]
         .map(|root| open_store(root.as_deref().unwrap_or(own.root())));
     let (from, to) = (from?, to?);

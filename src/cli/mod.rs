@@ -1,193 +1,166 @@
-//! The only code that sees the terminal or the environment. Results go to stdout, and progress to stderr.
+//! The program: arguments in, text out, over the library's `study`. It is the only code that sees the terminal or
+//! the environment. Results go to stdout, and progress and notes to stderr.
 
 mod arguments;
 mod cluster;
-mod export;
+mod exit;
 mod init;
 mod inspect;
-mod machine;
 mod maintain;
 mod progress;
 mod run;
+mod show;
+mod signals;
 mod status;
-mod sweep;
+mod terminal;
 mod text;
 mod trace;
 
-use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
-use crate::engine::Plan;
 use crate::kind::Registration;
-use crate::manifest::{self, Manifest};
+use crate::manifest;
 use crate::store::Store;
+use crate::study::{Options, Study, find_store};
 use arguments::{Arguments, Command, StudyArguments};
-
-const SUCCESS: u8 = 0;
-const FAILED: u8 = 1;
-const BAD_CALL: u8 = 2;
-const INTERRUPTED: u8 = 130;
+use exit::{BAD_CALL, FAILED, SUCCESS, bad_call};
+use terminal::{Printout, say};
 
 /// The whole program, for a list of stage kinds.
 pub fn main(kinds: &[Registration]) -> ExitCode {
     let Arguments { command, cache } = Arguments::parse();
-    let cache = cache.or_else(|| {
-        std::env::var_os("TRUSTBELL_CACHE")
-            .filter(|it| !it.is_empty())
-            .map(PathBuf::from)
-    });
-    let mut context = Context {
+    let from_variable = std::env::var_os("TRUSTBELL_CACHE").filter(|value| !value.is_empty());
+    let program = Program {
         kinds,
-        cache,
-        output: String::new(),
+        cache: cache.or(from_variable.map(PathBuf::from)),
     };
-    let code = context.dispatch(command).unwrap_or_else(|error| {
-        match error.downcast_ref::<manifest::Error>() {
-            Some(refusal) => {
-                progress::say(&refusal.to_string());
-                BAD_CALL
-            }
-            None => {
-                progress::say(&format!("error: {error:#}"));
-                FAILED
-            }
-        }
-    });
-    match std::io::stdout().write_all(context.output.as_bytes()) {
-        // A reader such as `head` may leave early.
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            progress::say(&format!("error: cannot print the results: {error}"));
+    let mut out = Printout::default();
+    let code = program
+        .dispatch(command, &mut out)
+        .unwrap_or_else(|error| complain(&error));
+    match out.print() {
+        Ok(()) => code.into(),
+        Err(error) => {
+            say(&format!("error: cannot print the results: {error}"));
             FAILED.into()
         }
-        _ => code.into(),
     }
 }
 
-struct Context<'k> {
-    kinds: &'k [Registration],
-    cache: Option<PathBuf>,
-    /// What goes to stdout.
-    output: String,
+/// Prints an error, and returns its exit code.
+fn complain(error: &anyhow::Error) -> u8 {
+    match error.downcast_ref::<manifest::Error>() {
+        Some(refusal) => {
+            say(&refusal.to_string());
+            BAD_CALL
+        }
+        None => {
+            say(&format!("error: {error:#}"));
+            FAILED
+        }
+    }
 }
 
-impl Context<'_> {
-    fn dispatch(&mut self, command: Command) -> Result<u8> {
+struct Program<'k> {
+    kinds: &'k [Registration],
+    /// The store that the user chose.
+    cache: Option<PathBuf>,
+}
+
+impl<'k> Program<'k> {
+    fn dispatch(&self, command: Command, out: &mut Printout) -> Result<u8> {
         match command {
-            Command::Run(arguments) => self
-                .with_plan(&arguments.targets.study, |plan, store, out| {
-                    run::run(plan, store, &arguments, out)
-                }),
-            Command::Init { path } => init::init(&path, self.kinds, &mut self.output),
-            Command::Cancel { study } => cluster::cancel(
-                &self.existing_store(Some(&study.manifest))?,
-                &study,
-                &mut self.output,
-            ),
-            Command::Copy(arguments) => self.with_plan(&arguments.study, |plan, store, out| {
-                maintain::copy(plan, store, &arguments, out)
-            }),
-            Command::Completions { shell } => {
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Arguments::command(), "trustbell", &mut script);
-                self.output = String::from_utf8(script)?;
-                Ok(SUCCESS)
+            Command::Init { path } => init::init(&path, self.kinds, &mut out.results),
+            Command::Run(arguments) => {
+                run::run(&self.open(&arguments.targets.study)?, &arguments, out)
             }
-            Command::Schema => {
-                self.output = format!("{:#}\n", manifest::json_schema(self.kinds));
-                Ok(SUCCESS)
+            Command::Check(arguments) => {
+                inspect::check(&self.open(&arguments.study)?, &arguments, out)
             }
-            Command::Licenses => {
-                self.output = include_str!(concat!(env!("OUT_DIR"), "/licenses.txt")).into();
-                Ok(SUCCESS)
+            Command::Status { targets, json } => {
+                status::status(&self.open(&targets.study)?, &targets, json, out)
             }
-            Command::Work { submission, task } => cluster::work(&submission, task, self.kinds),
-            Command::Check { study, json } => self.with_plan(&study, |plan, _, out| {
-                inspect::check(plan.manifest, json, out)
-            }),
-            Command::Graph { study, format } => self.with_plan(&study, |plan, _, out| {
-                inspect::graph(plan.manifest, format, out)
-            }),
-            Command::Status { targets, json } => self
-                .with_plan(&targets.study, |plan, store, out| {
-                    status::status(plan, store, &targets, json, out)
-                }),
+            Command::Graph { study, format } => {
+                inspect::graph(self.open(&study)?.manifest(), format, &mut out.results)
+            }
             Command::Show {
                 table,
                 brief,
                 limit,
-            } => self.with_plan(&table.study, |plan, store, out| {
-                sweep::show(plan, store, &table, brief, limit, out)
-            }),
-            Command::Export { table, output } => self.with_plan(&table.study, |plan, store, _| {
-                export::export(plan, store, &table, &output)
-            }),
-            Command::Trace { file, json } => {
-                // A file in a view leads to its own store, and a copy may be anywhere.
-                let real = file.canonicalize().map_err(|error| {
-                    bad_call(format!("cannot read {}: {error}", file.display()), "")
-                })?;
-                let own = real
-                    .ancestors()
-                    .find(|folder| Store::open(folder).is_ok_and(|store| store.exists()));
-                self.cache = self.cache.take().or(own.map(Path::to_owned));
-                trace::trace(&self.existing_store(None)?, &file, json, &mut self.output)
+            } => show::show(&self.open(&table.study)?, &table, brief, limit, out),
+            Command::Export { table, output } => {
+                show::export(&self.open(&table.study)?, &table, &output, out)
             }
-            Command::Gc(arguments) => maintain::gc(
-                &self.existing_store(arguments.near.as_deref())?,
-                &arguments,
-                &mut self.output,
-            ),
+            Command::Trace { file, json } => {
+                trace::trace(&self.store_of(&file)?, &file, json, &mut out.results)
+            }
+            Command::Cancel { study } => {
+                let store = self.existing_store(Some(&study.manifest))?;
+                cluster::cancel(&store, &study, &mut out.results)
+            }
+            Command::Copy(arguments) => {
+                let study = self.open(&arguments.study)?;
+                maintain::copy(study.plan(), study.store(), &arguments, &mut out.results)
+            }
+            Command::Gc(arguments) => {
+                let store = self.existing_store(arguments.near.as_deref())?;
+                maintain::gc(&store, &arguments, &mut out.results)
+            }
             Command::Verify { near } => {
-                maintain::verify(&self.existing_store(near.as_deref())?, &mut self.output)
+                maintain::verify(&self.existing_store(near.as_deref())?, &mut out.results)
+            }
+            Command::Work { submission, task } => cluster::work(&submission, task, self.kinds),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Arguments::command(), "trustbell", &mut script);
+                out.results = String::from_utf8(script)?;
+                Ok(SUCCESS)
+            }
+            Command::Schema => {
+                out.results = format!("{:#}\n", manifest::json_schema(self.kinds));
+                Ok(SUCCESS)
+            }
+            Command::Licenses => {
+                out.results = include_str!(concat!(env!("OUT_DIR"), "/licenses.txt")).into();
+                Ok(SUCCESS)
             }
         }
     }
 
-    fn with_plan(
-        &mut self,
-        study: &StudyArguments,
-        command: impl FnOnce(&Plan, &Store, &mut String) -> Result<u8>,
-    ) -> Result<u8> {
-        let manifest = Manifest::load(&study.manifest, &study.sets, self.kinds)?;
-        let store = self.store(&study.manifest)?;
-        command(&Plan::new(&manifest, &store)?, &store, &mut self.output)
-    }
-
-    fn store(&self, near: &Path) -> Result<Store> {
-        let folder = if near.is_dir() {
-            near
-        } else {
-            near.parent().unwrap_or(near)
+    fn open(&self, arguments: &StudyArguments) -> Result<Study<'k>> {
+        let options = Options {
+            sets: arguments.sets.clone(),
+            store: self.cache.clone(),
+            environment: std::env::vars_os().collect(),
         };
-        open_store(&self.cache.clone().unwrap_or_else(|| Store::nearest(folder)))
+        Study::open(&arguments.manifest, &options, self.kinds)
     }
 
+    /// That of a manifest or folder, or else of the working folder.
     fn existing_store(&self, near: Option<&Path>) -> Result<Store> {
-        let store = self.store(near.unwrap_or(Path::new(".")))?;
+        let store = find_store(near.unwrap_or(Path::new(".")), self.cache.as_deref())?;
         if !store.exists() {
-            return Err(bad_call(
-                format!("there is no store at {}", store.root().display()),
-                "name one with --cache",
-            ));
+            let message = format!("there is no store at {}", store.root().display());
+            return Err(bad_call(message, "name one with --cache"));
         }
         Ok(store)
     }
-}
 
-fn open_store(root: &Path) -> Result<Store> {
-    if root.exists() && !root.is_dir() {
-        return Err(bad_call(
-            format!("the store {} is not a folder", root.display()),
-            "choose another",
-        ));
+    /// A file in a view leads to its own store, and a copy may be anywhere.
+    fn store_of(&self, file: &Path) -> Result<Store> {
+        let real = file
+            .canonicalize()
+            .map_err(|error| bad_call(format!("cannot read {}: {error}", file.display()), ""))?;
+        let mut around = real
+            .ancestors()
+            .filter_map(|folder| Store::open(folder).ok());
+        match around.find(Store::exists) {
+            Some(own) if self.cache.is_none() => Ok(own),
+            _ => self.existing_store(None),
+        }
     }
-    Store::open(root).map_err(|error| bad_call(format!("{error:#}"), ""))
-}
-
-fn bad_call(message: impl Into<String>, help: impl Into<String>) -> anyhow::Error {
-    manifest::Error::unplaced(message, help).into()
 }

@@ -1,56 +1,44 @@
 //! Progress: bars on a terminal, and plain lines anywhere else.
 
-use std::collections::HashMap;
-use std::io::{IsTerminal, Write};
+use std::collections::{HashMap, HashSet};
+use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
+use super::terminal::{on_one_line, say};
 use super::text;
-use crate::engine::{Activity, Observer, Outcome};
 use crate::manifest::{InstanceId, Manifest};
+use crate::study::{Activity, Observer, Outcome, Remark};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
+const MOST_LOGGED_JOBS: usize = 4;
 const MOST_BARS: usize = 12;
 const BAR_LENGTH: u64 = 1000;
 
-/// Prints a line on stderr. A closed stderr is no reason to stop a run.
-pub fn say(line: &str) {
-    writeln!(std::io::stderr(), "{line}").ok();
-}
-
 pub struct Progress<'a> {
     manifest: &'a Manifest<'a>,
+    /// The stage and the text of each notice that was printed before the run.
+    notices: HashSet<(&'a str, &'a str)>,
     bars: Option<Bars>,
-    last_summary: Option<Instant>,
-}
-
-struct Bars {
-    all: MultiProgress,
-    total: ProgressBar,
-    running: HashMap<InstanceId, ProgressBar>,
-}
-
-fn bar(template: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(template)
-        .expect("the templates are valid")
-        .progress_chars("━╸ ");
-    ProgressBar::new(BAR_LENGTH).with_style(style)
+    last_logged: Option<Instant>,
 }
 
 impl<'a> Progress<'a> {
-    pub fn new(manifest: &'a Manifest<'a>) -> Self {
-        let all = MultiProgress::new();
-        let bars = (std::io::stderr().is_terminal() && !all.is_hidden()).then(|| Bars {
-            total: all.add(bar("{bar:24.green}      {wide_msg}")),
-            all,
-            running: HashMap::new(),
-        });
+    pub fn new(manifest: &'a Manifest<'a>, notices: &'a [Remark]) -> Self {
         Self {
             manifest,
-            bars,
-            last_summary: None,
+            notices: notices
+                .iter()
+                .map(|it| (it.stage.as_str(), it.text.as_str()))
+                .collect(),
+            bars: Bars::new(),
+            last_logged: None,
         }
+    }
+
+    pub fn has_said(&self, stage: &str, text: &str) -> bool {
+        self.notices.contains(&(stage, text))
     }
 
     fn say(&self, line: &str) {
@@ -59,52 +47,61 @@ impl<'a> Progress<'a> {
             None => say(line),
         }
     }
-}
 
-impl Drop for Progress<'_> {
-    fn drop(&mut self) {
-        for bars in self.bars.iter() {
-            bars.running
-                .values()
-                .chain([&bars.total])
-                .for_each(ProgressBar::finish_and_clear);
+    fn ran(&self, id: InstanceId, seconds: f64, remarks: &[String]) {
+        let stage = &self.manifest.stage_of(id).name;
+        let unsaid = remarks.iter().filter(|text| !self.has_said(stage, text));
+        let remarks: Vec<_> = unsaid.map(|text| on_one_line(text)).collect();
+        let line = format!(
+            "ran {} in {}",
+            self.manifest.name_of(id),
+            text::duration(seconds)
+        );
+        if !remarks.is_empty() {
+            self.say(&format!("{line}: {}", remarks.join("; ")));
+        } else if self.bars.is_none() {
+            self.say(&line);
         }
+    }
+
+    fn log(&mut self, activity: &Activity) {
+        if self
+            .last_logged
+            .is_some_and(|last| last.elapsed() < LOG_INTERVAL)
+        {
+            return;
+        }
+        self.last_logged = Some(Instant::now());
+        let mut line = summary(activity);
+        for &(id, done) in activity.running.iter().take(MOST_LOGGED_JOBS) {
+            line += &format!("; {} {:.0}%", self.manifest.name_of(id), done * 100.0);
+        }
+        say(&line);
     }
 }
 
 impl Observer for Progress<'_> {
     fn finished(&mut self, id: InstanceId, outcome: &Outcome) {
-        let name = self.manifest.name_of(id);
         match outcome {
             Outcome::Ran {
                 seconds, remarks, ..
-            } if self.bars.is_none() || !remarks.is_empty() => {
-                let remark = if remarks.is_empty() {
-                    String::new()
-                } else {
-                    format!(": {}", remarks.join("; "))
-                };
-                self.say(&format!(
-                    "ran {name} in {}{remark}",
-                    text::duration(*seconds)
-                ))
-            }
+            } => self.ran(id, *seconds, remarks),
             Outcome::Failed(failure) => {
-                let log = failure
-                    .log
-                    .as_ref()
-                    .map(|log| format!("\n  log: {}", text::path(log)))
-                    .unwrap_or_default();
-                self.say(&format!("error: {name} failed: {:#}{log}", failure.error));
+                let name = self.manifest.name_of(id);
+                let mut message = format!("error: {name} failed: {}", failure.error);
+                if let Some(log) = &failure.log {
+                    message += &format!("\n  log: {}", text::path(log));
+                }
+                self.say(&message);
             }
-            _ => {}
+            Outcome::Cached | Outcome::NotRun => {}
         }
     }
 
     fn input_lost(&mut self, id: InstanceId) {
+        let name = self.manifest.name_of(id);
         self.say(&format!(
-            "an input of {} is damaged, and will be rebuilt",
-            self.manifest.name_of(id)
+            "an input of {name} is damaged, and will be rebuilt"
         ));
     }
 
@@ -113,57 +110,75 @@ impl Observer for Progress<'_> {
     }
 
     fn tick(&mut self, activity: &Activity) {
-        let Activity {
-            running,
-            waiting,
-            finished,
-            total,
-            seconds_left,
-        } = activity;
-        let waiting = waiting
-            .as_ref()
-            .map(|waiting| format!(", {waiting}"))
-            .unwrap_or_default();
-        let summary = format!(
-            "{finished} of {total} done, about {} left{waiting}",
-            text::duration(seconds_left.max(1.0).round())
-        );
-        let Some(bars) = &mut self.bars else {
-            if self
-                .last_summary
-                .is_none_or(|last| last.elapsed() >= LOG_INTERVAL)
-            {
-                self.last_summary = Some(Instant::now());
-                let shown = running.iter().take(4).map(|(id, done)| {
-                    format!("; {} {:.0}%", self.manifest.name_of(*id), done * 100.0)
-                });
-                say(&(summary + &shown.collect::<String>()));
-            }
-            return;
-        };
-        let shown = &running[..running.len().min(MOST_BARS)];
-        for (_, ended) in bars
-            .running
-            .extract_if(|id, _| shown.iter().all(|(shown, _)| shown != id))
-        {
+        match &mut self.bars {
+            Some(bars) => bars.update(activity, self.manifest),
+            None => self.log(activity),
+        }
+    }
+}
+
+fn summary(activity: &Activity) -> String {
+    let left = text::duration(activity.seconds_left.max(1.0).round());
+    let summary = format!(
+        "{} of {} done, about {left} left",
+        activity.finished, activity.total
+    );
+    match &activity.waiting {
+        Some(waiting) => format!("{summary}, {waiting}"),
+        None => summary,
+    }
+}
+
+struct Bars {
+    all: MultiProgress,
+    total: ProgressBar,
+    running: HashMap<InstanceId, ProgressBar>,
+}
+
+impl Bars {
+    /// `None` where stderr cannot show them.
+    fn new() -> Option<Self> {
+        let all = MultiProgress::new();
+        if !std::io::stderr().is_terminal() || all.is_hidden() {
+            return None;
+        }
+        Some(Self {
+            total: all.add(bar("{bar:24.green}      {wide_msg}")),
+            all,
+            running: HashMap::new(),
+        })
+    }
+
+    fn update(&mut self, activity: &Activity, manifest: &Manifest) {
+        let shown = &activity.running[..activity.running.len().min(MOST_BARS)];
+        let is_shown = |id: InstanceId| shown.iter().any(|(shown, _)| *shown == id);
+        for (_, ended) in self.running.extract_if(|id, _| !is_shown(*id)) {
             ended.finish_and_clear();
-            bars.all.remove(&ended);
+            self.all.remove(&ended);
         }
         for &(id, done) in shown {
-            let new = || {
-                bars.all.insert_before(
-                    &bars.total,
-                    bar("{bar:24.cyan} {percent:>3}% {wide_msg}")
-                        .with_message(self.manifest.name_of(id)),
-                )
-            };
-            bars.running
-                .entry(id)
-                .or_insert_with(new)
-                .set_position((done * BAR_LENGTH as f64) as u64);
+            let own = self.running.entry(id).or_insert_with(|| {
+                let name = on_one_line(&manifest.name_of(id));
+                let new = bar("{bar:24.cyan} {percent:>3}% {wide_msg}").with_message(name);
+                self.all.insert_before(&self.total, new)
+            });
+            own.set_position((done * BAR_LENGTH as f64) as u64);
         }
-        bars.total
-            .set_position(*finished as u64 * BAR_LENGTH / *total as u64);
-        bars.total.set_message(summary);
+        self.total
+            .set_position(activity.finished as u64 * BAR_LENGTH / activity.total as u64);
+        self.total.set_message(on_one_line(&summary(activity)));
     }
+}
+
+impl Drop for Bars {
+    fn drop(&mut self) {
+        for bar in self.running.values().chain([&self.total]) {
+            bar.finish_and_clear();
+        }
+    }
+}
+
+fn bar(template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the templates are valid");
+    ProgressBar::new(BAR_LENGTH).with_style(style.progress_chars("━╸ "))
 }

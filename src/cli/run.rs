@@ -1,22 +1,19 @@
 //! `run`.
 
 use std::fmt::Write;
-use std::path::PathBuf;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
-use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::arguments::{Device, Executor, Run};
-use super::progress::{Progress, say};
-use super::sweep::Sweep;
-use super::{FAILED, INTERRUPTED, SUCCESS, bad_call, cluster, machine, text};
-use crate::engine::{self, Machine, Outcome, Plan, Report, Selection, Settings};
-use crate::manifest::{InstanceId, Row};
+use super::exit::{FAILED, INTERRUPTED, SUCCESS, bad_call};
+use super::progress::Progress;
+use super::terminal::{Printout, notes, say};
+use super::{cluster, show, signals, text};
+use crate::manifest::{InstanceId, Manifest};
 use crate::nn::Engine;
-use crate::store::{Store, Study};
+use crate::study::{Finished, PreparedRun, Remark, RunOptions, Study};
 
 const GRACE: Duration = Duration::from_millis(1500);
 const HOW_TO_GO_ON: &str =
@@ -26,306 +23,160 @@ const JOBS_GO_ON: &str = "detached: jobs that were sent go on. The same command 
 const MOST_PRINTED_INSTANCES: usize = 100;
 const MOST_PRINTED_ROWS: usize = 300;
 
-#[derive(Default, Serialize)]
-struct Tally {
-    ran: usize,
-    cached: usize,
-    failed: usize,
-    /// Wanted, but an input failed or the run stopped.
-    skipped: usize,
-    seconds: f64,
-}
-
-impl Tally {
-    fn of(ids: impl Iterator<Item = InstanceId>, selection: &Selection, report: &Report) -> Self {
-        let mut tally = Self::default();
-        for id in ids.filter(|&id| selection.wants(id)) {
-            match &report.outcomes[id.0] {
-                Outcome::NotRun => tally.skipped += 1,
-                Outcome::Cached => tally.cached += 1,
-                Outcome::Failed(_) => tally.failed += 1,
-                Outcome::Ran { seconds, .. } => {
-                    (tally.ran, tally.seconds) = (tally.ran + 1, tally.seconds + seconds)
-                }
-            }
-        }
-        tally
-    }
-}
-
-fn settings(store: &Store, arguments: &Run) -> Result<Settings> {
-    let (targets, is_local) = (&arguments.targets, arguments.executor == Executor::Local);
-    let engine = match (arguments.device, arguments.engine.as_deref()) {
-        (Device::Cpu, engine) => engine.unwrap_or("fused"),
-        (Device::Cuda, None | Some("candle")) => Engine::CUDA,
-        (Device::Cuda, Some(other)) => {
-            return Err(bad_call(
-                format!("the {other} engine runs only on the CPU"),
-                "leave out --engine",
-            ));
-        }
+pub fn run(study: &Study, arguments: &Run, out: &mut Printout) -> Result<u8> {
+    let farewell = match arguments.executor {
+        Executor::Local => HOW_TO_GO_ON,
+        Executor::Slurm => JOBS_GO_ON,
     };
-    if is_local && (arguments.detach || arguments.profile.is_some()) {
-        return Err(bad_call(
-            "--detach and --profile are for a cluster",
-            "add --executor slurm",
-        ));
-    }
-    // A login node has no GPU, but its program is the one that the nodes will run.
-    let device_memory = match machine::device_memory(engine) {
-        Err(error) if is_local || cfg!(not(feature = "cuda")) => {
-            return Err(bad_call(format!("cannot use --device cuda: {error:#}"), ""));
-        }
-        memory => memory.unwrap_or(0),
-    };
-    Ok(Settings {
-        study: Study::new(store, &targets.study.manifest, &targets.study.sets)?,
-        machine: Machine {
-            jobs: if is_local {
-                machine::jobs(targets.jobs)
-            } else {
-                1
-            },
-            memory: arguments
-                .memory
-                .map_or(machine::memory() / 5 * 4, |gigabytes| {
-                    (gigabytes * 1e9) as u64
-                }),
-            device_memory,
-            engine: engine.into(),
-            host: machine::host_name(),
-            environment: std::env::vars_os().collect(),
-            checkpoint_interval: Duration::from_secs_f64(arguments.checkpoint_every),
-            interrupt: machine::watch_for_interrupt(GRACE, farewell(arguments))?,
-        },
-        force: arguments.force,
-        fail_fast: arguments.fail_fast,
-        cluster: (!is_local)
-            .then(|| cluster::cluster(arguments))
-            .transpose()?,
-    })
-}
-
-fn farewell(arguments: &Run) -> &'static str {
-    if arguments.executor == Executor::Local {
-        HOW_TO_GO_ON
-    } else {
-        JOBS_GO_ON
-    }
-}
-
-/// No stage reads the last tables, so nothing has checked them yet. Any that is damaged is made again.
-fn run_and_mend(
-    plan: &Plan,
-    selection: &Selection,
-    store: &Store,
-    settings: &mut Settings,
-) -> Result<Report> {
-    let first = engine::run(
-        plan,
-        selection,
-        store,
-        settings,
-        &mut Progress::new(plan.manifest),
-    )?;
-    let printed = headlines(plan, store, selection, &first)
-        .filter(|(_, it)| it.instances() <= MOST_PRINTED_INSTANCES);
-    if printed
-        .map(|(_, sweep)| sweep.is_intact())
-        .collect::<Result<Vec<_>>>()?
-        .iter()
-        .all(|&intact| intact)
-    {
-        return Ok(first);
-    }
-    say("a table is damaged, and will be rebuilt");
-    settings.force = false;
-    let mut report = engine::run(
-        plan,
-        selection,
-        store,
-        settings,
-        &mut Progress::new(plan.manifest),
-    )?;
-    for (outcome, first) in report
-        .outcomes
-        .iter_mut()
-        .zip(first.outcomes)
-        .filter(|(it, _)| matches!(it, Outcome::Cached))
-    {
-        *outcome = first;
-    }
-    Ok(report)
-}
-
-pub fn run(plan: &Plan, store: &Store, arguments: &Run, out: &mut String) -> Result<u8> {
-    let (manifest, targets, started) = (plan.manifest, &arguments.targets, Instant::now());
-    let selection = Selection::new(manifest, &targets.stages, &targets.filters)?;
-    let mut settings = settings(store, arguments)?;
+    let prepared = study.prepare(options(arguments, farewell)?)?;
     if arguments.detach && !cluster::is_detached_driver()? {
-        return cluster::detach(store, &settings.study, out);
+        out.notes.extend(notes(&prepared.notices()));
+        return cluster::detach(study.store(), study.id(), &mut out.results);
     }
-    rayon::ThreadPoolBuilder::new()
-        .num_threads(settings.machine.jobs.min(machine::jobs(None)))
-        .build_global()?;
-    let report = run_and_mend(plan, &selection, store, &mut settings)?;
-
-    engine::slurm::tidy(store, false)?;
-
-    let mut differences = Vec::new();
-    for id in plan.ids() {
-        if let Outcome::Ran { differing, .. } = &report.outcomes[id.0]
-            && !differing.is_empty()
-        {
-            say(&format!(
-                "warning: {} gave other bytes in {}; the stored result is kept",
-                manifest.name_of(id),
-                differing.join(", ")
-            ));
-            differences.push(
-                json!({"stage": manifest.stage_of(id).name, "labels": manifest.labels_of(id), "files": differing}),
-            );
-        }
-    }
-    let total = Tally {
-        seconds: started.elapsed().as_secs_f64(),
-        ..Tally::of(plan.ids(), &selection, &report)
-    };
-    let interrupted = settings.machine.interrupt.load(Relaxed);
+    let manifest = study.manifest();
+    let notices = prepared.notices();
+    let finished = run_with_progress(manifest, prepared, &notices, out)?;
     if arguments.json {
-        let stages = manifest.stages.iter().map(|stage| {
-            (
-                stage.name.clone(),
-                json!(Tally::of(stage.instances(), &selection, &report)),
-            )
-        });
-        let failures = plan.ids().filter_map(|id| {
-            let Outcome::Failed(failure) = &report.outcomes[id.0] else { return None };
-            let (error, log) = (&failure.error, failure.log.as_ref().map(|log| log.to_string_lossy()));
-            Some(json!({"stage": manifest.stage_of(id).name, "labels": manifest.labels_of(id), "error": error, "log": log}))
-        });
-        let mut object = json!(total);
-        object["stages"] = stages.collect();
-        object["failures"] = failures.collect();
-        object["differences"] = differences.into();
-        object["view"] = report.view.to_string_lossy().into();
-        writeln!(out, "{object:#}")?;
+        writeln!(out.results, "{:#}", as_json(manifest, &finished, &notices))?;
     } else {
-        for (name, sweep) in headlines(plan, store, &selection, &report).filter(|_| !interrupted) {
-            match sweep.instances() {
-                0 => {}
-                1..=MOST_PRINTED_INSTANCES => match sweep.render(true, MOST_PRINTED_ROWS)? {
-                    table if table.lines().count() > 1 => writeln!(out, "{name}\n{table}")?,
-                    _ => {}
-                },
-                count => writeln!(
-                    out,
-                    "{name}: {count} instances; `trustbell show MANIFEST {name} --brief` prints them\n"
-                )?,
-            }
+        if !finished.was_interrupted {
+            write_tables(&finished, &mut out.results)?;
         }
-        let Tally {
-            ran,
-            cached,
-            failed,
-            skipped,
-            seconds,
-        } = total;
-        let trouble = if failed + skipped > 0 {
-            format!(", {failed} failed, {skipped} not run")
-        } else {
-            String::new()
-        };
-        writeln!(
-            out,
-            "{ran} ran, {cached} cached{trouble}, in {}",
-            text::duration(seconds)
-        )?;
-        if arguments.force {
-            writeln!(
-                out,
-                "{} came out differently from what was stored",
-                text::count(differences.len(), "instance")
-            )?;
-        }
-        if selection.incomplete_groups > 0 {
-            writeln!(
-                out,
-                "{} skipped, since --where leaves out part of what they pool",
-                text::count(selection.incomplete_groups, "instance")
-            )?;
-        }
-        writeln!(out, "results: {}", text::path(&report.view))?;
-        for (stage, page) in pages(plan, &selection, &report) {
-            writeln!(out, "{stage}: {}", text::path(&page))?;
-        }
+        write_summary(&finished, arguments.force, &mut out.results)?;
     }
-    if interrupted {
-        say(farewell(arguments));
+    if finished.was_interrupted {
+        out.notes.push(farewell.into());
         return Ok(INTERRUPTED);
     }
-    Ok(if total.failed + total.skipped > 0 {
-        FAILED
-    } else {
+    Ok(if finished.ensure_complete().is_ok() {
         SUCCESS
+    } else {
+        FAILED
     })
 }
 
-/// The HTML pages in the view, by stage. Where a stage has several instances, its folder stands for them.
-fn pages<'a>(
-    plan: &Plan<'a>,
-    selection: &Selection,
-    report: &Report,
-) -> impl Iterator<Item = (&'a str, PathBuf)> {
-    plan.manifest.stages.iter().filter_map(|stage| {
-        let (page, _) = stage
-            .products
-            .files()
-            .find(|(name, _)| name.ends_with(".html"))?;
-        stage
-            .instances()
-            .find(|&id| selection.is_target(id) && report.artifacts[id.0].is_some())?;
-        let folder = report.view.join(&stage.name);
-        Some((
-            stage.name.as_str(),
-            if stage.axes.is_empty() {
-                folder.join(page)
-            } else {
-                folder
-            },
-        ))
+/// Says each notice and remark once: notices first, a job's remarks as it ends, and those of cached results last.
+pub fn run_with_progress<'a>(
+    manifest: &Manifest,
+    prepared: PreparedRun<'a>,
+    notices: &[Remark],
+    out: &mut Printout,
+) -> Result<Finished<'a>> {
+    for line in notes(notices) {
+        say(&line);
+    }
+    let mut progress = Progress::new(manifest, notices);
+    let finished = prepared.run(&mut progress)?;
+    let mut remarks = finished.cached_remarks();
+    remarks.retain(|remark| !progress.has_said(&remark.stage, &remark.text));
+    out.notes.extend(notes(&remarks));
+    for (id, files) in finished.differences() {
+        out.notes.push(format!(
+            "warning: {} gave other bytes in {}; the stored result is kept",
+            manifest.name_of(id),
+            files.join(", ")
+        ));
+    }
+    Ok(finished)
+}
+
+fn options(arguments: &Run, farewell: &'static str) -> Result<RunOptions> {
+    let defaults = RunOptions::default();
+    let engine = match (arguments.device, arguments.engine.as_deref()) {
+        (Device::Cpu, engine) => engine.unwrap_or(&defaults.engine),
+        (Device::Cuda, None | Some("candle")) => Engine::CUDA,
+        (Device::Cuda, Some(other)) => {
+            let message = format!("the {other} engine runs only on the CPU");
+            return Err(bad_call(message, "leave out --engine"));
+        }
+    };
+    let cluster = match arguments.executor {
+        Executor::Local if arguments.detach || arguments.profile.is_some() => {
+            let message = "--detach and --profile are for a cluster";
+            return Err(bad_call(message, "add --executor slurm"));
+        }
+        Executor::Local => None,
+        Executor::Slurm => Some(cluster::cluster(arguments)?),
+    };
+    Ok(RunOptions {
+        targets: arguments.targets.targets(),
+        jobs: arguments.targets.jobs,
+        memory: arguments.memory.map(|gigabytes| (gigabytes * 1e9) as u64),
+        engine: engine.into(),
+        force: arguments.force,
+        fail_fast: arguments.fail_fast,
+        checkpoint_interval: Duration::from_secs_f64(arguments.checkpoint_every),
+        cluster,
+        interrupt: signals::watch_for_interrupt(GRACE, farewell)?,
     })
 }
 
-/// The tables that are printed at the end, by stage.
-fn headlines<'a>(
-    plan: &'a Plan,
-    store: &'a Store,
-    selection: &Selection,
-    report: &Report,
-) -> impl Iterator<Item = (&'a str, Sweep<'a>)> {
-    plan.manifest
+fn as_json(manifest: &Manifest, finished: &Finished, notices: &[Remark]) -> Value {
+    let instance = |id: InstanceId| json!({"stage": manifest.stage_of(id).name, "labels": manifest.labels_of(id)});
+    let stages = manifest
         .stages
         .iter()
-        .filter(|stage| !stage.is_concat)
-        .flat_map(move |stage| {
-            let tables = stage
-                .products
-                .tables()
-                .filter(|(_, output)| !output.headline.is_empty());
-            tables.map(move |table| {
-                let is_target = |row: &Row| selection.is_target(row.instance);
-                (
-                    stage.name.as_str(),
-                    Sweep::new(
-                        plan.manifest,
-                        stage,
-                        table,
-                        store,
-                        &report.artifacts,
-                        is_target,
-                    ),
-                )
-            })
-        })
+        .map(|stage| (&stage.name, json!(finished.of_stage(stage))));
+    let failures = finished.failures().map(|(id, failure)| {
+        let mut entry = instance(id);
+        entry["error"] = json!(failure.error);
+        entry["log"] = json!(failure.log.as_ref().map(|log| log.to_string_lossy()));
+        entry
+    });
+    let differences = finished.differences().map(|(id, files)| {
+        let mut entry = instance(id);
+        entry["files"] = json!(files);
+        entry
+    });
+    let mut object = json!(finished.total());
+    object["stages"] = stages.collect();
+    object["failures"] = failures.collect();
+    object["differences"] = differences.collect();
+    object["notices"] = json!(notices);
+    object["remarks"] = json!(finished.remarks());
+    object["view"] = finished.view.to_string_lossy().into();
+    object
+}
+
+fn write_tables(finished: &Finished, out: &mut String) -> Result<()> {
+    for sweep in finished.headlines() {
+        let name = &sweep.stage.name;
+        let count = sweep.instances();
+        if count > MOST_PRINTED_INSTANCES {
+            let command = format!("trustbell show MANIFEST {name} --brief");
+            writeln!(out, "{name}: {count} instances; `{command}` prints them\n")?;
+            continue;
+        }
+        let table = show::render(&sweep, true, MOST_PRINTED_ROWS)?;
+        let has_rows = table.lines().count() > 1;
+        if has_rows {
+            writeln!(out, "{name}\n{table}")?;
+        }
+    }
+    Ok(())
+}
+
+fn write_summary(finished: &Finished, was_forced: bool, out: &mut String) -> Result<()> {
+    let total = finished.total();
+    write!(out, "{} ran, {} cached", total.ran, total.cached)?;
+    if total.failed + total.skipped > 0 {
+        write!(out, ", {} failed, {} not run", total.failed, total.skipped)?;
+    }
+    writeln!(out, ", in {}", text::duration(total.seconds))?;
+    if was_forced {
+        let instances = text::count(finished.differences().count(), "instance");
+        writeln!(out, "{instances} came out differently from what was stored")?;
+    }
+    if finished.incomplete_groups() > 0 {
+        let instances = text::count(finished.incomplete_groups(), "instance");
+        writeln!(
+            out,
+            "{instances} skipped, since --where leaves out part of what they pool"
+        )?;
+    }
+    writeln!(out, "results: {}", text::path(&finished.view))?;
+    for (stage, page) in finished.pages() {
+        writeln!(out, "{stage}: {}", text::path(&page))?;
+    }
+    Ok(())
 }

@@ -4,33 +4,36 @@ use std::path::Path;
 
 use unicode_width::UnicodeWidthStr;
 
+use super::terminal::on_one_line;
+
+/// What a table shows for a value that is not there.
+pub const NULL: &str = "null";
+
 /// Aligned columns under a header. A column of numbers is aligned to the right.
 pub fn table(header: &[impl AsRef<str>], rows: &[Vec<String>]) -> String {
-    let header: Vec<_> = header.iter().map(|name| name.as_ref().to_owned()).collect();
-    let lines = || [&header].into_iter().chain(rows);
-    let layout: Vec<_> = (0..header.len())
-        .map(|column| {
-            let numeric = rows
-                .iter()
-                .all(|row| row[column] == "null" || row[column].parse::<f64>().is_ok());
-            (
-                lines().map(|line| line[column].width()).max().unwrap_or(0),
-                numeric,
-            )
-        })
-        .collect();
-    let render = |line: &Vec<String>| {
-        let cells = line.iter().zip(&layout).map(|(cell, &(width, numeric))| {
+    let mut lines = vec![String::new(); 1 + rows.len()];
+    for (column, heading) in header.iter().enumerate() {
+        let values = || rows.iter().map(|row| row[column].as_str());
+        let is_numeric = values().all(|value| value == NULL || value.parse::<f64>().is_ok());
+        let cells: Vec<_> = [heading.as_ref()]
+            .into_iter()
+            .chain(values())
+            .map(on_one_line)
+            .collect();
+        let width = cells.iter().map(|cell| cell.width()).max().unwrap_or(0);
+        for (line, cell) in lines.iter_mut().zip(&cells) {
             let padding = " ".repeat(width - cell.width());
-            if numeric {
-                padding + cell
+            if is_numeric {
+                *line += &format!("{padding}{cell}  ");
             } else {
-                format!("{cell}{padding}")
+                *line += &format!("{cell}{padding}  ");
             }
-        });
-        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
-    };
-    lines().map(render).collect()
+        }
+    }
+    lines
+        .iter()
+        .map(|line| line.trim_end().to_owned() + "\n")
+        .collect()
 }
 
 /// Four significant digits.

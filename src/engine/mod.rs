@@ -3,6 +3,7 @@
 //! `frontier` keys instances as their inputs appear and turns them into orders. An `Executor` carries those out:
 //! `pool` on this machine's threads, and `slurm` through workers that each have a pool.
 
+pub mod background;
 mod copy;
 mod frontier;
 mod host;
@@ -15,6 +16,7 @@ mod run;
 mod selection;
 pub mod slurm;
 mod status;
+mod threads;
 
 pub use copy::{Copied, copy};
 pub use plan::{Artifacts, Plan};

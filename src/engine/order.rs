@@ -10,7 +10,8 @@ use serde_json::Value;
 
 use crate::digest::Digest;
 use crate::kind::{
-    Artifact, Cost, Facts, Input, Inputs, Labels, Params, Products, Registration, Together,
+    Artifact, Background, Cost, Facts, Input, Inputs, Labels, Params, Products, Registration,
+    Together,
 };
 use crate::manifest::{Resources, instance_name};
 use crate::store::{Description, Key, Made};
@@ -67,6 +68,7 @@ struct PackedInput {
     role: Arc<str>,
     labels: Labels,
     artifact: Arc<Artifact>,
+    background: Option<Arc<Background>>,
     kind: String,
     makes: String,
     outputs: Vec<String>,
@@ -80,11 +82,13 @@ impl Assignment {
                  role,
                  labels,
                  artifact,
+                 background,
                  products,
              }| PackedInput {
                 role,
                 labels,
                 artifact,
+                background,
                 kind: products.kind.into(),
                 makes: products.makes.clone(),
                 outputs: products
@@ -117,6 +121,7 @@ impl Packed {
                  role,
                  labels,
                  artifact,
+                 background,
                  kind: name,
                  makes,
                  outputs,
@@ -134,6 +139,7 @@ impl Packed {
                     role,
                     labels,
                     artifact,
+                    background,
                     products: Arc::new(products),
                 })
             },

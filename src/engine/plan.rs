@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
 use petgraph::graph::{DiGraph, NodeIndex};
 
+use super::background;
 use crate::digest::Digest;
 use crate::kind::{Artifact, Cost, Input, Inputs, Refusal};
 use crate::manifest::{InstanceId, Manifest, instance_name};
@@ -17,11 +18,11 @@ use crate::store::{Description, Key, Member, RootedKey, Store};
 pub type Artifacts = Vec<Option<Arc<Artifact>>>;
 
 pub struct Plan<'a> {
-    pub manifest: &'a Manifest<'a>,
+    pub manifest: Arc<Manifest<'a>>,
     /// An edge leads from an input to each instance that takes it.
     graph: DiGraph<(), ()>,
     /// The files that the manifest names, as they were when the plan was made.
-    files: HashMap<&'a Path, Digest>,
+    files: HashMap<PathBuf, Digest>,
     /// Stand-ins for the results, identified by how they would be made.
     recipes: Artifacts,
     costs: Vec<Cost>,
@@ -29,9 +30,9 @@ pub struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     /// Refuses, with a `manifest::Error`, any instance whose inputs do not belong together.
-    pub fn new(manifest: &'a Manifest<'a>, store: &Store) -> Result<Self> {
+    pub fn new(manifest: Arc<Manifest<'a>>, store: &Store) -> Result<Self> {
         let mut plan = Self {
-            manifest,
+            manifest: manifest.clone(),
             graph: DiGraph::new(),
             files: HashMap::new(),
             recipes: Vec::new(),
@@ -44,9 +45,9 @@ impl<'a> Plan<'a> {
                 plan.graph
                     .add_edge(NodeIndex::new(link.instance.0), node, ());
             }
-            for (_, path) in &instance.setup.files {
+            for (_, path) in instance.setup.files.iter() {
                 if !plan.files.contains_key(path.as_path()) {
-                    plan.files.insert(path, store.source_digest(path)?);
+                    plan.files.insert(path.clone(), store.source_digest(path)?);
                 }
             }
             let (work, inputs) = (
@@ -135,6 +136,11 @@ impl<'a> Plan<'a> {
         self.costs[id.0]
     }
 
+    pub fn notices(&self, id: InstanceId) -> Vec<String> {
+        let work = &self.manifest.instances[id.0].setup.params.work;
+        work.notices(&self.inputs(id, &self.recipes).unwrap_or_default())
+    }
+
     pub(super) fn runs_together(&self, id: InstanceId, engine: &str) -> bool {
         let work = &self.manifest.instances[id.0].setup.params.work;
         self.inputs(id, &self.recipes)
@@ -155,19 +161,25 @@ impl<'a> Plan<'a> {
 
     /// `None` while an input has no artifact.
     pub(super) fn inputs(&self, id: InstanceId, artifacts: &Artifacts) -> Option<Inputs> {
-        let inputs = self.manifest.instances[id.0].inputs.iter().map(|link| {
-            Some(Input {
-                role: link.name.clone(),
-                products: self.manifest.instances[link.instance.0]
-                    .setup
-                    .params
-                    .products
-                    .clone(),
-                labels: link.labels.clone(),
-                artifact: artifacts[link.instance.0].clone()?,
-            })
-        });
-        inputs.collect::<Option<_>>().map(Inputs)
+        let instances = &self.manifest.instances;
+        let mut inputs = Vec::new();
+        for group in instances[id.0].inputs.chunk_by(|a, b| a.name == b.name) {
+            let first = inputs.len();
+            for link in group {
+                inputs.push(Input {
+                    role: link.name.clone(),
+                    products: instances[link.instance.0].setup.params.products.clone(),
+                    labels: link.labels.clone(),
+                    artifact: artifacts[link.instance.0].clone()?,
+                    background: None,
+                });
+            }
+            if group[0].role.is_shown {
+                let background = background::of_group(&self.manifest, artifacts, group);
+                inputs[first].background = Some(Arc::new(background));
+            }
+        }
+        Some(Inputs(inputs))
     }
 
     /// The description with recipes in place of inputs. All but its inputs are what they will be.
@@ -207,6 +219,7 @@ impl<'a> Plan<'a> {
                 .collect(),
             params: params
                 .map(|(name, value)| (name.clone(), value.clone()))
+                .chain(background::as_parameters(inputs))
                 .collect(),
             files,
             inputs: members,

@@ -1,11 +1,7 @@
 //! Carries out orders on this machine.
-//!
-//! Each job or group has a thread of its own, and uses rayon's pool only for its inner loops. So a job that waits
-//! in rayon can never be handed another, hour-long job.
 
 use std::collections::HashMap;
 use std::sync::{Arc, mpsc};
-use std::thread::Scope;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -14,6 +10,7 @@ use super::host::{Progress, SharedSlot};
 use super::job::{Runner, Started};
 use super::order::{Assignment, Ending};
 use super::queue::{Needs, Queue};
+use super::threads::JobThreads;
 use crate::digest::Digest;
 use crate::store::Key;
 
@@ -55,7 +52,7 @@ type Ended = Vec<(Started, Option<Ending>)>;
 
 pub(super) struct Pool<'scope, 'env> {
     runner: &'env Runner<'env>,
-    scope: &'scope Scope<'scope, 'env>,
+    scope: &'scope JobThreads<'env>,
     queue: Queue<Assignment>,
     shared: HashMap<Digest, SharedSlot>,
     threads: usize,
@@ -82,7 +79,7 @@ fn needs(
 }
 
 impl<'scope, 'env> Pool<'scope, 'env> {
-    pub fn new(runner: &'env Runner<'env>, scope: &'scope Scope<'scope, 'env>) -> Self {
+    pub fn new(runner: &'env Runner<'env>, scope: &'scope JobThreads<'env>) -> Self {
         Self {
             runner,
             scope,

@@ -13,6 +13,7 @@ use super::order::Assignment;
 use super::plan::Artifacts;
 use super::pool::{Executor, Pool, TICK};
 use super::slurm::{Cluster, Driver};
+use super::threads::JobThreads;
 use super::{Plan, Selection};
 use crate::kind::Environment;
 use crate::manifest::{InstanceId, label_text};
@@ -31,6 +32,8 @@ pub struct Settings {
 /// How jobs run in this process.
 pub struct Machine {
     pub jobs: usize,
+    /// What one job's inner loops may use.
+    pub cores: usize,
     /// Bytes that the running jobs may take between them.
     pub memory: u64,
     /// The same on the GPU.
@@ -127,7 +130,8 @@ pub fn run(
         show(&frontier.artifacts)?;
         if !ready.is_empty() {
             keep_scripts(context, &frontier);
-            std::thread::scope(|scope| {
+            let jobs = settings.machine.jobs.min(plan.manifest.instances.len());
+            JobThreads::scope(jobs, settings.machine.cores, |scope| {
                 let mut pool = Pool::new(&runner, scope);
                 let worked = match &settings.cluster {
                     Some(cluster) => {
@@ -209,7 +213,7 @@ fn work(
     }
 }
 
-pub(super) fn view_entries<'a>(plan: &Plan<'a>, artifacts: &'a Artifacts) -> Vec<ViewEntry<'a>> {
+pub(super) fn view_entries<'a>(plan: &'a Plan, artifacts: &'a Artifacts) -> Vec<ViewEntry<'a>> {
     let rows = plan
         .manifest
         .stages

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Result;
 
+use super::background::REMARKS;
 use super::{Plan, Selection};
 use crate::kind::Labels;
 use crate::manifest::InstanceId;
@@ -164,6 +165,10 @@ fn explain_pending(
         return (Prospect::WillRun, vec![NEW.into()]);
     };
     let mut description = plan.provisional_description(id);
+    // Pending inputs have made no remarks yet.
+    if let Some(remarks) = previous.params.get(REMARKS) {
+        description.params.insert(REMARKS.into(), remarks.clone());
+    }
     let links = &plan.manifest.instances[id.0].inputs;
     let mut pending = Vec::new();
     for (role, members) in &mut description.inputs {

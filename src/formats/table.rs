@@ -77,16 +77,18 @@ pub trait Rows: Sized {
 /// The narrowest type that holds all these values of an axis.
 pub fn label_type(labels: impl Iterator<Item = Value>) -> DataType {
     let labels: Vec<_> = labels.filter(|label| !label.is_null()).collect();
-    let all = |test: fn(&Value) -> bool| labels.iter().all(test);
-    if all(Value::is_i64) {
+    // A large whole number, such as a seed, would be rounded.
+    let fits_a_float = |label: &Value| {
+        label.is_f64()
+            || label
+                .as_f64()
+                .is_some_and(|whole| whole.abs() < (1u64 << 53) as f64)
+    };
+    if labels.iter().all(Value::is_i64) {
         DataType::Int64
-    } else if all(|label| {
-        label
-            .as_f64()
-            .is_some_and(|number| label.is_f64() || number.abs() < (1u64 << 53) as f64)
-    }) {
+    } else if labels.iter().all(fits_a_float) {
         DataType::Float64
-    } else if all(Value::is_boolean) {
+    } else if labels.iter().all(Value::is_boolean) {
         DataType::Boolean
     } else {
         DataType::Utf8
@@ -94,22 +96,16 @@ pub fn label_type(labels: impl Iterator<Item = Value>) -> DataType {
 }
 
 pub fn label_array(labels: impl Iterator<Item = Value>, kind: &DataType) -> ArrayRef {
-    let text = |label: Value| {
-        (!label.is_null()).then(|| {
-            label
-                .as_str()
-                .map_or_else(|| label.to_string(), str::to_owned)
-        })
+    let text = |label: Value| match label {
+        Value::Null => None,
+        Value::String(text) => Some(text),
+        other => Some(other.to_string()),
     };
     match kind {
-        DataType::Int64 => Arc::new(labels.map(|label| label.as_i64()).collect::<Int64Array>()),
-        DataType::Float64 => Arc::new(labels.map(|label| label.as_f64()).collect::<Float64Array>()),
-        DataType::Boolean => Arc::new(
-            labels
-                .map(|label| label.as_bool())
-                .collect::<BooleanArray>(),
-        ),
-        _ => Arc::new(labels.map(text).collect::<StringArray>()),
+        DataType::Int64 => Arc::new(Int64Array::from_iter(labels.map(|it| it.as_i64()))),
+        DataType::Float64 => Arc::new(Float64Array::from_iter(labels.map(|it| it.as_f64()))),
+        DataType::Boolean => Arc::new(BooleanArray::from_iter(labels.map(|it| it.as_bool()))),
+        _ => Arc::new(StringArray::from_iter(labels.map(text))),
     }
 }
 

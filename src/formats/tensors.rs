@@ -56,55 +56,45 @@ impl TensorFile {
 
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let file = SafeTensors::deserialize(bytes).context("it is not a whole safetensors file")?;
-        let metadata = SafeTensors::read_metadata(bytes)?
-            .1
-            .metadata()
-            .clone()
-            .unwrap_or_default();
-        let tensors = file.iter().map(|(name, view)| {
-            (
-                name.to_owned(),
-                Tensor {
-                    dtype: view.dtype(),
-                    shape: view.shape().to_vec(),
-                    bytes: view.data().to_vec(),
-                },
-            )
-        });
+        let (_, header) = SafeTensors::read_metadata(bytes)?;
+        let metadata = header.metadata().clone().unwrap_or_default();
+        let mut tensors = BTreeMap::new();
+        for (name, view) in file.iter() {
+            let tensor = Tensor {
+                dtype: view.dtype(),
+                shape: view.shape().to_vec(),
+                bytes: view.data().to_vec(),
+            };
+            tensors.insert(name.to_owned(), tensor);
+        }
         Ok(Self {
             metadata: metadata.into_iter().collect(),
-            tensors: tensors.collect(),
+            tensors,
         })
     }
 
     /// The safetensors crate writes metadata in a random order, so it cannot give the same bytes twice.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let mut header =
-            serde_json::Map::from_iter([("__metadata__".into(), json!(self.metadata))]);
-        let mut end = 0;
-        for (
-            name,
-            Tensor {
-                dtype,
-                shape,
-                bytes,
-            },
-        ) in &self.tensors
-        {
-            header.insert(
-                name.clone(),
-                json!({"dtype": dtype, "shape": shape, "data_offsets": [end, end + bytes.len()]}),
-            );
-            end += bytes.len();
+        let mut header = serde_json::Map::new();
+        header.insert("__metadata__".into(), json!(self.metadata));
+        let mut start = 0;
+        for (name, tensor) in &self.tensors {
+            let end = start + tensor.bytes.len();
+            let entry =
+                json!({"dtype": tensor.dtype, "shape": tensor.shape, "data_offsets": [start, end]});
+            header.insert(name.clone(), entry);
+            start = end;
         }
         let mut header = json!(header).to_string().into_bytes();
         header.resize(header.len().next_multiple_of(8), b' ');
-        let length = (header.len() as u64).to_le_bytes();
-        let parts: Vec<&[u8]> = [&length[..], &header]
-            .into_iter()
-            .chain(self.tensors.values().map(|it| &it.bytes[..]))
-            .collect();
-        parts.concat()
+
+        let mut bytes = (header.len() as u64).to_le_bytes().to_vec();
+        bytes.reserve_exact(header.len() + start);
+        bytes.extend(header);
+        for tensor in self.tensors.values() {
+            bytes.extend_from_slice(&tensor.bytes);
+        }
+        bytes
     }
 
     pub fn put<T: Element>(&mut self, name: &str, shape: &[usize], values: &[T]) {
@@ -122,12 +112,10 @@ impl TensorFile {
 
     /// Adds the tensors of another file, with a prefix on their names.
     pub fn put_file(&mut self, prefix: &str, other: &Self) {
-        self.tensors.extend(
-            other
-                .tensors
-                .iter()
-                .map(|(name, tensor)| (format!("{prefix}{name}"), tensor.clone())),
-        );
+        for (name, tensor) in &other.tensors {
+            self.tensors
+                .insert(format!("{prefix}{name}"), tensor.clone());
+        }
     }
 
     /// The tensors that `put_file` added.

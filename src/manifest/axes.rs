@@ -1,14 +1,15 @@
 //! Axes and their values.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::MOST_INSTANCES;
-use super::definitions::Definition;
-use super::error::{Checked, Span, suggest};
-use super::references::Resolver;
-use super::yaml::{Data, Node, refuse_unknown_keys};
+use super::error::{Checked, Span};
+use super::node::{Data, Node};
+use super::points::Point;
+use super::yaml;
+use crate::spelling::suggest;
 
 /// In bytes. Escaped in a folder's name, a label can take three times as many.
 const LONGEST_LABEL: usize = 64;
@@ -18,7 +19,7 @@ pub struct Axis {
     pub(super) span: Span,
     values: Values,
     /// The including file or `--set` that gave the values. Other files may still mention the old ones.
-    overridden_by: Option<usize>,
+    pub(super) overridden_by: Option<usize>,
     /// The main file or `--set` gave the values, so the user expects a sweep.
     pub(super) must_be_used: bool,
 }
@@ -53,43 +54,12 @@ impl Axis {
         }
     }
 
-    pub(super) fn parse(definition: &Definition, resolver: &mut Resolver) -> Checked<Self> {
-        let (name, given) = (&definition.name, resolver.resolve(&definition.value)?);
-        let mut axis = Self {
-            overridden_by: definition
-                .replaced
-                .as_ref()
-                .map(|_| definition.value.span.source),
-            must_be_used: definition.is_set || !definition.span.is_included(),
-            ..Self::empty(name, definition.span)
-        };
-        match &given.data {
-            Data::Map(entries) => {
-                refuse_unknown_keys(entries, &["range"], &format!("the axis `{name}`"))?;
-                axis.values = range(given.get("range").unwrap_or(&given))?;
-            }
-            Data::Scalar(Value::Null) => {}
-            _ => {
-                for item in given.items() {
-                    // A name alone picks the paired setting that it had in the replaced definition.
-                    let earlier = definition.replaced.iter().flat_map(Node::items);
-                    let paired = earlier.filter(|_| item.get("name").is_none()).find(|earlier| {
-                        matches!((earlier.get("name").map(label), label(item)), (Some(Ok(a)), Ok(b)) if a == b)
-                    });
-                    axis.push(paired.map_or(Ok(item.clone()), |paired| resolver.resolve(paired))?)?;
-                }
-            }
-        }
-        if axis.count() == 0 {
-            return definition.span.refuse(
-                format!("the axis `{name}` is empty"),
-                "give it at least one value",
-            );
-        }
-        Ok(axis)
+    /// Gives it the `count` whole numbers from `start`.
+    pub(super) fn fill(&mut self, start: u64, count: usize, span: Span) {
+        self.values = Values::Range { start, count, span };
     }
 
-    pub(super) fn push(&mut self, node: Node) -> Checked<u32> {
+    pub(super) fn push(&mut self, node: Node) -> Checked<()> {
         let Values::Listed {
             nodes,
             labels,
@@ -98,18 +68,16 @@ impl Axis {
         else {
             unreachable!("a range is never extended")
         };
-        let (label, index) = (label(&node)?, nodes.len() as u32);
-        if by_text.insert(label_text(&label), index).is_some() {
-            let message = format!(
-                "the axis `{}` has the value `{}` twice",
-                self.name,
-                label_text(&label)
-            );
+        let label = label(&node)?;
+        let text = label_text(&label);
+        if by_text.contains_key(&text) {
+            let message = format!("the axis `{}` has the value `{text}` twice", self.name);
             return node.span.refuse(message, "remove one of them");
         }
+        by_text.insert(text, nodes.len() as u32);
         nodes.push(node);
         labels.push(label);
-        Ok(index)
+        Ok(())
     }
 
     pub fn count(&self) -> usize {
@@ -131,26 +99,30 @@ impl Axis {
         (0..self.count() as u32).map(|index| self.label(index))
     }
 
-    pub(super) fn node(&self, index: u32) -> Node {
+    pub(super) fn node(&self, index: u32) -> Cow<'_, Node> {
         match &self.values {
-            Values::Range { span, .. } => Node {
-                data: Data::Scalar(self.label(index)),
-                span: *span,
-            },
-            Values::Listed { nodes, .. } => nodes[index as usize].clone(),
+            Values::Range { span, .. } => Cow::Owned(Node::scalar(self.label(index), *span)),
+            Values::Listed { nodes, .. } => Cow::Borrowed(&nodes[index as usize]),
         }
     }
 
+    /// The index of the value whose label has this text.
     pub(super) fn find(&self, text: &str) -> Option<u32> {
         match &self.values {
-            Values::Range { start, count, .. } => text
-                .parse::<u64>()
-                .ok()?
-                .checked_sub(*start)
-                .filter(|&index| index < *count as u64)
-                .map(|index| index as u32),
+            Values::Range { start, count, .. } => {
+                let index = text.parse::<u64>().ok()?.checked_sub(*start)?;
+                (index < *count as u64).then_some(index as u32)
+            }
             Values::Listed { by_text, .. } => by_text.get(text).copied(),
         }
+    }
+
+    /// The same, or by another spelling of the label, such as `3e-1` for 0.3.
+    pub fn find_respelled(&self, text: &str) -> Option<u32> {
+        self.find(text).or_else(|| {
+            let node = yaml::parse(text, 0).ok()?;
+            self.find(&label_text(&label(&node).ok()?))
+        })
     }
 
     /// Which values a `where` or an `exclude` names, in ascending order.
@@ -158,11 +130,12 @@ impl Axis {
         let mut found = Vec::new();
         for item in wanted.items() {
             let text = label_text(&label(item)?);
+            let may_be_outdated = self
+                .overridden_by
+                .is_some_and(|source| source != item.span.source);
             match self.find(&text) {
                 Some(index) => found.push(index),
-                None if self
-                    .overridden_by
-                    .is_some_and(|source| source != item.span.source) => {}
+                None if may_be_outdated => {}
                 None => return item.span.refuse(self.lacks(&text), self.suggest(&text)),
             }
         }
@@ -184,47 +157,20 @@ impl Axis {
 
 /// The index of the axis with this name.
 pub(super) fn find_axis(axes: &[Axis], name: &str, span: Span) -> Checked<usize> {
-    let missing = || {
-        span.problem(
+    match axes.iter().position(|axis| axis.name == name) {
+        Some(index) => Ok(index),
+        None => span.refuse(
             format!("there is no axis `{name}`"),
             suggest(name, axes.iter().map(|axis| &axis.name)),
-        )
-    };
-    axes.iter()
-        .position(|axis| axis.name == name)
-        .ok_or_else(missing)
-}
-
-fn range(bounds: &Node) -> Checked<Values> {
-    let whole = |node: &Node| {
-        if let Data::Scalar(value) = &node.data {
-            value.as_u64()
-        } else {
-            None
-        }
-    };
-    let (start, end) = match bounds.items().iter().map(whole).collect::<Vec<_>>()[..] {
-        [Some(end)] => (0, end),
-        [Some(start), Some(end)] => (start, end),
-        _ => {
-            let help = "`{range: 3}` is 0, 1, 2, and `{range: [3, 5]}` is 3, 4";
-            return bounds.span.refuse(
-                format!("`range` takes one or two whole numbers, not {bounds}"),
-                help,
-            );
-        }
-    };
-    match end.saturating_sub(start) as usize {
-        count @ ..=MOST_INSTANCES => Ok(Values::Range {
-            start,
-            count,
-            span: bounds.span,
-        }),
-        count => bounds.span.refuse(
-            format!("{count} values are more than the limit of {MOST_INSTANCES} instances"),
-            "",
         ),
     }
+}
+
+/// A point's label on one of the axes. It is null where a member of a `concat` lacks the axis.
+pub(super) fn label_at(axes: &[Axis], axis: usize, point: &Point) -> Value {
+    point
+        .get(axis)
+        .map_or(Value::Null, |index| axes[axis].label(index))
 }
 
 /// A scalar is its own label, a map has a `name`, and a list such as [64, 64] is `64x64`.
@@ -232,12 +178,11 @@ pub(super) fn label(node: &Node) -> Checked<Value> {
     let label = match &node.data {
         Data::Scalar(value) => value.clone(),
         Data::List(items) if items.is_empty() => "none".into(),
-        Data::List(items) => items
-            .iter()
-            .map(|item| Ok(label_text(&label(item)?)))
-            .collect::<Checked<Vec<_>>>()?
-            .join("x")
-            .into(),
+        Data::List(items) => {
+            let labels = items.iter().map(label).collect::<Checked<Vec<_>>>()?;
+            let texts: Vec<_> = labels.iter().map(label_text).collect();
+            texts.join("x").into()
+        }
         Data::Map(_) => match node.get("name") {
             Some(name) => label(name)?,
             None => {

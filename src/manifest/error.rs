@@ -6,19 +6,21 @@ use std::path::PathBuf;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
-use super::yaml;
-pub(super) use crate::spelling::{closest, suggest};
+const LONGEST_UNDERLINE: usize = 80;
 
-/// The place of a YAML node: its source, and its number there in reading order.
+/// A stretch of bytes in one of the sources.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Span {
     pub source: usize,
-    pub node: usize,
+    pub start: usize,
+    pub end: usize,
 }
 
 /// A manifest file, or the value of a `--set`.
 pub(super) struct Source {
     pub name: String,
+    /// `None` for text that came from no file.
+    pub file: Option<PathBuf>,
     /// What its paths are relative to.
     pub folder: PathBuf,
     pub text: String,
@@ -27,16 +29,9 @@ pub(super) struct Source {
 /// A mistake whose line has not been looked up yet.
 #[derive(Debug)]
 pub(super) struct Problem {
-    pub at: At,
+    pub span: Option<Span>,
     pub message: String,
     pub help: String,
-}
-
-#[derive(Debug)]
-pub(super) enum At {
-    Node(Span),
-    Byte { source: usize, offset: usize },
-    Nowhere,
 }
 
 pub(super) type Checked<T> = Result<T, Problem>;
@@ -44,14 +39,34 @@ pub(super) type Checked<T> = Result<T, Problem>;
 impl Span {
     pub fn problem(self, message: impl Into<String>, help: impl Into<String>) -> Problem {
         Problem {
-            at: At::Node(self),
-            message: message.into(),
-            help: help.into(),
+            span: Some(self),
+            ..Problem::unplaced(message, help)
         }
     }
 
     pub fn refuse<T>(self, message: impl Into<String>, help: impl Into<String>) -> Checked<T> {
         Err(self.problem(message, help))
+    }
+
+    /// The start of the span's first line. An empty span, such as that of an indented map, stands for the word
+    /// that follows it.
+    fn underlined(self, text: &str) -> Range<usize> {
+        let start = text.floor_char_boundary(self.start);
+        let ends_here = |offset: usize, letter: char| {
+            if self.end > self.start {
+                start + offset >= self.end || letter == '\n' || letter == '\r'
+            } else {
+                letter.is_whitespace() || ",:]}".contains(letter)
+            }
+        };
+        let mut end = start;
+        for (offset, letter) in text[start..].char_indices().take(LONGEST_UNDERLINE) {
+            if ends_here(offset, letter) {
+                break;
+            }
+            end += letter.len_utf8();
+        }
+        start..end
     }
 }
 
@@ -68,49 +83,33 @@ impl fmt::Display for Error {
 }
 
 impl Error {
-    /// A mistake on the command line.
+    /// A mistake in a call, which has no place in a file.
     pub fn unplaced(message: impl Into<String>, help: impl Into<String>) -> Self {
-        Problem {
-            at: At::Nowhere,
-            message: message.into(),
-            help: help.into(),
-        }
-        .render(&[])
+        Problem::unplaced(message, help).render(&[])
     }
 }
 
 impl Problem {
+    pub fn unplaced(message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self {
+            span: None,
+            message: message.into(),
+            help: help.into(),
+        }
+    }
+
     pub fn render(&self, sources: &[Source]) -> Error {
-        let place = match self.at {
-            At::Node(span) => Some((
-                &sources[span.source],
-                yaml::offset_of(&sources[span.source].text, span.node),
-            )),
-            At::Byte { source, offset } => Some((&sources[source], offset)),
-            At::Nowhere => None,
-        };
-        let snippet = place.map(|(source, offset)| {
+        let snippet = self.span.map(|span| {
+            let source = &sources[span.source];
             Snippet::source(&source.text)
                 .path(&source.name)
-                .annotation(AnnotationKind::Primary.span(token(&source.text, offset)))
+                .annotation(AnnotationKind::Primary.span(span.underlined(&source.text)))
         });
         let help = (!self.help.is_empty()).then(|| Level::HELP.message(&self.help));
-        Error(
-            Renderer::plain().render(&[Level::ERROR
-                .primary_title(&self.message)
-                .elements(snippet)
-                .elements(help)]),
-        )
+        let report = Level::ERROR
+            .primary_title(&self.message)
+            .elements(snippet)
+            .elements(help);
+        Error(Renderer::plain().render(&[report]))
     }
-}
-
-/// The word that starts at `offset`, to underline.
-fn token(text: &str, offset: usize) -> Range<usize> {
-    let start = text.floor_char_boundary(offset);
-    let rest = text[start..].char_indices().skip(1);
-    let length = rest
-        .take(80)
-        .find(|(_, it)| it.is_whitespace() || ",:]}".contains(*it))
-        .map(|(index, _)| index);
-    start..text.ceil_char_boundary(start + length.unwrap_or(80))
 }

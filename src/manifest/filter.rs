@@ -2,12 +2,32 @@
 
 use std::collections::BTreeMap;
 
-use super::{Error, Manifest, Point, axes, label_text, suggest, yaml};
+use super::axes::Axis;
+use super::error::Error;
+use super::points::Point;
+use crate::spelling::suggest;
 
 /// The values that are let through on some axes.
 pub struct Filter(BTreeMap<usize, Vec<u32>>);
 
 impl Filter {
+    pub(super) fn new(axes: &[Axis], pairs: &[(String, String)]) -> Result<Self, Error> {
+        let mut allowed: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (name, text) in pairs {
+            let Some(index) = axes.iter().position(|axis| axis.name == *name) else {
+                return Err(Error::unplaced(
+                    format!("--where {name}: there is no such axis"),
+                    suggest(name, axes.iter().map(|axis| &axis.name)),
+                ));
+            };
+            allowed
+                .entry(index)
+                .or_default()
+                .extend(values(&axes[index], text)?);
+        }
+        Ok(Self(allowed))
+    }
+
     pub fn axes(&self) -> impl Iterator<Item = usize> {
         self.0.keys().copied()
     }
@@ -21,38 +41,14 @@ impl Filter {
     }
 }
 
-impl Manifest<'_> {
-    /// Each pair is an axis's name and one label, or several with commas between them.
-    pub fn filter(&self, pairs: &[(String, String)]) -> Result<Filter, Error> {
-        let mut filter = Filter(BTreeMap::new());
-        for (name, text) in pairs {
-            let Some(index) = self.axes.iter().position(|axis| axis.name == *name) else {
-                let help = suggest(name, self.axes.iter().map(|axis| &axis.name));
-                return Err(Error::unplaced(
-                    format!("--where {name}: there is no such axis"),
-                    help,
-                ));
-            };
-            let axis = &self.axes[index];
-            let find = |text: &str| {
-                let respelled =
-                    || axis.find(&label_text(&axes::label(&yaml::parse(text, 0).ok()?).ok()?));
-                axis.find(text)
-                    .or_else(respelled)
-                    .ok_or_else(|| Error::unplaced(axis.lacks(text), axis.suggest(text)))
-            };
-            let several = || {
-                text.trim_matches(['[', ']'])
-                    .split(',')
-                    .map(|part| find(part.trim()))
-                    .collect()
-            };
-            filter
-                .0
-                .entry(index)
-                .or_default()
-                .extend(find(text).map(|value| vec![value]).or_else(|_| several())?);
-        }
-        Ok(filter)
+/// `text` is one label, which may hold commas, or else several with commas between them.
+fn values(axis: &Axis, text: &str) -> Result<Vec<u32>, Error> {
+    if let Some(value) = axis.find_respelled(text) {
+        return Ok(vec![value]);
     }
+    let parts = text.trim_matches(['[', ']']).split(',').map(str::trim);
+    let missing = |part: &str| Error::unplaced(axis.lacks(part), axis.suggest(part));
+    parts
+        .map(|part| axis.find_respelled(part).ok_or_else(|| missing(part)))
+        .collect()
 }

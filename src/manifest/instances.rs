@@ -1,77 +1,68 @@
 //! Gives each point of a stage its checked parameters and its links to inputs.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde_json::Value;
-
-use super::axes::{Axis, label_text};
-use super::definitions::Definition;
-use super::error::{Checked, Source};
-use super::files::{name_copies, source_files};
+use super::axes::{label_at, label_text};
+use super::error::Checked;
+use super::input_outline::InputOutline;
 use super::outline::Outline;
-use super::parameters::check_map;
 use super::points::{AxisSet, Point};
-use super::references::Resolver;
+use super::setup::Scope;
 use super::shape::Wiring;
-use super::yaml::{Entry, find_path};
-use super::{Instance, Link, Setup, Stage, StageId};
-use crate::kind::{Labels, Registration};
+use super::stage::{Instance, InstanceId, Link, Row, Setup, Stage, StageId};
+use crate::kind::Labels;
 
-pub(super) struct Builder<'a> {
-    pub vars: &'a [Definition],
-    pub axes: &'a [Axis],
-    pub sources: &'a [Source],
+/// The parameters of an ordinary instance fit in this, so only the limit on instances applies to those.
+const ORDINARY_SIZE: usize = 2 << 10;
+/// What all instances' parameters may take beyond that. Each instance's are copied, hashed and stored in its record.
+const LARGEST_EXCESS: usize = 64 << 20;
+
+/// The instances that have been built so far.
+pub(super) struct Instances<'a> {
+    scope: Scope<'a>,
+    pub list: Vec<Instance>,
+    pub named_files: BTreeSet<PathBuf>,
+    /// Kept once each, since a sweep often names one large folder at every point.
+    file_lists: HashSet<Arc<[(String, PathBuf)]>>,
+    excess: usize,
 }
 
-impl Builder<'_> {
-    pub fn build(
-        &self,
+impl<'a> Instances<'a> {
+    pub fn new(scope: Scope<'a>) -> Self {
+        Self {
+            scope,
+            list: Vec::new(),
+            named_files: BTreeSet::new(),
+            file_lists: HashSet::new(),
+            excess: 0,
+        }
+    }
+
+    pub fn add(
+        &mut self,
         id: StageId,
         stage: &Stage,
         outline: &Outline,
         wiring: &Wiring,
-        into: &mut Vec<Instance>,
     ) -> Checked<()> {
+        // By the values of the axes that the parameters name.
         let mut setups: HashMap<Point, Arc<Setup>> = HashMap::new();
         for (row, picks) in stage.rows.iter().zip(&wiring.picks) {
             let named = row.point.only(wiring.named);
-            let setup = match setups.get(&named) {
-                Some(setup) => setup.clone(),
-                None => setups
-                    .entry(named)
-                    .or_insert(Arc::new(self.setup(outline, stage.kind, &row.point)?))
-                    .clone(),
-            };
-            if setup.params.products.makes != stage.products.makes {
-                let (first, other) = (&stage.products.makes, &setup.params.products.makes);
-                let message = format!(
-                    "some instances of `{}` make {first}, and others {other}",
-                    stage.name
-                );
-                return outline.span.refuse(message, "write a stage for each");
+            if !setups.contains_key(&named) {
+                let setup = self.setup(stage, outline, &row.point)?;
+                setups.insert(named.clone(), Arc::new(setup));
             }
+            let setup = setups[&named].clone();
+            self.charge(&setup, stage, outline)?;
             let mut inputs = Vec::new();
             for (index, input) in outline.inputs.iter().enumerate() {
-                let Some(role) = input.role else { continue };
-                let mut members: Vec<_> =
-                    wiring.groups[index][picks[index]].members.iter().collect();
-                members.sort_by_key(|member| &member.point);
-                let start = inputs.len();
-                inputs.extend(members.into_iter().map(|member| Link {
-                    role,
-                    name: input.name.clone(),
-                    labels: self.labels(wiring.pooled[index], &member.point),
-                    instance: member.instance,
-                }));
-                if role.gathers.reads_over() {
-                    // By label, so that the order in which axes and values are written does not matter.
-                    inputs[start..].sort_by_cached_key(|link| {
-                        link.labels.values().map(label_text).collect::<Vec<_>>()
-                    });
-                }
+                let group = &wiring.groups[index][picks[index]];
+                inputs.extend(self.links(input, &group.members, wiring.pooled[index]));
             }
-            into.push(Instance {
+            self.list.push(Instance {
                 stage: id,
                 point: row.point.clone(),
                 setup,
@@ -81,104 +72,108 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn labels(&self, axes: AxisSet, point: &Point) -> Labels {
-        let label = |axis: usize| {
-            point
-                .get(axis)
-                .map_or(Value::Null, |index| self.axes[axis].label(index))
-        };
-        axes.iter()
-            .map(|axis| (self.axes[axis].name.clone(), label(axis)))
-            .collect()
-    }
-
-    pub fn setup(&self, outline: &Outline, kind: &Registration, point: &Point) -> Checked<Setup> {
-        let mut resolver = Resolver::new(self.vars, self.axes, Some(point));
-        let parameters = outline.parameters.iter();
-        let entries = parameters.map(|it| {
-            Ok(Entry {
-                key: it.key.clone(),
-                span: it.span,
-                value: resolver.resolve(&it.value)?,
-            })
-        });
-        let entries = entries.collect::<Checked<Vec<_>>>()?;
-        let mut values = check_map(
-            &entries,
-            outline.span,
-            &kind.schema,
-            &format!("`{}`", kind.signature.name),
-        )?;
-
-        let mut files = Vec::new();
-        for &parameter in kind.signature.sources {
-            let Some(Entry { value, .. }) = entries.iter().find(|entry| entry.key == parameter)
-            else {
-                continue;
-            };
-            if !values[parameter].is_null() {
-                values[parameter] = source_files(parameter, value, self.sources, &mut files)?;
+    fn setup(&mut self, stage: &Stage, outline: &Outline, point: &Point) -> Checked<Setup> {
+        let mut setup = self.scope.setup(outline, stage.kind, point)?;
+        if setup.params.products.makes != stage.products.makes {
+            let message = format!(
+                "some instances of `{}` make {}, and others {}",
+                stage.name, stage.products.makes, setup.params.products.makes
+            );
+            return outline.span.refuse(message, "write a stage for each");
+        }
+        match self.file_lists.get(&setup.files) {
+            Some(known) => setup.files = known.clone(),
+            None => {
+                self.named_files
+                    .extend(setup.files.iter().map(|(_, path)| path.clone()));
+                self.file_lists.insert(setup.files.clone());
             }
         }
+        Ok(setup)
+    }
 
-        name_copies(&mut values, &files);
+    fn charge(&mut self, setup: &Setup, stage: &Stage, outline: &Outline) -> Checked<()> {
+        self.excess += setup.size.saturating_sub(ORDINARY_SIZE);
+        if self.excess <= LARGEST_EXCESS {
+            return Ok(());
+        }
+        let message = format!(
+            "the {} instances of `{}` have about {} kB of parameters each, which takes the manifest over the limit of 64 MiB",
+            stage.rows.len(),
+            stage.name,
+            setup.size / 1000
+        );
+        outline.span.refuse(
+            message,
+            "put the long value in a file and name that, or use fewer axis values",
+        )
+    }
 
-        let params = (kind.parse)(values).map_err(|refusal| {
-            find_path(&entries, &refusal.field)
-                .unwrap_or(outline.span)
-                .problem(refusal.message, refusal.help)
-        })?;
-        Ok(Setup {
-            params: Arc::new(params),
-            files,
-        })
+    fn links(&self, input: &InputOutline, members: &[Row], pooled: AxisSet) -> Vec<Link> {
+        let Some(role) = input.role else {
+            return Vec::new();
+        };
+        let mut members: Vec<_> = members.iter().collect();
+        members.sort_by_key(|member| &member.point);
+        let link = |member: &Row| Link {
+            role,
+            name: input.name.clone(),
+            labels: self.labels(pooled, &member.point),
+            instance: member.instance,
+        };
+        let mut links: Vec<_> = members.into_iter().map(link).collect();
+        if role.gathers.reads_over() {
+            // By label, so that the order in which axes and values are written does not enter the key.
+            links.sort_by_cached_key(|link| {
+                link.labels.values().map(label_text).collect::<Vec<_>>()
+            });
+        }
+        links
+    }
+
+    fn labels(&self, pooled: AxisSet, point: &Point) -> Labels {
+        let axes = self.scope.axes;
+        let labelled = |axis: usize| (axes[axis].name.clone(), label_at(axes, axis, point));
+        pooled.iter().map(labelled).collect()
     }
 }
 
 /// Leaves of an included stage only the instances that a target needs.
-pub(super) fn drop_unneeded(
+pub(super) fn keep_needed(
     stages: &mut [Stage],
-    instances: &mut Vec<Instance>,
-    is_target: impl Fn(usize) -> bool,
-) {
+    instances: Vec<Instance>,
+    is_target: impl Fn(StageId) -> bool,
+) -> Vec<Instance> {
     let mut needed = vec![false; instances.len()];
-    for (_, stage) in stages
-        .iter()
-        .enumerate()
-        .filter(|(index, _)| is_target(*index))
-    {
-        stage
-            .rows
-            .iter()
-            .for_each(|row| needed[row.instance.0] = true);
+    for (index, stage) in stages.iter().enumerate() {
+        if is_target(StageId(index)) {
+            for row in &stage.rows {
+                needed[row.instance.0] = true;
+            }
+        }
     }
     for (index, instance) in instances.iter().enumerate().rev() {
-        instance
-            .inputs
-            .iter()
-            .for_each(|link| needed[link.instance.0] |= needed[index]);
+        for link in &instance.inputs {
+            needed[link.instance.0] |= needed[index];
+        }
     }
-    let renumbered: Vec<_> = needed
-        .iter()
-        .scan(0, |next, &kept| {
-            Some(std::mem::replace(next, *next + usize::from(kept)))
-        })
-        .collect();
-    let mut flags = needed.iter();
-    instances.retain(|_| flags.next() == Some(&true));
-    stages
-        .iter_mut()
-        .for_each(|stage| stage.rows.retain(|row| needed[row.instance.0]));
-    let links = instances
-        .iter_mut()
-        .flat_map(|instance| &mut instance.inputs)
-        .map(|link| &mut link.instance);
-    for id in links.chain(
-        stages
-            .iter_mut()
-            .flat_map(|stage| &mut stage.rows)
-            .map(|row| &mut row.instance),
-    ) {
-        id.0 = renumbered[id.0];
+
+    let mut kept = Vec::new();
+    let mut new_ids = Vec::new();
+    for (mut instance, &is_needed) in instances.into_iter().zip(&needed) {
+        new_ids.push(InstanceId(kept.len()));
+        if is_needed {
+            for link in &mut instance.inputs {
+                link.instance = new_ids[link.instance.0];
+            }
+            kept.push(instance);
+        }
     }
+    for stage in stages {
+        stage.rows.retain(|row| needed[row.instance.0]);
+        for row in &mut stage.rows {
+            row.instance = new_ids[row.instance.0];
+        }
+    }
+    kept
 }

@@ -7,14 +7,20 @@ use petgraph::algo::{kosaraju_scc, toposort};
 use petgraph::graph::{DiGraph, NodeIndex};
 
 use super::definitions::{Definition, Definitions, check_name};
-use super::error::{Checked, Span, suggest};
+use super::error::{Checked, Span};
+use super::input_outline::InputOutline;
+use super::node::{Data, Entry, find_entry, refuse_unknown_keys};
+use super::parameters::property_names;
 use super::references::Resolver;
 use super::resources::{Resources, section};
-use super::yaml::{Data, Entry, Node, refuse_unknown_keys};
-use crate::kind::{Place, Registration, Role};
+use super::stage::CONCAT;
+use crate::kind::{Place, Registration};
+use crate::spelling::suggest;
 
-pub(super) const CONCAT: &str = "concat";
 pub(super) const RESOURCES: &str = "resources";
+pub(super) const OVER: &str = "over";
+const STAGE_EXAMPLE: &str = "`collect: {policy: policy, noise: 0.1}`";
+const CONCAT_EXAMPLE: &str = "`concat: {method: {ours: q, mine: my_q}}`";
 
 /// A stage as it is written.
 pub(super) struct Outline<'a, 'k> {
@@ -34,94 +40,94 @@ pub(super) enum Form<'a, 'k> {
     Concat { axis: &'a Entry },
 }
 
-pub(super) struct InputOutline<'a> {
-    /// A role, `role.NAME`, or a `concat`'s label.
-    pub name: Arc<str>,
-    pub entry: &'a Entry,
-    pub role: Option<&'static Role>,
-    pub stage: String,
-    pub stage_span: Span,
-    pub pins: &'a [Entry],
-}
-
 /// The stages of the main file and those that they need, inputs first.
 pub(super) fn outlines<'a, 'k>(
     definitions: &'a Definitions,
     kinds: &'k [Registration],
 ) -> Checked<Vec<Outline<'a, 'k>>> {
-    let mut needed: Vec<_> = definitions
-        .stages
+    let stages = &definitions.stages;
+    let mut needed: Vec<_> = stages
         .iter()
-        .filter(|stage| definitions.is_target(stage))
+        .filter(|it| definitions.is_target(it))
         .collect();
-    let mut index_of: HashMap<_, _> = needed
-        .iter()
-        .zip(0..)
-        .map(|(stage, index)| (stage.name.as_str(), index))
-        .collect();
-    let (mut outlines, mut edges) = (Vec::new(), Vec::new());
+    let mut positions = HashMap::new();
+    for (position, stage) in needed.iter().enumerate() {
+        positions.insert(stage.name.as_str(), position);
+    }
+    let mut outlines = Vec::new();
+    // For each outline, the positions of its inputs' outlines.
+    let mut upstreams = Vec::new();
     while let Some(definition) = needed.get(outlines.len()) {
         let outline = Outline::parse(definition, definitions, kinds)?;
-        for InputOutline {
-            stage, stage_span, ..
-        } in &outline.inputs
-        {
-            let Some(upstream) = definitions.stages.iter().find(|it| it.name == *stage) else {
-                let help = suggest(stage, definitions.stages.iter().map(|it| &it.name));
-                return stage_span.refuse(format!("there is no stage `{stage}`"), help);
+        let mut own_upstreams = Vec::new();
+        for input in &outline.inputs {
+            let Some(upstream) = stages.iter().find(|stage| stage.name == input.stage) else {
+                return input.stage_span.refuse(
+                    format!("there is no stage `{}`", input.stage),
+                    suggest(&input.stage, stages.iter().map(|stage| &stage.name)),
+                );
             };
-            let upstream = *index_of.entry(&upstream.name).or_insert_with(|| {
+            let position = *positions.entry(&upstream.name).or_insert(needed.len());
+            if position == needed.len() {
                 needed.push(upstream);
-                needed.len() - 1
-            });
-            edges.push((NodeIndex::new(upstream), NodeIndex::new(outlines.len())));
+            }
+            own_upstreams.push(position);
         }
         outlines.push(outline);
+        upstreams.push(own_upstreams);
     }
+    refuse_cycles(&outlines, &upstreams)?;
 
-    let mut graph = DiGraph::<(), ()>::new();
-    for _ in &outlines {
-        graph.add_node(());
-    }
-    graph.extend_with_edges(edges);
-    if let Err(cycle) = toposort(&graph, None) {
-        let members = kosaraju_scc(&graph)
-            .into_iter()
-            .find(|it| it.contains(&cycle.node_id()))
-            .unwrap_or_default();
-        let names: Vec<_> = members
-            .iter()
-            .map(|member| outlines[member.index()].definition.name.as_str())
-            .collect();
-        let outline = &outlines[cycle.node_id().index()];
-        let span = outline
-            .inputs
-            .iter()
-            .find(|it| names.contains(&it.stage.as_str()))
-            .map_or(outline.span, |it| it.stage_span);
-        return span.refuse(
-            format!("these stages form a cycle: {}", names.join(", ")),
-            "no stage can need its own result",
-        );
-    }
     // Depth first from each stage in turn, which keeps the manifest's own order wherever it can.
     let mut waiting: Vec<_> = outlines.into_iter().map(Some).collect();
     let mut ordered = Vec::new();
-    for index in 0..waiting.len() {
-        place(index, &mut waiting, &index_of, &mut ordered);
+    for position in 0..waiting.len() {
+        place_after_inputs(position, &upstreams, &mut waiting, &mut ordered);
     }
     Ok(ordered)
 }
 
-fn place<'a, 'k>(
-    index: usize,
-    waiting: &mut [Option<Outline<'a, 'k>>],
-    index_of: &HashMap<&str, usize>,
-    ordered: &mut Vec<Outline<'a, 'k>>,
+fn refuse_cycles(outlines: &[Outline], upstreams: &[Vec<usize>]) -> Checked<()> {
+    let mut graph = DiGraph::<(), ()>::new();
+    for _ in outlines {
+        graph.add_node(());
+    }
+    for (stage, inputs) in upstreams.iter().enumerate() {
+        for &input in inputs {
+            graph.add_edge(NodeIndex::new(input), NodeIndex::new(stage), ());
+        }
+    }
+    let Err(cycle) = toposort(&graph, None) else {
+        return Ok(());
+    };
+    let mut components = kosaraju_scc(&graph).into_iter();
+    let members = components
+        .find(|it| it.contains(&cycle.node_id()))
+        .unwrap_or_default();
+    let name_of = |member: &NodeIndex| outlines[member.index()].definition.name.as_str();
+    let names: Vec<_> = members.iter().map(name_of).collect();
+    let outline = &outlines[cycle.node_id().index()];
+    let culprit = outline
+        .inputs
+        .iter()
+        .find(|input| names.contains(&input.stage.as_str()));
+    culprit
+        .map_or(outline.span, |input| input.stage_span)
+        .refuse(
+            format!("these stages form a cycle: {}", names.join(", ")),
+            "no stage can need its own result",
+        )
+}
+
+fn place_after_inputs<T>(
+    position: usize,
+    upstreams: &[Vec<usize>],
+    waiting: &mut [Option<T>],
+    ordered: &mut Vec<T>,
 ) {
-    if let Some(outline) = waiting[index].take() {
-        for input in &outline.inputs {
-            place(index_of[input.stage.as_str()], waiting, index_of, ordered);
+    if let Some(outline) = waiting[position].take() {
+        for &input in &upstreams[position] {
+            place_after_inputs(input, upstreams, waiting, ordered);
         }
         ordered.push(outline);
     }
@@ -133,241 +139,150 @@ impl<'a, 'k> Outline<'a, 'k> {
         definitions: &Definitions,
         kinds: &'k [Registration],
     ) -> Checked<Self> {
-        let (name, example) = (&definition.name, "`collect: {policy: policy, noise: 0.1}`");
-        let keys = definition
+        let kind = kind_entry(definition)?;
+        let mut resources = Resources::default();
+        if let Some(node) = definition.value.get(RESOURCES) {
+            let node = Resolver::without_axes(&definitions.vars).resolve(node)?;
+            resources = section(&node, RESOURCES)?;
+        }
+        let entries = kind
             .value
-            .entries(&format!("the stage `{name}`"), example)?;
-        let resources = match definition.value.get(RESOURCES) {
-            Some(node) => Arc::new(section(
-                &Resolver::new(&definitions.vars, &[], None).resolve(node)?,
-                RESOURCES,
-            )?),
-            None => Arc::default(),
-        };
-        let kind = match keys
-            .iter()
-            .filter(|entry| entry.key != RESOURCES)
-            .collect::<Vec<_>>()[..]
-        {
-            [] => {
-                return definition.span.refuse(
-                    format!("the stage `{name}` has no kind"),
-                    format!("for example: {example}"),
-                );
-            }
-            [kind] => kind,
-            [first, second, ..] => {
-                let help = format!(
-                    "a stage has one kind; if `{}` is a parameter, indent it under `{}`",
-                    second.key, first.key
-                );
-                return second.span.refuse(
-                    format!("the stage `{name}` has a second key, `{}`", second.key),
-                    help,
-                );
-            }
-        };
-        let entries = kind.value.entries(&format!("`{}`", kind.key), example)?;
-        let (mut inputs, mut parameters) = (Vec::new(), Vec::new());
-        let form = if kind.key == CONCAT {
-            let example = "`concat: {method: {ours: q, mine: my_q}}`";
-            let [axis] = entries else {
-                return kind.span.refuse(
-                    "`concat` takes one new axis",
-                    format!("for example: {example}"),
-                );
-            };
-            check_name(&axis.key, axis.span)?;
-            for member in axis.value.entries("a `concat`'s members", example)? {
-                inputs.push(InputOutline::parse(&member.key, member, None, definitions)?);
-            }
-            if inputs.is_empty() {
-                return axis.span.refuse(
-                    "this `concat` has no members",
-                    format!("for example: {example}"),
-                );
-            }
-            Form::Concat { axis }
-        } else {
-            let Some(registration) = kinds.iter().find(|it| it.signature.name == kind.key) else {
-                let help = suggest(
-                    &kind.key,
-                    kinds.iter().map(|it| it.signature.name).chain([CONCAT]),
-                );
-                return kind
-                    .span
-                    .refuse(format!("there is no stage kind `{}`", kind.key), help);
-            };
-            let own = registration.schema["properties"]
-                .as_object()
-                .into_iter()
-                .flatten()
-                .map(|(key, _)| key.as_str());
-            let input_keys = input_keys(registration);
-            refuse_unknown_keys(
-                entries,
-                &[&input_keys[..], &own.collect::<Vec<_>>()].concat(),
-                &format!("`{}`", kind.key),
-            )?;
-            parameters.extend(
-                entries
-                    .iter()
-                    .filter(|entry| !input_keys.contains(&entry.key.as_str()))
-                    .cloned(),
-            );
-            for role in registration.signature.roles {
-                match entries.iter().find(|entry| entry.key == role.name) {
-                    Some(entry) => {
-                        inputs.extend(InputOutline::all(entry, role, definitions)?);
-                        remove_inputs(role, &mut parameters);
-                    }
-                    None if role.optional => {}
-                    None => {
-                        let help = format!("add `{}: STAGE`. {}", role.name, role.help);
-                        return kind
-                            .span
-                            .refuse(format!("`{}` needs `{}`", kind.key, role.name), help);
-                    }
-                }
-            }
-            Form::Kind(registration)
-        };
-        Ok(Self {
+            .entries(&format!("`{}`", kind.key), STAGE_EXAMPLE)?;
+        let mut outline = Self {
             definition,
             span: kind.span,
             entries,
-            parameters,
-            resources,
-            form,
-            inputs,
-        })
+            parameters: Vec::new(),
+            resources: Arc::new(resources),
+            form: form_of(kind, kinds)?,
+            inputs: Vec::new(),
+        };
+        match outline.form {
+            Form::Kind(kind) => outline.read_inputs_and_parameters(kind, definitions)?,
+            Form::Concat { axis } => outline.read_members(axis, definitions)?,
+        }
+        Ok(outline)
+    }
+
+    fn read_members(&mut self, axis: &'a Entry, definitions: &Definitions) -> Checked<()> {
+        for member in axis.value.entries("a `concat`'s members", CONCAT_EXAMPLE)? {
+            self.inputs
+                .push(InputOutline::parse(&member.key, member, None, definitions)?);
+        }
+        if self.inputs.is_empty() {
+            let help = format!("for example: {CONCAT_EXAMPLE}");
+            return axis.span.refuse("this `concat` has no members", help);
+        }
+        Ok(())
+    }
+
+    fn read_inputs_and_parameters(
+        &mut self,
+        kind: &Registration,
+        definitions: &Definitions,
+    ) -> Checked<()> {
+        let owner = format!("`{}`", kind.signature.name);
+        let input_keys = input_keys(kind);
+        let known_keys = [input_keys.clone(), property_names(&kind.schema)].concat();
+        refuse_unknown_keys(self.entries, &known_keys, &owner)?;
+        for entry in self.entries {
+            if !input_keys.contains(&entry.key.as_str()) {
+                self.parameters.push(entry.clone());
+            }
+        }
+        for role in kind.signature.roles {
+            match self.entry(role.name) {
+                Some(entry) => self
+                    .inputs
+                    .extend(InputOutline::all(entry, role, definitions)?),
+                None if role.optional => {}
+                None => {
+                    let help = format!("add `{}: STAGE`. {}", role.name, role.help);
+                    return self
+                        .span
+                        .refuse(format!("{owner} needs `{}`", role.name), help);
+                }
+            }
+            if let Place::Within(key) = role.place
+                && let Some(parameter) = self.parameters.iter_mut().find(|it| it.key == role.name)
+            {
+                remove_from_items(key, parameter);
+            }
+        }
+        Ok(())
     }
 
     pub fn entry(&self, key: &str) -> Option<&'a Entry> {
-        self.entries.iter().find(|entry| entry.key == key)
+        find_entry(self.entries, key)
+    }
+}
+
+/// The one entry of a stage that is not its `resources`.
+fn kind_entry(definition: &Definition) -> Checked<&Entry> {
+    let owner = format!("the stage `{}`", definition.name);
+    let entries = definition.value.entries(&owner, STAGE_EXAMPLE)?;
+    let kinds: Vec<_> = entries
+        .iter()
+        .filter(|entry| entry.key != RESOURCES)
+        .collect();
+    match kinds[..] {
+        [kind] => Ok(kind),
+        [] => definition.span.refuse(
+            format!("{owner} has no kind"),
+            format!("for example: {STAGE_EXAMPLE}"),
+        ),
+        [first, second, ..] => second.span.refuse(
+            format!("{owner} has a second key, `{}`", second.key),
+            format!(
+                "a stage has one kind; if `{}` is a parameter, indent it under `{}`",
+                second.key, first.key
+            ),
+        ),
+    }
+}
+
+fn form_of<'a, 'k>(kind: &'a Entry, kinds: &'k [Registration]) -> Checked<Form<'a, 'k>> {
+    if kind.key == CONCAT {
+        let [axis] = kind.value.entries_if_any() else {
+            let help = format!("for example: {CONCAT_EXAMPLE}");
+            return kind.span.refuse("`concat` takes one new axis", help);
+        };
+        check_name(&axis.key, axis.span)?;
+        return Ok(Form::Concat { axis });
+    }
+    match kinds.iter().find(|it| it.signature.name == kind.key) {
+        Some(registration) => Ok(Form::Kind(registration)),
+        None => kind.span.refuse(
+            format!("there is no stage kind `{}`", kind.key),
+            suggest(
+                &kind.key,
+                kinds.iter().map(|it| it.signature.name).chain([CONCAT]),
+            ),
+        ),
     }
 }
 
 /// The keys of a stage that are not parameters.
 fn input_keys(kind: &Registration) -> Vec<&'static str> {
     let roles = kind.signature.roles;
-    let keys = roles
+    let with_own_key = roles
         .iter()
-        .filter(|role| !matches!(role.place, Place::Within(_)))
-        .map(|role| role.name);
-    keys.chain(
-        roles
-            .iter()
-            .any(|role| role.gathers.reads_over())
-            .then_some("over"),
-    )
-    .collect()
+        .filter(|role| !matches!(role.place, Place::Within(_)));
+    let mut keys: Vec<_> = with_own_key.map(|role| role.name).collect();
+    if roles.iter().any(|role| role.gathers.reads_over()) {
+        keys.push(OVER);
+    }
+    keys
 }
 
-/// Removes the inputs that stand within a parameter.
-fn remove_inputs(role: &Role, parameters: &mut [Entry]) {
-    fn entries(entry: &mut Entry) -> Option<&mut Vec<Entry>> {
-        if let Data::Map(entries) = &mut entry.value.data {
-            Some(entries)
-        } else {
-            None
-        }
-    }
-    let Place::Within(key) = role.place else {
+/// Removes an input's key from each item of a parameter, as `from` from each of the `figures`.
+fn remove_from_items(key: &str, parameter: &mut Entry) {
+    let Data::Map(items) = &mut parameter.value.data else {
         return;
     };
-    let items = parameters
-        .iter_mut()
-        .filter(|entry| entry.key == role.name)
-        .filter_map(entries)
-        .flatten();
-    items
-        .filter_map(entries)
-        .for_each(|fields| fields.retain(|field| field.key != key));
-}
-
-impl<'a> InputOutline<'a> {
-    /// The inputs under a role's key.
-    fn all(entry: &'a Entry, role: &'static Role, definitions: &Definitions) -> Checked<Vec<Self>> {
-        let example = match role.place {
-            Place::Key => {
-                return Ok(vec![Self::parse(
-                    role.name,
-                    entry,
-                    Some(role),
-                    definitions,
-                )?]);
-            }
-            Place::Map => format!("`{}: {{NAME: STAGE}}`", role.name),
-            Place::Within(key) => format!("`{}: {{NAME: {{{key}: STAGE, …}}}}`", role.name),
-        };
-        let inputs = entry
-            .value
-            .entries(&format!("`{}`", role.name), &example)?
-            .iter()
-            .map(|item| {
-                check_name(&item.key, item.span)?;
-                let name = format!("{}.{}", role.name, item.key);
-                let Place::Within(key) = role.place else {
-                    return Self::parse(&name, item, Some(role), definitions);
-                };
-                match item
-                    .value
-                    .entries(&format!("`{}`", item.key), &example)?
-                    .iter()
-                    .find(|field| field.key == key)
-                {
-                    Some(field) => Self::parse(&name, field, Some(role), definitions),
-                    None => item.span.refuse(
-                        format!("`{}` needs `{key}`", item.key),
-                        format!("add `{key}: STAGE`"),
-                    ),
-                }
-            });
-        inputs.collect()
-    }
-
-    fn parse(
-        own_name: &str,
-        entry: &'a Entry,
-        role: Option<&'static Role>,
-        definitions: &Definitions,
-    ) -> Checked<Self> {
-        let example = "`{stage: truth, where: {noise: 0}}`";
-        if let Ok(entries) = entry.value.entries("", "") {
-            refuse_unknown_keys(entries, &["stage", "where"], "an input")?;
+    for item in items {
+        if let Data::Map(fields) = &mut item.value.data {
+            fields.retain(|field| field.key != key);
         }
-        let name: &Node = entry.value.get("stage").unwrap_or(&entry.value);
-        if name.text().is_some_and(|text| {
-            definitions
-                .axes
-                .iter()
-                .any(|axis| text.strip_prefix('$') == Some(&axis.name))
-        }) {
-            return name.span.refuse(
-                "an axis cannot choose between stages",
-                "put them side by side with `concat`, and name that stage",
-            );
-        }
-        let resolved = Resolver::new(&definitions.vars, &[], None).resolve(name)?;
-        let Some(stage) = resolved.text() else {
-            let help = format!("give a stage's name, or {example}");
-            return name.span.refuse(
-                format!("`{}` must name a stage, not {resolved}", entry.key),
-                help,
-            );
-        };
-        let pins = entry
-            .value
-            .get("where")
-            .map_or(Ok(&[][..]), |pins| pins.entries("`where`", example))?;
-        Ok(Self {
-            name: own_name.into(),
-            entry,
-            role,
-            stage: stage.to_owned(),
-            stage_span: name.span,
-            pins,
-        })
     }
 }

@@ -4,8 +4,9 @@
 
 use serde_json::Value;
 
-use super::error::{Checked, Span, suggest};
-use super::yaml::{Data, Entry, Node, refuse_unknown_keys};
+use super::error::{Checked, Span};
+use super::node::{Data, Entry, Node, find_entry, refuse_unknown_keys};
+use crate::spelling::suggest;
 
 /// The entries of a map as JSON.
 pub(super) fn check_map(
@@ -14,89 +15,62 @@ pub(super) fn check_map(
     schema: &Value,
     owner: &str,
 ) -> Checked<Value> {
-    let properties = schema["properties"].as_object().into_iter().flatten();
-    let known: Vec<_> = properties.map(|(name, _)| name.as_str()).collect();
-    let free = &schema["additionalProperties"];
-    if !free.is_object() {
-        refuse_unknown_keys(entries, &known, owner)?;
+    let properties = &schema["properties"];
+    let other_properties = &schema["additionalProperties"];
+    if !other_properties.is_object() {
+        refuse_unknown_keys(entries, &property_names(schema), owner)?;
     }
     for name in list(&schema["required"]).iter().filter_map(Value::as_str) {
-        if entries.iter().all(|entry| entry.key != name) {
-            return span.refuse(
-                format!("{owner} needs `{name}`"),
-                format!("add it: {}", describe(&schema["properties"][name])),
-            );
+        if find_entry(entries, name).is_none() {
+            let help = format!("add it: {}", describe(&properties[name]));
+            return span.refuse(format!("{owner} needs `{name}`"), help);
         }
     }
-    entries
-        .iter()
-        .map(|Entry { key, value, .. }| {
-            Ok((
-                key.clone(),
-                check(value, schema["properties"].get(key).unwrap_or(free), key)?,
-            ))
-        })
-        .collect()
+    let mut values = serde_json::Map::new();
+    for Entry { key, value, .. } in entries {
+        let property = properties.get(key).unwrap_or(other_properties);
+        values.insert(key.clone(), check(value, property, key)?);
+    }
+    Ok(values.into())
 }
 
 pub(super) fn check(node: &Node, whole_schema: &Value, name: &str) -> Checked<Value> {
-    let refuse = |help: String| {
-        node.span.refuse(
-            format!("`{name}` must be {}, not {node}", describe(whole_schema)),
-            help,
-        )
+    let refuse = |help: &str| {
+        let message = format!("`{name}` must be {}, not {node}", describe(whole_schema));
+        node.span.refuse(message, help)
     };
-    let Some(schema) = alternatives(whole_schema)
-        .into_iter()
-        .find(|schema| has_type(node, schema))
-    else {
-        return refuse(
-            whole_schema["description"]
-                .as_str()
-                .unwrap_or_default()
-                .into(),
-        );
+    let meaning = whole_schema["description"].as_str().unwrap_or_default();
+    let options = alternatives(whole_schema);
+    let Some(schema) = options.into_iter().find(|schema| has_type(node, schema)) else {
+        return refuse(meaning);
     };
     match &node.data {
         Data::Map(entries) => check_map(entries, node.span, schema, &format!("`{name}`")),
-        Data::List(items) => {
-            let length = items.len() as f64;
-            if beyond(schema, "minItems", |least| length < least)
-                || beyond(schema, "maxItems", |most| length > most)
-            {
-                return refuse(String::new());
-            }
-            items
-                .iter()
-                .map(|item| check(item, &schema["items"], name))
-                .collect()
-        }
+        Data::List(items) if !allows_length(schema, items.len()) => refuse(""),
+        Data::List(items) => items
+            .iter()
+            .map(|item| check(item, &schema["items"], name))
+            .collect(),
         Data::Scalar(value) => {
             let choices = list(&schema["enum"]);
             if !choices.is_empty() && !choices.contains(value) {
-                return refuse(suggest(
-                    node.text().unwrap_or_default(),
-                    choices.iter().filter_map(Value::as_str),
-                ));
+                let choices = choices.iter().filter_map(Value::as_str);
+                return refuse(&suggest(node.text().unwrap_or_default(), choices));
             }
-            let out_of_range = value.as_f64().is_some_and(|number| {
-                beyond(schema, "minimum", |least| number < least)
-                    || beyond(schema, "exclusiveMinimum", |least| number <= least)
-                    || beyond(schema, "maximum", |most| number > most)
-                    || beyond(schema, "exclusiveMaximum", |most| number >= most)
-            });
-            if out_of_range {
-                refuse(
-                    whole_schema["description"]
-                        .as_str()
-                        .unwrap_or_default()
-                        .into(),
-                )
-            } else {
-                Ok(value.clone())
+            if value
+                .as_f64()
+                .is_some_and(|number| !allows_number(schema, number))
+            {
+                return refuse(meaning);
             }
+            Ok(value.clone())
         }
     }
+}
+
+pub(super) fn property_names(schema: &Value) -> Vec<&str> {
+    let properties = schema["properties"].as_object().into_iter().flatten();
+    properties.map(|(name, _)| name.as_str()).collect()
 }
 
 fn list(value: &Value) -> &[Value] {
@@ -117,8 +91,18 @@ fn types(schema: &Value) -> impl Iterator<Item = &str> {
         .chain(list(&schema["type"]).iter().filter_map(Value::as_str))
 }
 
-fn beyond(schema: &Value, keyword: &str, is_beyond: impl Fn(f64) -> bool) -> bool {
-    schema[keyword].as_f64().is_some_and(is_beyond)
+fn allows_length(schema: &Value, length: usize) -> bool {
+    let bound = |keyword: &str| schema[keyword].as_u64();
+    bound("minItems").is_none_or(|least| length as u64 >= least)
+        && bound("maxItems").is_none_or(|most| length as u64 <= most)
+}
+
+fn allows_number(schema: &Value, number: f64) -> bool {
+    let bound = |keyword: &str| schema[keyword].as_f64();
+    bound("minimum").is_none_or(|least| number >= least)
+        && bound("exclusiveMinimum").is_none_or(|least| number > least)
+        && bound("maximum").is_none_or(|most| number <= most)
+        && bound("exclusiveMaximum").is_none_or(|most| number < most)
 }
 
 fn has_type(node: &Node, schema: &Value) -> bool {
@@ -136,49 +120,45 @@ fn has_type(node: &Node, schema: &Value) -> bool {
 
 /// What a schema accepts, in words.
 pub fn describe(schema: &Value) -> String {
-    let options = alternatives(schema).into_iter().flat_map(|schema| {
-        types(schema)
-            .filter(|&name| name != "null")
-            .map(move |name| match (name, list(&schema["enum"])) {
-                (_, [only]) => format!("`{}`", only.as_str().unwrap_or_default()),
-                (_, choices @ [_, ..]) => {
-                    let choices: Vec<_> = choices
-                        .iter()
-                        .filter_map(Value::as_str)
-                        .map(|it| format!("`{it}`"))
-                        .collect();
-                    format!("one of {}", choices.join(", "))
-                }
-                ("integer", _) => format!("a whole number{}", range(schema, "minimum", "maximum")),
-                ("number", _) => format!("a number{}", range(schema, "minimum", "maximum")),
-                ("array", _) => match range(schema, "minItems", "maxItems").as_str() {
-                    "" => format!("a list (each {})", describe(&schema["items"])),
-                    length => format!(
-                        "a list (length{length}, each {})",
-                        describe(&schema["items"])
-                    ),
-                },
-                ("object", _) if schema["additionalProperties"].is_object() => {
-                    format!(
-                        "a map of names (each to {})",
-                        describe(&schema["additionalProperties"])
-                    )
-                }
-                ("object", _) => {
-                    let keys = schema["properties"]
-                        .as_object()
-                        .into_iter()
-                        .flatten()
-                        .map(|(key, _)| format!("`{key}`"));
-                    format!("a map of {}", keys.collect::<Vec<_>>().join(" and "))
-                }
-                ("boolean", _) => "`true` or `false`".into(),
-                _ => "text".into(),
-            })
-    });
-    options.collect::<Vec<_>>().join(" or ")
+    let mut options = Vec::new();
+    for schema in alternatives(schema) {
+        for type_name in types(schema).filter(|&name| name != "null") {
+            options.push(describe_type(type_name, schema));
+        }
+    }
+    options.join(" or ")
 }
 
+fn describe_type(type_name: &str, schema: &Value) -> String {
+    let quoted = |name: &str| format!("`{name}`");
+    let choices = list(&schema["enum"]).iter().filter_map(Value::as_str);
+    let choices: Vec<_> = choices.map(quoted).collect();
+    match type_name {
+        _ if choices.len() == 1 => choices.concat(),
+        _ if choices.len() > 1 => format!("one of {}", choices.join(", ")),
+        "integer" => format!("a whole number{}", range(schema, "minimum", "maximum")),
+        "number" => format!("a number{}", range(schema, "minimum", "maximum")),
+        "array" => {
+            let item = describe(&schema["items"]);
+            match range(schema, "minItems", "maxItems").as_str() {
+                "" => format!("a list (each {item})"),
+                length => format!("a list (length{length}, each {item})"),
+            }
+        }
+        "object" if schema["additionalProperties"].is_object() => {
+            let value = describe(&schema["additionalProperties"]);
+            format!("a map of names (each to {value})")
+        }
+        "object" => {
+            let keys: Vec<_> = property_names(schema).into_iter().map(quoted).collect();
+            format!("a map of {}", keys.join(" and "))
+        }
+        "boolean" => "`true` or `false`".into(),
+        _ => "text".into(),
+    }
+}
+
+/// Such as " from 0 to 1", for the keywords of a lower and an upper bound.
 fn range(schema: &Value, least: &str, most: &str) -> String {
     match (schema.get(least), schema.get(most)) {
         (Some(least), Some(most)) if least == most => format!(" {least}"),

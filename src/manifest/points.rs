@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 pub(super) const MOST_AXES: usize = 32;
+pub(super) const MOST_INSTANCES: usize = 1_000_000;
 
+/// Indices into the manifest's axes, as a bit for each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct AxisSet(u32);
 
@@ -18,6 +20,10 @@ impl AxisSet {
 
     pub fn union(self, other: Self) -> Self {
         Self(self.0 | other.0)
+    }
+
+    pub fn intersection(self, other: Self) -> Self {
+        Self(self.0 & other.0)
     }
 
     pub fn without(self, other: Self) -> Self {
@@ -50,8 +56,11 @@ impl Point {
         Some(self.0[axis]).filter(|&index| index != NONE)
     }
 
-    pub(super) fn set(&mut self, axis: usize, index: Option<u32>) {
-        self.0[axis] = index.unwrap_or(NONE);
+    /// A copy with this value on one axis.
+    pub(super) fn with(&self, axis: usize, index: u32) -> Self {
+        let mut point = self.clone();
+        point.0[axis] = index;
+        point
     }
 
     pub(super) fn axes(&self) -> AxisSet {
@@ -61,22 +70,19 @@ impl Point {
     }
 
     pub(super) fn only(&self, axes: AxisSet) -> Self {
-        Self(
-            self.0
-                .iter()
-                .enumerate()
-                .map(|(axis, &index)| if axes.contains(axis) { index } else { NONE })
-                .collect(),
-        )
+        let mut point = self.clone();
+        for axis in self.axes().without(axes).iter() {
+            point.0[axis] = NONE;
+        }
+        point
     }
 
     /// The two must agree wherever both have a value.
     pub(super) fn merged(&self, other: &Self) -> Self {
+        let pairs = self.0.iter().zip(&other.0);
         Self(
-            self.0
-                .iter()
-                .zip(&other.0)
-                .map(|(a, b)| *a.min(b))
+            pairs
+                .map(|(&own, &other)| if own == NONE { other } else { own })
                 .collect(),
         )
     }
@@ -92,36 +98,32 @@ pub(super) fn join<'a>(
     let mut patterns: Vec<_> = right.iter().map(|point| point.axes()).collect();
     patterns.sort_unstable();
     patterns.dedup();
-    let mut indexes: HashMap<_, HashMap<Point, Vec<usize>>> = HashMap::new();
+    let mut indexes = HashMap::new();
     let mut pairs = Vec::new();
     for (left_index, point) in left.enumerate() {
         for &pattern in &patterns {
-            let shared = pattern.without(pattern.without(point.axes()));
-            let index = indexes.entry((pattern, shared)).or_insert_with(|| {
-                let mut index: HashMap<_, Vec<_>> = HashMap::new();
-                for (right_index, other) in right
-                    .iter()
-                    .enumerate()
-                    .filter(|(_, other)| other.axes() == pattern)
-                {
-                    index
-                        .entry(other.only(shared))
-                        .or_default()
-                        .push(right_index);
-                }
-                index
-            });
-            pairs.extend(
-                index
-                    .get(&point.only(shared))
-                    .into_iter()
-                    .flatten()
-                    .map(|&right_index| (left_index, right_index)),
-            );
+            let shared = pattern.intersection(point.axes());
+            let index = indexes
+                .entry((pattern, shared))
+                .or_insert_with(|| index_by(shared, pattern, right));
+            for &right_index in index.get(&point.only(shared)).into_iter().flatten() {
+                pairs.push((left_index, right_index));
+            }
             if pairs.len() > limit {
                 return None;
             }
         }
     }
     Some(pairs)
+}
+
+/// The positions of the points that have just the axes of `pattern`, by their values on `shared`.
+fn index_by(shared: AxisSet, pattern: AxisSet, points: &[&Point]) -> HashMap<Point, Vec<usize>> {
+    let mut index: HashMap<_, Vec<_>> = HashMap::new();
+    for (position, point) in points.iter().enumerate() {
+        if point.axes() == pattern {
+            index.entry(point.only(shared)).or_default().push(position);
+        }
+    }
+    index
 }

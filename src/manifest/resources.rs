@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::definitions::read_text;
 use super::error::{Checked, Error, Source};
+use super::node::{Node, find_path};
 use super::parameters::check;
-use super::yaml::{self, Node, find_path};
+use super::yaml;
+pub use crate::kind::schema_of;
 use crate::kind::{Cost, Refusal};
 
 /// Options that the driver sets, or that would hide its jobs from it.
@@ -66,64 +66,56 @@ fn options(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}})
 }
 
-/// A number and its unit, in the unit that has the factor 1.
+/// Reads a number with a unit. Each of `units` has its spellings and its factor, and `bare` is the factor of a
+/// number without one.
 fn measure(value: &Value, bare: f64, units: &[(&str, f64)]) -> Option<f64> {
     let text = value
         .as_str()
         .map_or_else(|| value.to_string(), str::to_lowercase);
-    let (number, unit) = text.split_at(
-        text.find(|it: char| it.is_alphabetic())
-            .unwrap_or(text.len()),
-    );
+    let unit_start = text.find(char::is_alphabetic).unwrap_or(text.len());
+    let (number, unit) = text.split_at(unit_start);
     let factor = if unit.is_empty() {
         bare
     } else {
-        units
+        let is_spelled_so = |spellings: &str| spellings.split(' ').any(|name| name == unit);
+        let (_, factor) = units
             .iter()
-            .find(|(names, _)| names.split(' ').any(|name| name == unit))?
-            .1
+            .find(|(spellings, _)| is_spelled_so(spellings))?;
+        *factor
     };
-    Some(number.trim().parse::<f64>().ok()? * factor)
-        .filter(|&amount| amount > 0.0 && amount < 1e17)
+    let amount = number.trim().parse::<f64>().ok()? * factor;
+    (amount > 0.0 && amount < 1e17).then_some(amount)
 }
 
 pub fn bytes(value: &Value) -> Option<u64> {
-    let [mega, giga, tera] = [20, 30, 40].map(|bits| (1u64 << bits) as f64);
-    measure(
-        value,
-        giga,
-        &[("m mb mib", mega), ("g gb gib", giga), ("t tb tib", tera)],
-    )
-    .map(|bytes| bytes as u64)
+    const MEGA: f64 = 1024.0 * 1024.0;
+    const GIGA: f64 = 1024.0 * MEGA;
+    const TERA: f64 = 1024.0 * GIGA;
+    let units = [("m mb mib", MEGA), ("g gb gib", GIGA), ("t tb tib", TERA)];
+    measure(value, GIGA, &units).map(|bytes| bytes as u64)
 }
 
 pub fn seconds(value: &Value) -> Option<f64> {
+    const MINUTE: f64 = 60.0;
+    const HOUR: f64 = 60.0 * MINUTE;
+    const DAY: f64 = 24.0 * HOUR;
     let Some(clock) = value.as_str().filter(|text| text.contains([':', '-'])) else {
-        return measure(
-            value,
-            60.0,
-            &[("s", 1.0), ("m min", 60.0), ("h", 3600.0), ("d", 86400.0)],
-        );
+        let units = [("s", 1.0), ("m min", MINUTE), ("h", HOUR), ("d", DAY)];
+        return measure(value, MINUTE, &units);
     };
     // Slurm's forms: M:S, H:M:S, D-H, D-H:M and D-H:M:S.
-    let parts = clock
-        .split([':', '-'])
-        .map(|part| part.parse::<u32>().ok())
-        .collect::<Option<Vec<_>>>()?;
-    let units = [86400.0, 3600.0, 60.0, 1.0];
-    let units = if clock.contains('-') {
-        units.get(..parts.len())?
-    } else {
-        units.get(units.len().checked_sub(parts.len())?.max(1)..)?
+    let parts: Vec<_> = clock.split([':', '-']).collect();
+    let units: &[f64] = match (clock.contains('-'), parts.len()) {
+        (false, 2) => &[MINUTE, 1.0],
+        (false, 3) => &[HOUR, MINUTE, 1.0],
+        (true, ..=4) => &[DAY, HOUR, MINUTE, 1.0],
+        _ => return None,
     };
-    Some(
-        parts
-            .iter()
-            .zip(units)
-            .map(|(&part, unit)| f64::from(part) * unit)
-            .sum(),
-    )
-    .filter(|&sum| sum > 0.0 && units.len() == parts.len())
+    let mut seconds = 0.0;
+    for (part, unit) in parts.iter().zip(units) {
+        seconds += f64::from(part.parse::<u32>().ok()?) * unit;
+    }
+    (seconds > 0.0).then_some(seconds)
 }
 
 /// Settings that come as a map, and have more rules than their schema.
@@ -131,20 +123,21 @@ pub trait Section: DeserializeOwned + JsonSchema {
     fn settle(&self) -> Result<(), Refusal>;
 }
 
+/// Each amount comes with the name of its key.
 pub fn check_amounts(
-    memory: (&str, &Option<Value>),
-    time: (&str, &Option<Value>),
+    (memory_key, memory): (&str, &Option<Value>),
+    (time_key, time): (&str, &Option<Value>),
 ) -> Result<(), Refusal> {
-    if let Some(given) = memory.1.as_ref().filter(|given| bytes(given).is_none()) {
+    if let Some(given) = memory.as_ref().filter(|given| bytes(given).is_none()) {
         return Err(Refusal::new(
-            memory.0,
+            memory_key,
             format!("{given} is not an amount of memory"),
             "for example: 8, `8G` or `500M`",
         ));
     }
-    if let Some(given) = time.1.as_ref().filter(|given| seconds(given).is_none()) {
+    if let Some(given) = time.as_ref().filter(|given| seconds(given).is_none()) {
         return Err(Refusal::new(
-            time.0,
+            time_key,
             format!("{given} is not a length of time"),
             "for example: 30 (minutes), `2h` or `1-12:00:00`",
         ));
@@ -192,14 +185,6 @@ impl Resources {
     }
 }
 
-pub fn schema_of<T: JsonSchema>() -> Value {
-    SchemaSettings::draft07()
-        .with(|settings| settings.inline_subschemas = true)
-        .into_generator()
-        .into_root_schema_for::<T>()
-        .to_value()
-}
-
 pub(super) fn section<T: Section>(node: &Node, name: &str) -> Checked<T> {
     let entries = node.entries(&format!("`{name}`"), "`{partition: long}`")?;
     let value = if entries.is_empty() {
@@ -209,20 +194,20 @@ pub(super) fn section<T: Section>(node: &Node, name: &str) -> Checked<T> {
     };
     let section: T =
         serde_json::from_value(value).map_err(|error| node.span.problem(error.to_string(), ""))?;
-    section.settle().map_err(|it| {
-        find_path(entries, &it.field)
-            .unwrap_or(node.span)
-            .problem(it.message, it.help)
-    })?;
+    if let Err(refusal) = section.settle() {
+        let span = find_path(entries, &refusal.field).unwrap_or(node.span);
+        return span.refuse(refusal.message, refusal.help);
+    }
     Ok(section)
 }
 
 /// A YAML file of settings, with mistakes shown as they are in a manifest.
 pub fn read_section<T: Section>(path: &Path, name: &str) -> Result<T, Error> {
-    let (_, text) = read_text(path)
+    let text = yaml::read_text(path)
         .map_err(|error| Error::unplaced(format!("cannot read {}: {error}", path.display()), ""))?;
     let sources = [Source {
         name: path.display().to_string(),
+        file: None,
         folder: Default::default(),
         text,
     }];

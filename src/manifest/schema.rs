@@ -2,9 +2,10 @@
 
 use serde_json::{Map, Value, json};
 
-use super::outline::{CONCAT, RESOURCES};
-use super::resources::{Resources, schema_of};
-use crate::kind::{Gathers, Place, Registration};
+use super::outline::{OVER, RESOURCES};
+use super::resources::Resources;
+use super::stage::CONCAT;
+use crate::kind::{Gathers, Place, Registration, schema_of};
 
 pub fn json_schema(kinds: &[Registration]) -> Value {
     let mut stage: Map<_, _> = kinds
@@ -53,49 +54,44 @@ pub fn json_schema(kinds: &[Registration]) -> Value {
 fn kind_schema(kind: &Registration) -> Value {
     let mut parameters = kind.schema.clone();
     allow_references(&mut parameters);
-    let (mut properties, mut required) = (Map::new(), Vec::new());
-    for role in kind.signature.roles {
+    let mut properties = Map::new();
+    let mut required = Vec::new();
+    let roles = kind.signature.roles;
+    for role in roles {
         let input = json!({"description": role.help, "allOf": [{"$ref": "#/definitions/input"}]});
-        match role.place {
-            Place::Key => drop(properties.insert(role.name.into(), input)),
+        let property = match role.place {
+            Place::Key => input,
             Place::Map => {
-                let map = json!({"description": role.help, "type": "object", "additionalProperties": input});
-                properties.insert(role.name.into(), map);
+                json!({"description": role.help, "type": "object", "additionalProperties": input})
             }
             Place::Within(key) => {
-                parameters["properties"][role.name]["anyOf"][0]["additionalProperties"]["anyOf"]
-                    [0]["properties"][key] = input;
+                // `allow_references` has made each of the two levels the first of two options.
+                let map = &mut parameters["properties"][role.name]["anyOf"][0];
+                let item = &mut map["additionalProperties"]["anyOf"][0];
+                item["properties"][key] = input;
+                continue;
             }
+        };
+        properties.insert(role.name.into(), property);
+        if !role.optional {
+            required.push(json!(role.name));
         }
-        required.extend(
-            (!role.optional && !matches!(role.place, Place::Within(_))).then(|| json!(role.name)),
-        );
     }
-    if let Some(role) = kind
-        .signature
-        .roles
-        .iter()
-        .find(|role| role.gathers.reads_over())
-    {
+    if let Some(role) = roles.iter().find(|role| role.gathers.reads_over()) {
         let about = "The axes to pool. The stage still varies over the others.";
-        properties.insert(
-            "over".into(),
-            json!({"description": about, "type": ["string", "array"], "items": {"type": "string"}}),
-        );
-        required.extend((role.gathers == Gathers::Over).then(|| json!("over")));
+        let over =
+            json!({"description": about, "type": ["string", "array"], "items": {"type": "string"}});
+        properties.insert(OVER.into(), over);
+        if role.gathers == Gathers::Over {
+            required.push(json!(OVER));
+        }
     }
-    properties.extend(
-        parameters["properties"]
-            .as_object()
-            .cloned()
-            .unwrap_or_default(),
-    );
-    required.extend(
-        parameters["required"]
-            .as_array()
-            .cloned()
-            .unwrap_or_default(),
-    );
+    if let Some(own) = parameters["properties"].as_object() {
+        properties.extend(own.clone());
+    }
+    if let Some(own) = parameters["required"].as_array() {
+        required.extend_from_slice(own);
+    }
     json!({
         "description": parameters["description"],
         "type": "object",
@@ -121,11 +117,16 @@ fn allow_references(schema: &mut Value) {
 
 fn or_reference(schema: &mut Value) {
     allow_references(schema);
-    let notes = ["description", "default"]
-        .map(|key| Some((key.to_owned(), schema.as_object_mut()?.shift_remove(key)?)));
-    let options = (
-        "anyOf".to_owned(),
+    // Editors look for these two beside the options, and not inside one.
+    let mut outer = Map::new();
+    for key in ["description", "default"] {
+        if let Some(value) = schema.as_object_mut().and_then(|it| it.shift_remove(key)) {
+            outer.insert(key.into(), value);
+        }
+    }
+    outer.insert(
+        "anyOf".into(),
         json!([schema, {"$ref": "#/definitions/indirect"}]),
     );
-    *schema = notes.into_iter().flatten().chain([options]).collect();
+    *schema = outer.into();
 }

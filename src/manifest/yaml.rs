@@ -1,337 +1,299 @@
-//! YAML as a tree whose nodes remember their place. Aliases and merge keys are expanded, within limits.
+//! Reads YAML into nodes. Aliases and merge keys are expanded, within limits.
+//!
+//! `granit_parser` gives the structure, with the place and the quoting of each value, which `serde_yaml` does not
+//! pass on. `serde_yaml` says what an unquoted word means.
 
-use std::cell::Cell;
-use std::collections::HashSet;
-use std::fmt;
+use std::collections::{HashMap, HashSet};
+use std::io::Read;
+use std::path::Path;
 
-use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, StrInput, Tag};
 use serde_json::Value;
 
-use super::error::{At, Checked, Problem, Span, suggest};
+use super::error::{Checked, Problem, Span};
+use super::node::{DEEPEST_NESTING, Data, Entry, LARGEST_EXPANSION, NODE_SIZE, Node};
 
-pub(super) const LARGEST_FILE: usize = 1 << 20;
-pub(super) const DEEPEST_NESTING: usize = 32;
-/// What a file may expand to. A node counts as `NODE_SIZE`, plus its text.
-pub(super) const LARGEST_EXPANSION: usize = 16 << 20;
-pub(super) const NODE_SIZE: usize = 64;
+const LARGEST_FILE: usize = 1 << 20;
+const MERGE_KEY: &str = "<<";
+/// The parser's anchor for a node that has none.
+const NO_ANCHOR: usize = 0;
+/// Up to here, an f64 holds every whole number.
+const LARGEST_EXACT_FLOAT: f64 = (1u64 << 53) as f64;
 
-#[derive(Clone, Debug)]
-pub(super) struct Node {
-    pub data: Data,
-    pub span: Span,
+pub(super) fn read_text(path: &Path) -> std::io::Result<String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?
+        .take(LARGEST_FILE as u64 + 1)
+        .read_to_end(&mut bytes)?;
+    decode(&bytes)
 }
 
-#[derive(Clone, Debug)]
-pub(super) enum Data {
-    /// Null, a boolean, a number or text. A whole number is an integer however it was spelled.
-    Scalar(Value),
-    List(Vec<Node>),
-    Map(Vec<Entry>),
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Entry {
-    pub key: String,
-    pub span: Span,
-    pub value: Node,
-}
-
-impl Node {
-    pub fn text(&self) -> Option<&str> {
-        if let Data::Scalar(Value::String(text)) = &self.data {
-            Some(text)
-        } else {
-            None
-        }
+pub(super) fn decode(bytes: &[u8]) -> std::io::Result<String> {
+    if bytes.len() > LARGEST_FILE {
+        return Err(std::io::Error::other(
+            "it is larger than the limit of 1 MiB",
+        ));
     }
-
-    /// A map's entries. Nothing at all counts as an empty map.
-    pub fn entries(&self, what: &str, example: &str) -> Checked<&[Entry]> {
-        match &self.data {
-            Data::Map(entries) => Ok(entries),
-            Data::Scalar(Value::Null) => Ok(&[]),
-            _ => self.span.refuse(
-                format!("{what} must be a map, not {self}"),
-                format!("for example: {example}"),
-            ),
-        }
-    }
-
-    pub fn get(&self, key: &str) -> Option<&Self> {
-        let Data::Map(entries) = &self.data else {
-            return None;
-        };
-        entries
-            .iter()
-            .find(|entry| entry.key == key)
-            .map(|entry| &entry.value)
-    }
-
-    /// A list's items. Anything else counts as a list of one.
-    pub fn items(&self) -> &[Self] {
-        if let Data::List(items) = &self.data {
-            items
-        } else {
-            std::slice::from_ref(self)
-        }
-    }
-}
-
-impl fmt::Display for Node {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match &self.data {
-            Data::Scalar(Value::Null) => formatter.write_str("empty"),
-            Data::Scalar(Value::String(text)) => write!(formatter, "the text `{text:.80}`"),
-            Data::Scalar(value) => write!(formatter, "{value}"),
-            Data::List(items) => write!(formatter, "a list of {}", items.len()),
-            Data::Map(_) => formatter.write_str("a map"),
-        }
-    }
-}
-
-/// The place of the value at `a.b.c`, or of as much of that path as there is.
-pub(super) fn find_path(entries: &[Entry], path: &str) -> Option<Span> {
-    let (key, rest) = path.split_once('.').unwrap_or((path, ""));
-    let value = &entries.iter().find(|entry| entry.key == key)?.value;
-    find_path(value.entries("", "").unwrap_or_default(), rest).or(Some(value.span))
-}
-
-pub(super) fn refuse_unknown_keys(entries: &[Entry], known: &[&str], owner: &str) -> Checked<()> {
-    match entries
-        .iter()
-        .find(|entry| !known.contains(&entry.key.as_str()))
-    {
-        Some(entry) => entry.span.refuse(
-            format!("{owner} has no key `{}`", entry.key),
-            suggest(&entry.key, known),
-        ),
-        None => Ok(()),
-    }
+    let text = str::from_utf8(bytes)
+        .map_err(|_| std::io::Error::other("it is not UTF-8 text; save it as UTF-8"))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 pub(super) fn parse(text: &str, source: usize) -> Checked<Node> {
-    refuse_runaway_brackets(text, source)?;
-    let reader = Reader::new(source, None);
-    reader.deserialize(serde_yaml::Deserializer::from_str(text)).map_err(|error| {
-        reader.problem.take().unwrap_or_else(|| Problem {
-            at: At::Byte { source, offset: error.location().map_or(0, |location| location.index()) },
-            message: format!("this is not valid YAML: {error}"),
-            help: "check indentation and brackets, and quote text such as \"a/${b}\" inside braces".into(),
-        })
-    })
+    // With this, a block of text that ends the file has the bytes that PyYAML and libyaml give it.
+    let options = granit_parser::options! { block_scalar_eof_without_line_feed: true };
+    let mut reader = Reader {
+        events: Parser::new_from_str_with_options(text, options),
+        source,
+        anchors: HashMap::new(),
+        size: 0,
+    };
+    reader.document()
 }
 
-/// The parser takes quadratic time over nested brackets, before `Reader` sees any of them. This count includes
-/// those in text and comments, so it leaves a wide margin.
-fn refuse_runaway_brackets(text: &str, source: usize) -> Checked<()> {
-    let mut depth = 0usize;
-    for (offset, byte) in text.bytes().enumerate() {
-        depth = (depth + usize::from(b"[{".contains(&byte)))
-            .saturating_sub(usize::from(b"]}".contains(&byte)));
-        if depth > 8 * DEEPEST_NESTING {
-            return Err(Problem {
-                at: At::Byte { source, offset },
-                message: too_deep(),
-                help: String::new(),
-            });
-        }
-    }
-    Ok(())
-}
-
-fn too_deep() -> String {
-    format!("this is nested deeper than the limit of {DEEPEST_NESTING} levels")
-}
-
-/// The parser keeps no positions, but it gives one with an error. So read again, and fail at that node.
-pub(super) fn offset_of(text: &str, node: usize) -> usize {
-    let failure = Reader::new(0, Some(node))
-        .deserialize(serde_yaml::Deserializer::from_str(text))
-        .err();
-    failure
-        .and_then(|error| error.location())
-        .map_or(0, |location| location.index())
-}
-
-struct Reader {
+struct Reader<'t> {
+    events: Parser<'t, StrInput<'t>>,
     source: usize,
-    fail_at: Option<usize>,
-    nodes: Cell<usize>,
-    size: Cell<usize>,
-    depth: Cell<usize>,
-    problem: Cell<Option<Problem>>,
+    anchors: HashMap<usize, Node>,
+    /// Of all nodes so far.
+    size: usize,
 }
 
-impl Reader {
-    fn new(source: usize, fail_at: Option<usize>) -> Self {
-        Self {
-            source,
-            fail_at,
-            nodes: Cell::new(0),
-            size: Cell::new(0),
-            depth: Cell::new(0),
-            problem: Cell::new(None),
+impl<'t> Reader<'t> {
+    fn document(&mut self) -> Checked<Node> {
+        let mut root = None;
+        loop {
+            let (event, span) = self.next_event()?;
+            match event {
+                Event::StreamEnd { .. } => {
+                    let nothing = Node::scalar(
+                        (),
+                        Span {
+                            start: 0,
+                            end: 0,
+                            ..span
+                        },
+                    );
+                    return Ok(root.unwrap_or(nothing));
+                }
+                Event::DocumentStart { .. } if root.is_some() => {
+                    return span.refuse(
+                        "a second YAML document starts here",
+                        "put it in a file of its own, and `include` that",
+                    );
+                }
+                _ if event.is_node() => root = Some(self.node(event, span, 1)?),
+                _ => {}
+            }
         }
     }
 
-    fn fail<T, E: de::Error>(
-        &self,
-        span: Span,
-        message: impl Into<String>,
-        help: &str,
-    ) -> Result<T, E> {
-        self.problem.set(Some(span.problem(message, help)));
-        Err(E::custom("refused"))
+    fn next_event(&mut self) -> Checked<(Event<'t>, Span)> {
+        match self
+            .events
+            .next()
+            .expect("reading stops at the stream's end")
+        {
+            Ok((event, span)) => Ok((event, self.span(&span.start, &span.end))),
+            Err(error) => Err(self.syntax_error(&error)),
+        }
     }
 
-    fn begin_node<E: de::Error>(&self, text_length: usize) -> Result<Span, E> {
-        let span = Span {
+    fn span(&self, start: &Marker, end: &Marker) -> Span {
+        let offset = |marker: &Marker| marker.byte_offset().unwrap_or(0);
+        Span {
             source: self.source,
-            node: self.nodes.replace(self.nodes.get() + 1),
+            start: offset(start),
+            end: offset(end),
+        }
+    }
+
+    fn syntax_error(&self, error: &ScanError) -> Problem {
+        let span = self.span(error.marker(), error.marker());
+        if *error.kind() == ErrorKind::RecursionLimitExceeded {
+            return too_deep(span);
+        }
+        span.problem(
+            format!("this is not valid YAML: {}", error.info()),
+            "check indentation and brackets, and quote text such as \"a/${b}\" or \"-\" inside brackets",
+        )
+    }
+
+    /// Reads on to the end of the node that `event` opens.
+    fn node(&mut self, event: Event<'t>, span: Span, depth: usize) -> Checked<Node> {
+        if let Some(tag) = event.tag().filter(|tag| !tag.is_yaml_core_schema()) {
+            return span.refuse(
+                format!("the tag `{}` means nothing here", tag.original()),
+                "quote text that starts with `!`",
+            );
+        }
+        if depth > DEEPEST_NESTING {
+            return Err(too_deep(span));
+        }
+        let text_length = event.scalar().map_or(0, |(text, _)| text.len());
+        self.charge(NODE_SIZE + text_length, span)?;
+        let data = match &event {
+            Event::Alias { anchor_id, .. } => return self.alias(*anchor_id, span, depth),
+            Event::Scalar { value, style, .. } => {
+                Data::Scalar(scalar(value, *style, event.tag(), span)?)
+            }
+            Event::SequenceStart { .. } => Data::List(self.list(depth)?),
+            Event::MappingStart { .. } => Data::Map(self.map(depth)?),
+            _ => return span.refuse("this is not valid YAML: a value is missing", ""),
         };
-        self.size.set(self.size.get() + NODE_SIZE + text_length);
-        if self.fail_at == Some(span.node) {
-            Err(E::custom("found"))
-        } else if self.size.get() > LARGEST_EXPANSION {
-            self.fail(
-                span,
+        let node = Node { data, span };
+        if let Some(anchor) = event.anchor_id().filter(|&anchor| anchor != NO_ANCHOR) {
+            self.charge(node.size(), span)?;
+            self.anchors.insert(anchor, node.clone());
+        }
+        Ok(node)
+    }
+
+    fn charge(&mut self, size: usize, span: Span) -> Checked<()> {
+        self.size += size;
+        if self.size > LARGEST_EXPANSION {
+            return span.refuse(
                 "with its aliases expanded, the manifest is over the limit of 16 MiB",
                 "use axes for repetition",
-            )
-        } else if self.depth.get() > DEEPEST_NESTING {
-            self.fail(span, too_deep(), "")
-        } else {
-            Ok(span)
+            );
+        }
+        Ok(())
+    }
+
+    fn alias(&mut self, anchor: usize, span: Span, depth: usize) -> Checked<Node> {
+        let Some(node) = self.anchors.get(&anchor).cloned() else {
+            return span.refuse("this alias stands inside the value that it names", "");
+        };
+        if depth - 1 + node.depth() > DEEPEST_NESTING {
+            return Err(too_deep(span));
+        }
+        self.charge(node.size(), span)?;
+        Ok(node)
+    }
+
+    /// The next node of the list or map at this depth, or `None` at its end.
+    fn child(&mut self, depth: usize) -> Checked<Option<Node>> {
+        match self.next_event()? {
+            (Event::SequenceEnd { .. } | Event::MappingEnd { .. }, _) => Ok(None),
+            (event, span) => self.node(event, span, depth + 1).map(Some),
         }
     }
 
-    fn scalar<E: de::Error>(&self, value: impl Into<Value>) -> Result<Node, E> {
-        let value = value.into();
-        Ok(Node {
-            span: self.begin_node(value.as_str().map_or(0, str::len))?,
-            data: Data::Scalar(value),
-        })
-    }
-}
-
-impl<'de> DeserializeSeed<'de> for &Reader {
-    type Value = Node;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
-        self.depth.set(self.depth.get() + 1);
-        let node = deserializer.deserialize_any(self);
-        self.depth.set(self.depth.get() - 1);
-        node
-    }
-}
-
-impl<'de> Visitor<'de> for &Reader {
-    type Value = Node;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("a plain value, a list or a map")
-    }
-
-    fn visit_unit<E: de::Error>(self) -> Result<Node, E> {
-        self.scalar(())
-    }
-
-    fn visit_none<E: de::Error>(self) -> Result<Node, E> {
-        self.scalar(())
-    }
-
-    fn visit_bool<E: de::Error>(self, value: bool) -> Result<Node, E> {
-        self.scalar(value)
-    }
-
-    fn visit_i64<E: de::Error>(self, value: i64) -> Result<Node, E> {
-        self.scalar(value)
-    }
-
-    fn visit_u64<E: de::Error>(self, value: u64) -> Result<Node, E> {
-        self.scalar(value)
-    }
-
-    fn visit_f64<E: de::Error>(self, value: f64) -> Result<Node, E> {
-        if !value.is_finite() {
-            self.fail(
-                self.begin_node(0)?,
-                format!("{value} is not a usable number"),
-                "give a finite number",
-            )
-        } else if value.fract() == 0.0 && value.abs() < (1u64 << 53) as f64 {
-            self.scalar(value as i64)
-        } else {
-            self.scalar(value)
-        }
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Node, E> {
-        // YAML 1.2 reads 1_000_000 as text.
-        let mut groups = text.split('_');
-        let grouped = groups.next().is_some_and(|first| first.len() < text.len())
-            && groups.all(|group| group.len() == 3);
-        match grouped.then(|| text.replace('_', "").parse::<u64>()) {
-            Some(Ok(number)) if !text.starts_with(['_', '0']) => self.scalar(number),
-            _ => self.scalar(text),
-        }
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Node, A::Error> {
-        let (span, mut items) = (self.begin_node(0)?, Vec::new());
-        while let Some(item) = list.next_element_seed(self)? {
+    fn list(&mut self, depth: usize) -> Checked<Vec<Node>> {
+        let mut items = Vec::new();
+        while let Some(item) = self.child(depth)? {
             items.push(item);
         }
-        Ok(Node {
-            data: Data::List(items),
-            span,
-        })
+        Ok(items)
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
-        let span = self.begin_node(0)?;
-        let (mut entries, mut merged, mut keys) = (Vec::new(), Vec::new(), HashSet::new());
-        while let Some(name) = map.next_key_seed(self)? {
-            let key = match &name.data {
-                Data::Scalar(Value::String(text)) => text.clone(),
-                Data::Scalar(value) => value.to_string(),
-                _ => return self.fail(name.span, format!("a key must be a name, not {name}"), ""),
+    fn map(&mut self, depth: usize) -> Checked<Vec<Entry>> {
+        let mut entries = Vec::new();
+        let mut inherited = Vec::new();
+        let mut keys = HashSet::new();
+        while let Some(name) = self.child(depth)? {
+            let span = name.span;
+            let key = match name.value() {
+                Some(Value::String(text)) => text.clone(),
+                Some(value) => value.to_string(),
+                None => return span.refuse(format!("a key must be a name, not {name}"), ""),
             };
             if !keys.insert(key.clone()) {
-                return self.fail(
-                    name.span,
-                    format!("the key `{key}` is given twice"),
-                    "remove one of them",
-                );
+                let message = format!("the key `{key}` is given twice");
+                return span.refuse(message, "remove one of them");
             }
-            let value = map.next_value_seed(self)?;
-            if key != "<<" {
-                entries.push(Entry {
-                    key,
-                    span: name.span,
-                    value,
-                });
+            let value = self
+                .child(depth)?
+                .expect("the parser gives every key a value");
+            if key != MERGE_KEY {
+                entries.push(Entry { key, span, value });
                 continue;
             }
             for base in value.items() {
-                let Data::Map(inherited) = &base.data else {
-                    return self.fail(
-                        name.span,
-                        format!("`<<` merges maps, not {base}"),
-                        "for example: `<<: *defaults`",
-                    );
+                let Data::Map(base_entries) = &base.data else {
+                    let message = format!("`<<` merges maps, not {base}");
+                    return span.refuse(message, "for example: `<<: *defaults`");
                 };
-                merged.extend(inherited.iter().cloned());
+                inherited.extend_from_slice(base_entries);
             }
         }
-        entries.extend(
-            merged
-                .into_iter()
-                .filter(|entry| keys.insert(entry.key.clone())),
-        );
-        Ok(Node {
-            data: Data::Map(entries),
-            span,
-        })
+        for entry in inherited {
+            if keys.insert(entry.key.clone()) {
+                entries.push(entry);
+            }
+        }
+        Ok(entries)
     }
+}
+
+fn too_deep(span: Span) -> Problem {
+    let message = format!("this is nested deeper than the limit of {DEEPEST_NESTING} levels");
+    span.problem(message, "")
+}
+
+/// Quoted text is text, whatever it looks like.
+fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>, span: Span) -> Checked<Value> {
+    let tag = tag.and_then(Tag::core_suffix);
+    let is_text = match tag {
+        Some(tag) => !["null", "bool", "int", "float"].contains(&tag),
+        None => !matches!(style, ScalarStyle::Plain { .. }),
+    };
+    if is_text {
+        return Ok(text.into());
+    }
+    match unquoted(text) {
+        Ok(Value::String(_)) if tag.is_some() => span.refuse(
+            format!("`{text:.80}` does not fit its tag"),
+            "remove the tag",
+        ),
+        Ok(value) => Ok(value),
+        Err(number) => span.refuse(
+            format!("{number} is not a usable number"),
+            "give a finite number",
+        ),
+    }
+}
+
+/// What a word without quotes means. The error is a number that is not finite.
+pub(super) fn unquoted(word: &str) -> Result<Value, f64> {
+    if let Some(count) = grouped_digits(word) {
+        return Ok(count.into());
+    }
+    // Anything else is text, and parsed alone it might pass for a list, a map or the end of a document.
+    let is_simple = |letter: char| letter.is_ascii_alphanumeric() || "+-.~".contains(letter);
+    if !word.chars().all(is_simple) || word.starts_with("---") || word.starts_with("...") {
+        return Ok(word.into());
+    }
+    match serde_yaml::from_str(word) {
+        Ok(serde_yaml::Value::Null) => Ok(Value::Null),
+        Ok(serde_yaml::Value::Bool(flag)) => Ok(flag.into()),
+        Ok(serde_yaml::Value::Number(number)) => plain_number(&number),
+        _ => Ok(word.into()),
+    }
+}
+
+fn plain_number(number: &serde_yaml::Number) -> Result<Value, f64> {
+    if let Some(whole) = number.as_u64() {
+        return Ok(whole.into());
+    }
+    if let Some(whole) = number.as_i64() {
+        return Ok(whole.into());
+    }
+    let float = number.as_f64().unwrap_or(f64::NAN);
+    if !float.is_finite() {
+        Err(float)
+    } else if float.fract() == 0.0 && float.abs() < LARGEST_EXACT_FLOAT {
+        Ok((float as i64).into())
+    } else {
+        Ok(float.into())
+    }
+}
+
+/// A count such as 1_000_000, which YAML 1.2 would read as text.
+fn grouped_digits(word: &str) -> Option<u64> {
+    let (first, rest) = word.split_once('_')?;
+    let is_grouped = !first.is_empty()
+        && !first.starts_with('0')
+        && rest.split('_').all(|group| group.len() == 3);
+    is_grouped.then(|| word.replace('_', "").parse().ok())?
 }

@@ -100,6 +100,7 @@ table! {
 const fn scores(name: &'static str, help: &'static str) -> Role {
     Role {
         gathers: Gathers::Over,
+        also_over: Some("average"),
         ..Role::new(name, "scores", help)
     }
 }

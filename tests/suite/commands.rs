@@ -185,12 +185,17 @@ fn export_gives_one_table_with_typed_axes() {
         project.column("scores/noise=0.3/algorithm=fqe/seed=1/rows.parquet", "q")
     );
     assert_eq!(
-        project.expect(0, "show study.yaml scores").lines().count(),
+        project
+            .call("show study.yaml scores")
+            .stdout
+            .lines()
+            .count(),
         17
     );
     assert_eq!(
         project
-            .expect(0, "show study.yaml scores --brief")
+            .call("show study.yaml scores --brief")
+            .stdout
             .lines()
             .count(),
         9

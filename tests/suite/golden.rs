@@ -1,11 +1,12 @@
 //! Keys and output bytes are pinned, so that no change to either goes unnoticed.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use trustbell::digest::Digest;
 use trustbell::engine::Plan;
-use trustbell::manifest::Manifest;
+use trustbell::manifest::{Document, LoadOptions, Manifest};
 use trustbell::stages::kinds;
 use trustbell::store::{Description, Member, Store};
 
@@ -55,8 +56,15 @@ fn keys_and_bytes_are_as_recorded() {
     );
     project.run("");
     let (kinds, store) = (kinds(), Store::open(&project.path("cache")).unwrap());
-    let manifest = Manifest::load(&project.path("study.yaml"), &[], &kinds).unwrap();
-    let plan = Plan::new(&manifest, &store).unwrap();
+    let manifest = Arc::new(
+        Manifest::load(
+            Document::File(&project.path("study.yaml")),
+            &LoadOptions::default(),
+            &kinds,
+        )
+        .unwrap(),
+    );
+    let plan = Plan::new(manifest.clone(), &store).unwrap();
     let (keys, artifacts) = plan.stored(&store).unwrap();
     let lines = plan.ids().map(|id| {
         let files = artifacts[id.0]

@@ -19,6 +19,7 @@ mod simulator;
 mod stacks;
 mod stages;
 mod store;
+mod study;
 mod support;
 mod tasks;
 mod theory;

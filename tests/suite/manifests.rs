@@ -1,17 +1,29 @@
 //! What manifests mean.
 
-use trustbell::manifest::{InstanceId, Manifest};
+use trustbell::kind::Registration;
+use trustbell::manifest::{Document, InstanceId, LoadOptions, Manifest};
 use trustbell::stages::kinds;
 
 use crate::support::{Project, STUDY, assert_contains, counts, edited, repository};
 
 const POLICY: &str = "stages:\n  policy: {load_policy: {path: policy.safetensors}}\n";
 
+fn load<'k>(project: &Project, sets: &[(&str, &str)], kinds: &'k [Registration]) -> Manifest<'k> {
+    let options = LoadOptions {
+        sets: sets
+            .iter()
+            .map(|&(name, value)| (name.into(), value.into()))
+            .collect(),
+        home: None,
+    };
+    Manifest::load(Document::File(&project.path("study.yaml")), &options, kinds)
+        .unwrap_or_else(|error| panic!("{error}"))
+}
+
 /// Each instance of a stage, with the instances that one of its roles gets.
 fn wiring(project: &Project, stage: &str, role: &str) -> Vec<String> {
     let kinds = kinds();
-    let manifest = Manifest::load(&project.path("study.yaml"), &[], &kinds)
-        .unwrap_or_else(|error| panic!("{error}"));
+    let manifest = load(project, &[], &kinds);
     let line = |id: InstanceId| {
         let inputs = manifest.instances[id.0]
             .inputs
@@ -34,14 +46,8 @@ fn wiring(project: &Project, stage: &str, role: &str) -> Vec<String> {
 
 /// One parameter of each instance of a stage, as JSON.
 fn parameters(project: &Project, stage: &str, name: &str, sets: &[(&str, &str)]) -> String {
-    let (kinds, sets) = (
-        kinds(),
-        sets.iter()
-            .map(|&(name, value)| (name.into(), value.into()))
-            .collect::<Vec<_>>(),
-    );
-    let manifest = Manifest::load(&project.path("study.yaml"), &sets, &kinds)
-        .unwrap_or_else(|error| panic!("{error}"));
+    let kinds = kinds();
+    let manifest = load(project, sets, &kinds);
     let instances = manifest.stages[manifest.stage_named(stage).unwrap().0].instances();
     instances
         .map(|id| manifest.instances[id.0].setup.params.values[name].to_string())

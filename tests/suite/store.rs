@@ -15,7 +15,7 @@ use trustbell::engine::{self, Machine, Observer, Outcome, Plan, Selection, Setti
 use trustbell::kind::{
     Cost, Facts, Inputs, Job, Kind, Output, Refusal, Registration, Role, Signature,
 };
-use trustbell::manifest::Manifest;
+use trustbell::manifest::{Document, LoadOptions, Manifest};
 use trustbell::store::{Drops, Store, Study};
 
 use crate::support::Project;
@@ -133,10 +133,15 @@ fn intercepted(
 
 fn report_of(project: &Project, store: &Store, jobs: usize) -> Result<engine::Report> {
     let (kinds, path) = ([Registration::of::<Text>()], project.path("study.yaml"));
-    let manifest = Manifest::load(&path, &[], &kinds)?;
+    let manifest = Arc::new(Manifest::load(
+        Document::File(&path),
+        &LoadOptions::default(),
+        &kinds,
+    )?);
     let settings = Settings {
         study: Study::new(store, &path, &[])?,
         machine: Machine {
+            cores: 1,
             jobs,
             memory: 100,
             device_memory: 0,
@@ -151,7 +156,7 @@ fn report_of(project: &Project, store: &Store, jobs: usize) -> Result<engine::Re
         cluster: None,
     };
     engine::run(
-        &Plan::new(&manifest, store)?,
+        &Plan::new(manifest.clone(), store)?,
         &Selection::new(&manifest, &[], &[])?,
         store,
         &settings,

@@ -9,6 +9,7 @@ use crate::engine::Machine;
 use crate::engine::job::Runner;
 use crate::engine::order::Packed;
 use crate::engine::pool::{Executor, Pool};
+use crate::engine::threads::JobThreads;
 use crate::kind::Registration;
 use crate::store::Store;
 
@@ -50,7 +51,7 @@ impl<'a> Worker<'a> {
             Verdict::new(),
         );
         let runner = Runner::new(&writer, machine);
-        std::thread::scope(|scope| {
+        JobThreads::scope(machine.jobs, machine.cores, |scope| {
             let mut pool = Pool::new(&runner, scope);
             for (position, order) in orders.into_iter().enumerate() {
                 pool.submit(order.unpack(kinds, (count - position) as f64)?);

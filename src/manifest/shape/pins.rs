@@ -1,58 +1,76 @@
 //! The `where` of an input.
 
-use super::{Group, Shaper, Wiring};
-use crate::manifest::axes::{label, label_text};
-use crate::manifest::error::{Checked, Span, suggest};
-use crate::manifest::outline::InputOutline;
-use crate::manifest::points::{AxisSet, Point};
-use crate::manifest::references::Resolver;
-use crate::manifest::yaml::{Data, Entry, Node};
-use crate::manifest::{MOST_INSTANCES, Row};
+use crate::manifest::axes::{Axis, label, label_text};
+use crate::manifest::error::{Checked, Span};
+use crate::manifest::input_outline::InputOutline;
+use crate::manifest::node::{Data, Entry, Node};
+use crate::manifest::points::{AxisSet, MOST_INSTANCES, Point};
+use crate::manifest::setup::Scope;
+use crate::manifest::stage::{Row, Stage};
+use crate::spelling::suggest;
 
-impl Shaper<'_, '_> {
-    pub(super) fn axis_of(
-        &self,
-        input: &InputOutline,
-        available: AxisSet,
-        name: &str,
-        span: Span,
-    ) -> Checked<usize> {
-        available
-            .iter()
-            .find(|&axis| self.axes[axis].name == name)
-            .ok_or_else(|| {
-                let help = suggest(name, available.iter().map(|axis| &self.axes[axis].name));
-                span.problem(
-                    format!("`{}` does not vary over `{name}` here", input.stage),
-                    help,
-                )
-            })
+/// What an input offers once its `where` is applied.
+pub(super) struct Offer {
+    pub axes: AxisSet,
+    pub rows: Vec<Row>,
+    pub gaps: Vec<Gap>,
+}
+
+/// A value that `where: {axis: $leader}` asks for and that `axis` lacks.
+pub(super) struct Gap {
+    span: Span,
+    axis: usize,
+    text: String,
+    pub leader: usize,
+    /// It has only the leader's value.
+    pub point: Point,
+}
+
+/// `where: {axis: $leader}`
+struct Follower {
+    axis: usize,
+    leader: usize,
+    /// At each value of `axis`, the values of `leader` that ask for it.
+    leaders_by_value: Vec<Vec<u32>>,
+}
+
+/// The one of an input's `available` axes that has this name.
+pub(super) fn axis_of(
+    input: &InputOutline,
+    axes: &[Axis],
+    available: AxisSet,
+    name: &str,
+    span: Span,
+) -> Checked<usize> {
+    match available.iter().find(|&axis| axes[axis].name == name) {
+        Some(axis) => Ok(axis),
+        None => span.refuse(
+            format!("`{}` does not vary over `{name}` here", input.stage),
+            suggest(name, available.iter().map(|axis| &axes[axis].name)),
+        ),
     }
+}
 
-    /// The rows of an input's stage that its `where` lets through.
-    pub(super) fn select(&self, input: &InputOutline) -> Checked<Selection> {
-        let upstream = &self.stages[self.upstream(input).0];
-        let (mut dropped, mut brought) = (AxisSet::default(), AxisSet::default());
-        let (mut filters, mut followers, mut gaps) = (Vec::new(), Vec::new(), Vec::new());
+impl Offer {
+    pub fn new(input: &InputOutline, upstream: &Stage, scope: Scope) -> Checked<Self> {
+        let mut dropped = AxisSet::default();
+        let mut allowed = Vec::new();
+        let mut followers = Vec::new();
+        let mut gaps = Vec::new();
         for Entry { key, span, value } in input.pins {
-            let axis = self.axis_of(input, upstream.axis_set(), key, *span)?;
-            let mut resolver = Resolver::new(&self.definitions.vars, self.axes, None);
+            let axis = axis_of(input, scope.axes, upstream.axis_set(), key, *span)?;
+            let mut resolver = scope.resolver(None);
             let wanted = resolver.resolve(value)?;
             match resolver.used.iter().collect::<Vec<_>>()[..] {
                 [] => {
-                    filters.push((axis, self.axes[axis].matching(&wanted)?));
+                    allowed.push((axis, scope.axes[axis].matching(&wanted)?));
                     if !matches!(wanted.data, Data::List(_)) {
                         dropped.insert(axis);
                     }
                 }
                 [leader] => {
-                    followers.push((
-                        axis,
-                        leader,
-                        self.leaders_by_value(axis, leader, value, &mut gaps)?,
-                    ));
+                    followers.push(Follower::new(axis, leader, value, scope, &mut gaps)?);
                     dropped.insert(axis);
-                    brought.insert(leader);
                 }
                 _ => {
                     return value.span.refuse(
@@ -63,42 +81,29 @@ impl Shaper<'_, '_> {
             }
         }
 
-        let (kept, mut rows) = (upstream.axis_set().without(dropped), Vec::new());
-        // A member of a `concat` that lacks an axis is the same at all its values, so it passes.
-        let passes = |row: &&Row| {
-            filters.iter().all(|(axis, values)| {
-                row.point
-                    .get(*axis)
-                    .is_none_or(|it| values.binary_search(&it).is_ok())
-            })
-        };
-        for row in upstream.rows.iter().filter(passes) {
+        let kept = upstream.axis_set().without(dropped);
+        let mut rows = Vec::new();
+        for row in upstream
+            .rows
+            .iter()
+            .filter(|row| passes(&row.point, &allowed))
+        {
             let mut points = vec![row.point.only(kept)];
-            for (axis, leader, leaders_by_value) in &followers {
-                let Some(value) = row.point.get(*axis) else {
-                    continue;
-                };
-                let at_leaders = points.iter().flat_map(|point| {
-                    let agreeing = leaders_by_value[value as usize]
-                        .iter()
-                        .filter(|&&it| point.get(*leader).is_none_or(|own| own == it));
-                    agreeing.map(|&index| {
-                        let mut point = point.clone();
-                        point.set(*leader, Some(index));
-                        point
-                    })
-                });
-                points = at_leaders.take(MOST_INSTANCES + 1).collect();
+            for follower in &followers {
+                if let Some(value) = row.point.get(follower.axis) {
+                    points = follower.place(&points, value);
+                }
             }
-            rows.extend(points.into_iter().map(|point| Row {
-                point,
-                instance: row.instance,
-            }));
+            for point in points {
+                rows.push(Row {
+                    point,
+                    instance: row.instance,
+                });
+            }
             if rows.len() > MOST_INSTANCES {
-                return input.stage_span.refuse(
-                    format!("this `where` gives more than the limit of {MOST_INSTANCES} instances"),
-                    "",
-                );
+                let message =
+                    format!("this `where` gives more than the limit of {MOST_INSTANCES} instances");
+                return input.stage_span.refuse(message, "");
             }
         }
         if rows.is_empty() {
@@ -111,83 +116,82 @@ impl Shaper<'_, '_> {
                 "check the axis's values, and `exclude`",
             );
         }
-        Ok(Selection {
-            axes: kept.union(brought),
+        let leaders = followers.iter().map(|follower| follower.leader).collect();
+        Ok(Self {
+            axes: kept.union(leaders),
             rows,
             gaps,
         })
     }
+}
 
-    /// For `where: {axis: $leader}`: at each value of `axis`, the values of `leader` that ask for it.
-    fn leaders_by_value(
-        &self,
+/// A member of a `concat` that lacks an axis is the same at all its values, so it passes.
+fn passes(point: &Point, allowed: &[(usize, Vec<u32>)]) -> bool {
+    allowed.iter().all(|(axis, values)| {
+        point
+            .get(*axis)
+            .is_none_or(|own| values.binary_search(&own).is_ok())
+    })
+}
+
+impl Follower {
+    fn new(
         axis: usize,
         leader: usize,
         pin: &Node,
+        scope: Scope,
         gaps: &mut Vec<Gap>,
-    ) -> Checked<Vec<Vec<u32>>> {
-        let mut leaders = vec![Vec::new(); self.axes[axis].count()];
-        let mut point = Point::nowhere(self.axes.len());
-        for index in 0..self.axes[leader].count() as u32 {
-            point.set(leader, Some(index));
-            let text = label_text(&label(
-                &Resolver::new(&self.definitions.vars, self.axes, Some(&point)).resolve(pin)?,
-            )?);
-            match self.axes[axis].find(&text) {
-                Some(value) => leaders[value as usize].push(index),
+    ) -> Checked<Self> {
+        let mut leaders_by_value = vec![Vec::new(); scope.axes[axis].count()];
+        for index in 0..scope.axes[leader].count() as u32 {
+            let point = Point::nowhere(scope.axes.len()).with(leader, index);
+            let wanted = scope.resolver(Some(&point)).resolve(pin)?;
+            let text = label_text(&label(&wanted)?);
+            match scope.axes[axis].find(&text) {
+                Some(value) => leaders_by_value[value as usize].push(index),
                 None => gaps.push(Gap {
                     span: pin.span,
                     axis,
                     text,
                     leader,
-                    point: point.clone(),
+                    point,
                 }),
             }
         }
-        Ok(leaders)
+        Ok(Self {
+            axis,
+            leader,
+            leaders_by_value,
+        })
     }
 
-    /// A gap would thin the sweep in silence, unless the manifest leaves that value out anyway.
-    pub(super) fn check_gap(&self, input: usize, gap: Gap, wiring: &Wiring) -> Checked<()> {
-        let has_value = |group: &Group| {
-            group
-                .point
-                .get(gap.leader)
-                .is_none_or(|it| Some(it) == gap.point.get(gap.leader))
-        };
-        let mut others = wiring
-            .groups
-            .iter()
-            .enumerate()
-            .filter(|(other, _)| *other != input);
-        if !others.all(|(_, groups)| groups.iter().any(has_value))
-            || self.exclusions.iter().any(|it| it.covers(&gap.point))
-        {
-            return Ok(());
+    /// Each point at every value of the leader that asks for `value`, or just more than the limit of them.
+    fn place(&self, points: &[Point], value: u32) -> Vec<Point> {
+        let mut placed = Vec::new();
+        for point in points {
+            for &index in &self.leaders_by_value[value as usize] {
+                if point.get(self.leader).is_none_or(|own| own == index) {
+                    placed.push(point.with(self.leader, index));
+                }
+                if placed.len() > MOST_INSTANCES {
+                    return placed;
+                }
+            }
         }
-        let (axis, leader) = (&self.axes[gap.axis], &self.axes[gap.leader].name);
-        let help = format!(
-            "add it to `{}`, or narrow `{leader}` with a list in another input's `where`",
-            axis.name
-        );
-        gap.span.refuse(
-            format!("{}, which `{leader}` asks for", axis.lacks(&gap.text)),
-            help,
+        placed
+    }
+}
+
+impl Gap {
+    pub fn refuse(&self, axes: &[Axis]) -> Checked<()> {
+        let axis = &axes[self.axis];
+        let leader = &axes[self.leader].name;
+        self.span.refuse(
+            format!("{}, which `{leader}` asks for", axis.lacks(&self.text)),
+            format!(
+                "add it to `{}`, or narrow `{leader}` with a list in another input's `where`",
+                axis.name
+            ),
         )
     }
-}
-
-pub(super) struct Selection {
-    pub axes: AxisSet,
-    pub rows: Vec<Row>,
-    pub gaps: Vec<Gap>,
-}
-
-/// A value that `where: {axis: $leader}` asks for and that `axis` lacks.
-pub(super) struct Gap {
-    span: Span,
-    axis: usize,
-    text: String,
-    leader: usize,
-    point: Point,
 }

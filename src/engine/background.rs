@@ -1,0 +1,129 @@
+//! What is known of results besides their files: the remarks that qualify them, and the order of their axes.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::digest::Digest;
+use crate::kind::{Artifact, Background, Inputs, Remark};
+use crate::manifest::{InstanceId, Link, Manifest, label_text};
+
+/// The names under which backgrounds enter a key. No parameter of a kind has a space in its name.
+pub(super) const REMARKS: &str = "remarks on inputs";
+const TEXT_AXES: &str = "order of axes";
+
+/// These instances and all that they were made from, inputs first.
+pub fn lineage(
+    manifest: &Manifest,
+    results: impl IntoIterator<Item = InstanceId>,
+) -> BTreeSet<InstanceId> {
+    let mut lineage = BTreeSet::new();
+    let mut unvisited: Vec<_> = results.into_iter().collect();
+    while let Some(id) = unvisited.pop() {
+        if lineage.insert(id) {
+            let inputs = &manifest.instances[id.0].inputs;
+            unvisited.extend(inputs.iter().map(|link| link.instance));
+        }
+    }
+    lineage
+}
+
+/// The remarks on those of these instances that have an artifact.
+pub fn remarks(
+    manifest: &Manifest,
+    artifacts: &[Option<Arc<Artifact>>],
+    instances: impl IntoIterator<Item = InstanceId>,
+) -> Vec<Remark> {
+    let texts = instances
+        .into_iter()
+        .filter_map(|id| Some((id, artifacts[id.0].as_ref()?.remarks.clone())));
+    merge(manifest, texts)
+}
+
+/// Gives each text once for a stage, however many of its instances say it.
+pub fn merge(
+    manifest: &Manifest,
+    texts: impl Iterator<Item = (InstanceId, Vec<String>)>,
+) -> Vec<Remark> {
+    let mut merged: Vec<(String, BTreeSet<InstanceId>)> = Vec::new();
+    let mut positions = HashMap::new();
+    for (id, texts) in texts {
+        for text in texts {
+            let stage = manifest.instances[id.0].stage;
+            let position = *positions
+                .entry((stage, text.clone()))
+                .or_insert(merged.len());
+            if position == merged.len() {
+                merged.push((text, BTreeSet::new()));
+            }
+            merged[position].1.insert(id);
+        }
+    }
+    let remark = |(text, speakers): (String, BTreeSet<InstanceId>)| {
+        let first = *speakers.first().expect("a text has a speaker");
+        let stage = manifest.stage_of(first);
+        let about = match speakers.len() {
+            1 => manifest.name_of(first),
+            count if count == stage.rows.len() => stage.name.clone(),
+            count => format!("{} and {} more", manifest.name_of(first), count - 1),
+        };
+        Remark {
+            stage: stage.name.clone(),
+            about,
+            text,
+        }
+    };
+    merged.into_iter().map(remark).collect()
+}
+
+/// The background of the inputs that fill one role.
+pub(super) fn of_group(
+    manifest: &Manifest,
+    artifacts: &[Option<Arc<Artifact>>],
+    group: &[Link],
+) -> Background {
+    let members = || group.iter().map(|link| link.instance);
+    // The axes that a member pools can be columns of its tables.
+    let pooled = members().flat_map(|id| &manifest.instances[id.0].inputs);
+    let names: BTreeSet<_> = group
+        .iter()
+        .chain(pooled)
+        .flat_map(|link| link.labels.keys())
+        .collect();
+    let mut text_axes = BTreeMap::new();
+    for axis in &manifest.axes {
+        if names.contains(&axis.name) && axis.labels().any(|label| !label.is_number()) {
+            let labels = axis.labels().map(|label| label_text(&label));
+            text_axes.insert(axis.name.clone(), labels.collect());
+        }
+    }
+    Background {
+        remarks: remarks(manifest, artifacts, lineage(manifest, members())),
+        text_axes,
+    }
+}
+
+/// The backgrounds of an instance's inputs, as its key has them. What is empty is left out.
+pub(super) fn as_parameters(inputs: &Inputs) -> Vec<(String, Value)> {
+    let mut remarks = BTreeMap::new();
+    let mut text_axes = BTreeMap::new();
+    for input in &inputs.0 {
+        let Some(background) = &input.background else {
+            continue;
+        };
+        if !background.remarks.is_empty() {
+            remarks.insert(&*input.role, &background.remarks);
+        }
+        text_axes.extend(&background.text_axes);
+    }
+    let mut parameters = Vec::new();
+    if !remarks.is_empty() {
+        let digest = Digest::of(json!(remarks).to_string().as_bytes());
+        parameters.push((REMARKS.into(), digest.short().into()));
+    }
+    if !text_axes.is_empty() {
+        parameters.push((TEXT_AXES.into(), json!(text_axes)));
+    }
+    parameters
+}

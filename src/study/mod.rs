@@ -1,0 +1,31 @@
+//! trustbell as a library: load a manifest, run it, and read its results.
+//!
+//! ```ignore
+//! let kinds = trustbell::stages::kinds();
+//! let study = Study::open("study.yaml".as_ref(), &Options::default(), &kinds)?;
+//! study.run(RunOptions::default(), &mut Quiet)?.ensure_complete()?;
+//! let scores = study.table("scores")?;
+//! ```
+//!
+//! Nothing here prints, exits, reads an environment variable or sets anything for the whole process, so any number
+//! of studies can be open and running at once. An error that is the caller's mistake is a `manifest::Error`.
+
+mod check;
+mod export;
+mod finished;
+mod loaded;
+pub mod machine;
+mod run;
+mod status;
+mod sweep;
+
+pub use check::Venue;
+pub use export::Exported;
+pub use finished::{Finished, Tally};
+pub use loaded::{Options, Study, Targets, find_store, open_store};
+pub use run::{PreparedRun, Quiet, RunOptions};
+pub use status::{Outlook, StageStatus, Status};
+pub use sweep::{Query, Sweep};
+
+pub use crate::engine::{Activity, Observer, Outcome};
+pub use crate::kind::Remark;
