@@ -27,6 +27,7 @@ pub trait Kind: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'stati
     const SIGNATURE: Signature;
 
     /// It reads its sources where they lie, and not from [`Host::source`]. So it runs where the manifest was read.
+    /// Beside each source `NAME` it is given `NAME_as_written`, the manifest's own spelling of the path.
     const READS_IN_PLACE: bool = false;
 
     /// Refuses parameters that contradict each other, and gives equal meanings one spelling.

@@ -41,6 +41,9 @@ impl<'a> Scope<'a> {
             if let Some(entry) = find_entry(&entries, parameter)
                 && !values[parameter].is_null()
             {
+                if kind.reads_in_place {
+                    values[format!("{parameter}_as_written")] = values[parameter].clone();
+                }
                 values[parameter] =
                     source_files(parameter, &entry.value, self.folders, &mut files)?;
             }

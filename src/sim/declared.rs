@@ -1,17 +1,18 @@
 //! A user's own task: an MJCF model, with formulas for its observation, reward and termination.
+//!
+//! Between two steps it carries, in this order: the time, the actuators' activations, the values that `previous`
+//! will need and, with `action_noise`, the seed of the next step's noise.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
-use mujoco_rs::wrappers::mj_model::{MjModel, MjtObjBase};
+use anyhow::{Result, bail, ensure};
+use mujoco_rs::wrappers::mj_model::MjModel;
 use serde::{Deserialize, Serialize};
 
-use super::expression::{Expression, Scope};
-use super::model::{Data, Model, Rules};
-use super::simulator::Outcome;
-use crate::random::Stream;
-use crate::spelling::suggest;
+use super::physics::{Data, Outcome};
+use super::variables::{Formula, Names, total_width};
+use crate::random::{Stream, Streams};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Declaration {
@@ -21,277 +22,199 @@ pub struct Declaration {
     pub frame_skip: usize,
     pub time_limit: usize,
     pub reset_noise: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub action_noise: Option<f64>,
+}
+
+#[derive(Debug)]
+pub struct DeclarationError {
+    /// The parameter that is at fault.
+    pub key: &'static str,
+    pub cause: anyhow::Error,
 }
 
 pub(super) struct Declared {
-    observation: Vec<Expression<Variable>>,
-    reward: Expression<Variable>,
-    terminal: Option<Expression<Variable>>,
+    observation: Vec<Formula>,
+    reward: Formula,
+    terminal: Option<Formula>,
     /// The arguments of `previous`, inner ones first.
-    remembered: Vec<Expression<Variable>>,
+    remembered: Vec<Formula>,
+    /// Where their values lie among the carried ones.
+    previous: Range<usize>,
     reset_noise: f64,
+    action_noise: Option<ActionNoise>,
 }
 
-type Field = fn(&Data) -> &[f64];
-
-enum Variable {
-    Part(Field, Range<usize>),
-    Carried(Range<usize>),
-    Time,
-    Constant(f64),
+struct ActionNoise {
+    /// The standard deviation, as a share of the action bound.
+    scale: f64,
+    /// One for each seed.
+    streams: Streams,
 }
 
-const WHOLE_FIELDS: [(&str, Field); 8] = [
-    ("qpos", |data| data.qpos()),
-    ("qvel", |data| data.qvel()),
-    ("action", |data| data.ctrl()),
-    ("act", |data| data.act()),
-    ("sensordata", |data| data.sensordata()),
-    ("qfrc_actuator", |data| data.qfrc_actuator()),
-    ("qfrc_constraint", |data| data.qfrc_constraint()),
-    ("cfrc_ext", |data| data.cfrc_ext().as_flattened()),
-];
-
-struct Names<'a> {
-    data: &'a Data,
-    seconds: f64,
-    remembered: Vec<Expression<Variable>>,
-}
-
-impl Names<'_> {
-    /// `qpos.JOINT`, `body.NAME` and the like.
-    fn part(&self, sort: &str, name: &str) -> Result<(Field, Range<usize>)> {
-        let model = self.data.model();
-        let find = |object: MjtObjBase, what: &str| {
-            let known = (0..)
-                .map_while(|id| (id < 1000).then(|| model.id_to_name(object, id)))
-                .flatten();
-            let help = || suggest(name, known.filter(|name| !name.is_empty()));
-            model
-                .name_to_id(object, name)
-                .with_context(|| format!("the model has no {what} `{name}`; {}", help()))
-        };
-        let span = |starts: &[i32], id: usize, end: usize| {
-            starts[id] as usize..starts.get(id + 1).map_or(end, |&it| it as usize)
-        };
-        let fixed = |id: usize, width: usize| id * width..(id + 1) * width;
-        let (joint, body) = (
-            || find(MjtObjBase::mjOBJ_JOINT, "joint"),
-            || find(MjtObjBase::mjOBJ_BODY, "body"),
-        );
-        Ok(match sort {
-            "qpos" => (
-                |data| data.qpos(),
-                span(model.jnt_qposadr(), joint()?, self.data.qpos().len()),
-            ),
-            "qvel" => (
-                |data| data.qvel(),
-                span(model.jnt_dofadr(), joint()?, self.data.qvel().len()),
-            ),
-            "body" => (|data| data.xpos().as_flattened(), fixed(body()?, 3)),
-            "quat" => (|data| data.xquat().as_flattened(), fixed(body()?, 4)),
-            "site" => (
-                |data| data.site_xpos().as_flattened(),
-                fixed(find(MjtObjBase::mjOBJ_SITE, "site")?, 3),
-            ),
-            "sensor" => {
-                let id = find(MjtObjBase::mjOBJ_SENSOR, "sensor")?;
-                (
-                    |data| data.sensordata(),
-                    span(model.sensor_adr(), id, self.data.sensordata().len()),
-                )
-            }
-            _ => bail!(
-                "`{sort}` has no parts; {}",
-                suggest(sort, ["qpos", "qvel", "body", "quat", "site", "sensor"])
-            ),
-        })
-    }
-}
-
-impl Scope for Names<'_> {
-    type Variable = Variable;
-
-    fn variable(&mut self, name: &str) -> Result<(Variable, usize)> {
-        let (field, range) = match (
-            name,
-            name.split_once('.'),
-            WHOLE_FIELDS.iter().find(|(own, _)| *own == name),
-        ) {
-            ("time", ..) => return Ok((Variable::Time, 1)),
-            ("dt", ..) => return Ok((Variable::Constant(self.seconds), 1)),
-            ("pi", ..) => return Ok((Variable::Constant(std::f64::consts::PI), 1)),
-            (_, Some((sort, part)), _) => self.part(sort, part)?,
-            (_, _, Some((_, field))) => (*field, 0..field(self.data).len()),
-            _ => {
-                let others = [
-                    "time",
-                    "dt",
-                    "pi",
-                    "qpos.JOINT",
-                    "qvel.JOINT",
-                    "body.NAME",
-                    "quat.NAME",
-                    "site.NAME",
-                    "sensor.NAME",
-                ];
-                bail!(
-                    "there is no `{name}`; {}",
-                    suggest(name, WHOLE_FIELDS.iter().map(|(own, _)| *own).chain(others))
-                )
-            }
-        };
-        Ok((Variable::Part(field, range.clone()), range.len()))
-    }
-
-    fn previous(&mut self, inner: Expression<Variable>) -> Result<Variable> {
-        let start =
-            1 + self.data.act().len() + self.remembered.iter().map(|it| it.width).sum::<usize>();
-        let range = start..start + inner.width;
-        self.remembered.push(inner);
-        Ok(Variable::Carried(range))
-    }
-}
-
-impl Declaration {
-    /// An error comes with the key that it is about.
-    pub fn model(
-        &self,
-        name: &str,
-        mujoco: MjModel,
-    ) -> Result<Model, (&'static str, anyhow::Error)> {
-        check(&mujoco).map_err(|error| ("path", error))?;
-        let mujoco = Arc::new(mujoco);
-        let (data, seconds) = (
-            Data::new(mujoco.clone()),
-            mujoco.opt().timestep * self.frame_skip as f64,
-        );
-        let mut names = Names {
-            data: &data,
-            seconds,
-            remembered: Vec::new(),
-        };
-        let mut parse = |key: &'static str, text: &str| {
-            let formula = Expression::parse(text, &mut names).and_then(|formula| {
-                let width = formula.width;
-                ensure!(
-                    key == "observation" || width == 1,
-                    "`{text}` gives {width} values: reduce them with `sum` or `any`"
-                );
-                Ok(formula)
-            });
-            formula.map_err(|error| (key, error))
-        };
-        let observation: Vec<_> = self
-            .observation
-            .iter()
-            .map(|text| parse("observation", text))
-            .collect::<Result<_, _>>()?;
-        let reward = parse("reward", &self.reward)?;
-        let terminal = self
-            .terminal
-            .as_ref()
-            .map(|text| parse("terminal", text))
-            .transpose()?;
-        let obs_width = observation.iter().map(|part| part.width).sum();
-        let declared = Declared {
-            observation,
-            reward,
-            terminal,
-            remembered: names.remembered,
-            reset_noise: self.reset_noise,
-        };
-        Ok(Model::new(
-            name.into(),
-            Rules::Declared(Arc::new(declared)),
-            mujoco,
-            obs_width,
-            self.frame_skip,
-            self.time_limit,
-        ))
-    }
-}
-
-fn check(model: &MjModel) -> Result<()> {
-    ensure!(
-        model.nu() > 0 && model.nv() > 0,
-        "the model needs a joint and an actuator"
-    );
-    ensure!(
-        model.nplugin() == 0 && model.nhistory() == 0,
-        "the model has plugins or delays, whose state cannot be saved with a transition"
-    );
-    match model
-        .actuator_ctrlrange()
-        .iter()
-        .position(|[low, high]| low >= high)
-    {
-        Some(index) => bail!(
-            "its actuator number {index} has no `ctrlrange`, which the action's bounds come from"
-        ),
-        None => Ok(()),
-    }
-}
-
-fn value(formula: &Expression<Variable>, data: &Data, carried: &[f64]) -> Vec<f64> {
-    formula.evaluate(&|variable| match variable {
-        Variable::Part(field, range) => field(data)[range.clone()].to_vec(),
-        Variable::Carried(range) => carried[range.clone()].to_vec(),
-        Variable::Time => vec![data.time()],
-        Variable::Constant(constant) => vec![*constant],
-    })
+/// A seed is kept in a float, which holds 53 bits exactly.
+fn draw_seed(stream: &mut Stream) -> f64 {
+    stream.below(1 << 53) as f64
 }
 
 impl Declared {
-    pub fn perturb(&self, data: &mut Data, stream: &mut Stream) {
-        let mut shift =
-            |value: &mut f64| *value += stream.between(-self.reset_noise, self.reset_noise);
-        data.qpos_mut().iter_mut().for_each(&mut shift);
-        data.qvel_mut().iter_mut().for_each(&mut shift);
-    }
-
-    pub fn carried_width(&self, model: &MjModel) -> usize {
-        1 + model.na() as usize + self.remembered.iter().map(|it| it.width).sum::<usize>()
-    }
-
-    /// The time, the actuators' activations, and what `previous` will need. At the start, nothing came `before`.
-    pub fn carried(&self, data: &Data, before: Option<&[f64]>) -> Vec<f64> {
-        let mut carried = [&[data.time()], data.act()].concat();
-        for formula in &self.remembered {
-            carried.extend(value(formula, data, before.unwrap_or(&carried)));
+    pub fn new(declaration: &Declaration, mujoco: &Arc<MjModel>) -> Result<Self, DeclarationError> {
+        let at = |key| move |cause| DeclarationError { key, cause };
+        check_model(mujoco).map_err(at("path"))?;
+        let data = Data::new(mujoco.clone());
+        let mut names = Names {
+            data: &data,
+            seconds_per_action: mujoco.opt().timestep * declaration.frame_skip as f64,
+            remembered: Vec::new(),
+        };
+        let mut observation = Vec::new();
+        for text in &declaration.observation {
+            observation.push(Formula::parse(text, &mut names).map_err(at("observation"))?);
         }
+        let reward = parse_scalar(&declaration.reward, &mut names).map_err(at("reward"))?;
+        let terminal = match &declaration.terminal {
+            Some(text) => Some(parse_scalar(text, &mut names).map_err(at("terminal"))?),
+            None => None,
+        };
+        let first_previous = 1 + data.act().len();
+        Ok(Self {
+            observation,
+            reward,
+            terminal,
+            previous: first_previous..first_previous + total_width(&names.remembered),
+            remembered: names.remembered,
+            reset_noise: declaration.reset_noise,
+            action_noise: declaration.action_noise.map(|scale| ActionNoise {
+                scale,
+                streams: Streams::new("action noise", &[]),
+            }),
+        })
+    }
+
+    pub fn observation_width(&self) -> usize {
+        total_width(&self.observation)
+    }
+
+    fn has_action_noise(&self) -> bool {
+        self.action_noise.is_some()
+    }
+
+    pub fn carried_width(&self) -> usize {
+        self.previous.end + usize::from(self.has_action_noise())
+    }
+
+    /// Moves the model's default pose to a random start state.
+    pub fn perturb(&self, data: &mut Data, stream: &mut Stream) {
+        for position in data.qpos_mut() {
+            *position += stream.between(-self.reset_noise, self.reset_noise);
+        }
+        for velocity in data.qvel_mut() {
+            *velocity += stream.between(-self.reset_noise, self.reset_noise);
+        }
+    }
+
+    /// Nothing came before the start, so there `previous` gives the present value.
+    pub fn first_carried(&self, data: &Data) -> Vec<f64> {
+        let mut previous = Vec::new();
+        for formula in &self.remembered {
+            previous.extend(formula.value(data, &previous));
+        }
+        let mut carried = [&[data.time()], data.act(), &previous].concat();
+        carried.resize(self.carried_width(), 0.0);
         carried
     }
 
+    /// Replaces what was carried into a step by what is carried out of it.
+    pub fn carry_over(&self, data: &Data, carried: &mut [f64]) {
+        let mut next = [&[data.time()], data.act()].concat();
+        for formula in &self.remembered {
+            next.extend(self.value(formula, data, carried));
+        }
+        carried[..next.len()].copy_from_slice(&next);
+    }
+
+    /// Puts back the carried values that MuJoCo keeps itself.
     pub fn restore(&self, data: &mut Data, carried: &[f64]) {
-        let activations = data.act().len();
         data.set_time(carried[0]);
-        data.act_mut().copy_from_slice(&carried[1..][..activations]);
+        data.act_mut()
+            .copy_from_slice(&carried[1..self.previous.start]);
     }
 
-    pub fn observe(&self, data: &Data, before: &[f64], into: &mut Vec<f64>) {
-        into.clear();
-        into.extend(
-            self.observation
-                .iter()
-                .flat_map(|part| value(part, data, before)),
-        );
+    pub fn seed_noise(&self, carried: &mut [f64], stream: &mut Stream) {
+        if self.has_action_noise() {
+            carried[self.previous.end] = draw_seed(stream);
+        }
     }
 
-    pub fn outcome(&self, data: &Data, before: &[f64]) -> Outcome {
-        let terminal = self
-            .terminal
-            .as_ref()
-            .map_or(0.0, |formula| value(formula, data, before)[0]);
+    /// Disturbs the controls, and moves on to the next seed.
+    pub fn add_noise(&self, data: &mut Data, carried: &mut [f64]) {
+        let Some(noise) = &self.action_noise else {
+            return;
+        };
+        let seed = &mut carried[self.previous.end];
+        let mut stream = noise.streams.stream(*seed as u64);
+        for actuator in 0..data.ctrl().len() {
+            let [low, high] = data.model().actuator_ctrlrange()[actuator];
+            let deviation = noise.scale * (high - low) / 2.0;
+            let control = &mut data.ctrl_mut()[actuator];
+            *control = (*control + deviation * stream.normal()).clamp(low, high);
+        }
+        *seed = draw_seed(&mut stream);
+    }
+
+    pub fn observe(&self, data: &Data, carried: &[f64], observation: &mut Vec<f64>) {
+        observation.clear();
+        for formula in &self.observation {
+            observation.extend(self.value(formula, data, carried));
+        }
+    }
+
+    pub fn outcome(&self, data: &Data, carried: &[f64]) -> Outcome {
+        let terminal = match &self.terminal {
+            Some(formula) => self.value(formula, data, carried)[0],
+            None => 0.0,
+        };
         // The simulator refuses a reward that is not finite.
         let reward = if terminal.is_nan() {
             terminal
         } else {
-            value(&self.reward, data, before)[0]
+            self.value(&self.reward, data, carried)[0]
         };
         Outcome {
             reward,
             terminal: terminal != 0.0,
         }
     }
+
+    fn value(&self, formula: &Formula, data: &Data, carried: &[f64]) -> Vec<f64> {
+        formula.value(data, &carried[self.previous.clone()])
+    }
+}
+
+fn parse_scalar(text: &str, names: &mut Names) -> Result<Formula> {
+    let formula = Formula::parse(text, names)?;
+    ensure!(
+        formula.width == 1,
+        "`{text}` gives {} values: reduce them with `sum` or `any`",
+        formula.width
+    );
+    Ok(formula)
+}
+
+fn check_model(mujoco: &MjModel) -> Result<()> {
+    ensure!(
+        mujoco.nu() > 0 && mujoco.nv() > 0,
+        "the model needs a joint and an actuator"
+    );
+    ensure!(
+        mujoco.nplugin() == 0 && mujoco.nhistory() == 0,
+        "the model has plugins or delays, whose state cannot be saved with a transition"
+    );
+    let ranges = mujoco.actuator_ctrlrange();
+    if let Some(index) = ranges.iter().position(|[low, high]| low >= high) {
+        bail!(
+            "its actuator number {index} has no `ctrlrange`, which the action's bounds come from"
+        );
+    }
+    Ok(())
 }

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
 
-const LONGEST: usize = 2000;
-const DEEPEST: usize = 32;
+const MOST_CHARACTERS: usize = 2000;
+const MOST_NESTING: usize = 32;
 
 /// What the names in a formula stand for.
 pub trait Scope {
@@ -53,8 +53,8 @@ const MAX: Operator = |a, b| if a > b || a.is_nan() { a } else { b };
 impl<V> Expression<V> {
     pub fn parse(text: &str, scope: &mut impl Scope<Variable = V>) -> Result<Self> {
         ensure!(
-            text.len() <= LONGEST,
-            "a formula has at most {LONGEST} characters"
+            text.len() <= MOST_CHARACTERS,
+            "a formula has at most {MOST_CHARACTERS} characters"
         );
         let mut parser = Parser {
             rest: text.trim(),
@@ -80,9 +80,10 @@ impl<V> Expression<V> {
             Node::Each(function, inner) => inner.evaluate(read).into_iter().map(function).collect(),
             Node::Reduce(function, inner) => vec![function(&inner.evaluate(read))],
             Node::Pair(operator, pair) => {
-                let (a, b) = (pair[0].evaluate(read), pair[1].evaluate(read));
+                let left = pair[0].evaluate(read);
+                let right = pair[1].evaluate(read);
                 (0..self.width)
-                    .map(|index| operator(a[index % a.len()], b[index % b.len()]))
+                    .map(|index| operator(left[index % left.len()], right[index % right.len()]))
                     .collect()
             }
         }
@@ -103,13 +104,14 @@ impl<V> Expression<V> {
     }
 
     fn with(self, operator: Operator, other: Self) -> Result<Self> {
-        let (a, b) = (self.width, other.width);
+        let left = self.width;
+        let right = other.width;
         ensure!(
-            a == b || a == 1 || b == 1,
-            "{a} values cannot be combined with {b}"
+            left == right || left == 1 || right == 1,
+            "{left} values cannot be combined with {right}"
         );
         Ok(Self {
-            width: a.max(b),
+            width: left.max(right),
             node: Node::Pair(operator, Box::new([self, other])),
         })
     }
@@ -140,6 +142,11 @@ struct Parser<'a, S> {
 
 fn is_in_name(letter: char) -> bool {
     letter.is_alphanumeric() || "_.".contains(letter)
+}
+
+fn name_length(text: &str) -> usize {
+    text.find(|letter| !is_in_name(letter))
+        .unwrap_or(text.len())
 }
 
 impl<'a, S: Scope> Parser<'a, S> {
@@ -175,8 +182,8 @@ impl<'a, S: Scope> Parser<'a, S> {
     fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.depth += 1;
         ensure!(
-            self.depth <= DEEPEST,
-            "it is nested deeper than {DEEPEST} levels"
+            self.depth <= MOST_NESTING,
+            "it is nested deeper than {MOST_NESTING} levels"
         );
         let parsed = parse(self);
         self.depth -= 1;
@@ -189,10 +196,11 @@ impl<'a, S: Scope> Parser<'a, S> {
         };
         if level == COMPARISONS && self.take("not") {
             return Ok(self
-                .nested(|it| it.level(level))?
+                .nested(|parser| parser.level(level))?
                 .each(|value| f64::from(value == 0.0)));
         }
-        let (mut left, mut count) = (self.level(level + 1)?, 0);
+        let mut left = self.level(level + 1)?;
+        let mut count = 0;
         while let Some((_, operator)) = operators.iter().find(|(token, _)| self.take(token)) {
             count += 1;
             ensure!(
@@ -219,21 +227,24 @@ impl<'a, S: Scope> Parser<'a, S> {
         }
     }
 
+    /// The index that comes next, if one does. A negative one counts from the end.
+    fn index(&mut self, width: i64) -> Result<Option<i64>> {
+        let length = self
+            .rest
+            .find(|letter: char| !letter.is_ascii_digit() && letter != '-')
+            .unwrap_or(self.rest.len());
+        if length == 0 {
+            return Ok(None);
+        }
+        let index: i64 = self.advance(length).parse()?;
+        Ok(Some(if index < 0 { index + width } else { index }))
+    }
+
     fn slice(&mut self, whole: Expression<S::Variable>) -> Result<Expression<S::Variable>> {
         let width = whole.width as i64;
-        let index = |parser: &mut Self| {
-            let length = parser
-                .rest
-                .find(|it: char| !it.is_ascii_digit() && it != '-')
-                .unwrap_or(parser.rest.len());
-            let number = (length > 0)
-                .then(|| parser.advance(length).parse::<i64>())
-                .transpose()?;
-            anyhow::Ok(number.map(|number| if number < 0 { number + width } else { number }))
-        };
-        let first = index(self)?;
+        let first = self.index(width)?;
         let range = match (self.take(":"), first) {
-            (true, _) => first.unwrap_or(0)..index(self)?.unwrap_or(width),
+            (true, _) => first.unwrap_or(0)..self.index(width)?.unwrap_or(width),
             (false, Some(only)) => only..only.saturating_add(1),
             (false, None) => bail!("an index is missing {}", self.place()),
         };
@@ -251,46 +262,48 @@ impl<'a, S: Scope> Parser<'a, S> {
 
     fn atom(&mut self) -> Result<Expression<S::Variable>> {
         if self.take("(") {
-            let inner = self.nested(|it| it.level(0))?;
-            return self.expect(")").map(|()| inner);
+            let inner = self.nested(|parser| parser.level(0))?;
+            self.expect(")")?;
+            return Ok(inner);
         }
-        let end_of_name = |from: usize| {
-            from + self.rest[from..]
-                .find(|it| !is_in_name(it))
-                .unwrap_or(self.rest.len() - from)
-        };
-        let mut length = end_of_name(0);
-        ensure!(length > 0, "a value is missing {}", self.place());
         if self
             .rest
             .starts_with(|first: char| first.is_ascii_digit() || first == '.')
         {
-            if self.rest[..length].ends_with(['e', 'E'])
-                && self.rest[length..].starts_with(['-', '+'])
-            {
-                length = end_of_name(length + 1);
-            }
-            let text = self.advance(length);
-            let number = text
-                .parse()
-                .ok()
-                .with_context(|| format!("`{text}` is not a number"))?;
-            return Ok(Expression {
-                node: Node::Number(number),
-                width: 1,
-            });
+            return self.number();
         }
-        let name = self.advance(length);
+        let name = self.advance(name_length(self.rest));
+        ensure!(!name.is_empty(), "a value is missing {}", self.place());
         if self.take("(") {
-            let call = self.nested(|it| it.call(name))?;
-            return self.expect(")").map(|()| call);
+            let call = self.nested(|parser| parser.call(name))?;
+            self.expect(")")?;
+            return Ok(call);
         }
-        let mut name = name.to_owned();
-        if let Some(quote) = self
-            .rest
-            .chars()
-            .next()
-            .filter(|it| name.ends_with('.') && "'\"".contains(*it))
+        self.variable(name)
+    }
+
+    fn number(&mut self) -> Result<Expression<S::Variable>> {
+        let mut length = name_length(self.rest);
+        let (digits, after) = self.rest.split_at(length);
+        let has_signed_exponent = digits.ends_with(['e', 'E']) && after.starts_with(['-', '+']);
+        if has_signed_exponent {
+            length += 1 + name_length(&after[1..]);
+        }
+        let text = self.advance(length);
+        let Ok(number) = text.parse() else {
+            bail!("`{text}` is not a number");
+        };
+        Ok(Expression {
+            node: Node::Number(number),
+            width: 1,
+        })
+    }
+
+    /// A name that ends in a dot goes on in quotes: `body.'upper-arm'`.
+    fn variable(&mut self, start: &str) -> Result<Expression<S::Variable>> {
+        let mut name = start.to_owned();
+        if start.ends_with('.')
+            && let Some(quote @ ('\'' | '"')) = self.rest.chars().next()
         {
             let length = self.rest[1..]
                 .find(quote)

@@ -28,9 +28,9 @@ fn link() -> Result<()> {
         is_x86_feature_detected!("avx"),
         "it needs a processor with AVX"
     );
-    let mut file = std::fs::File::from(
-        memfd_create("libmujoco", MemfdFlags::CLOEXEC).context("cannot make a file in memory")?,
-    );
+    let descriptor =
+        memfd_create("libmujoco", MemfdFlags::CLOEXEC).context("cannot make a file in memory")?;
+    let mut file = std::fs::File::from(descriptor);
     file.write_all(LIBRARY)?;
     let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
     // The loader knows a library by its path, so that number must never name another file.

@@ -1,44 +1,246 @@
-//! States that other tools logged.
+//! States that another tool logged, as `qpos` and `qvel` alone. They serve only if they lead where the log says.
+//!
+//! Those two leave out the solver's warm start and the position that a reward is measured from, and are often rounded
+//! to f32. So even a flawless log has a few rows that do not repeat closely. Two causes are accepted:
+//!
+//! - The step is sensitive: other warm starts and roundings move its result about as far as the log lies from it.
+//! - The task's reward depends on a position that lags behind `qpos`, by most in a hard impact. Such rows must be rare,
+//!   since a log of another reward function would miss in many.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, bail};
 
-use super::model::Model;
+use super::model::{Model, Rules};
 use super::simulator::Simulator;
 use crate::domain::Transition;
+use crate::random::{Stream, Streams};
 
-/// Completes a state of `qpos` and `qvel` alone, after checking that it leads where the row says. Values may be
-/// off by `tolerance` times one plus their size.
-pub fn complete_state(
-    simulator: &mut Simulator,
-    model: &Model,
-    row: &mut Transition,
+/// What a lagging position may add to the error of any reward, and to that of a rare one. Of an ant's steps, about one
+/// in ten thousand passes the first.
+const USUAL_LAG: f64 = 0.1;
+const LARGEST_LAG: f64 = 1.0;
+/// How many other warm starts and roundings show whether a step is sensitive.
+const VARIANTS: usize = 32;
+/// How much further than the furthest of those the log may lie.
+const SPREADS: f64 = 3.0;
+
+/// Completes the states of a dataset's rows, and checks that they reproduce the logged steps.
+pub struct LoggedStates<'a> {
+    model: &'a Model,
+    simulator: Simulator,
+    /// Values may be off by this, times one plus their size.
     tolerance: f64,
-) -> Result<()> {
-    simulator.place(&row.state);
-    row.state = simulator.save();
-    let outcome = simulator.step(&row.action)?;
-    let is_near = |ours: f64, logged: f64, slack: f64| {
-        (ours - logged).abs() <= tolerance * (1.0 + logged.abs()) + slack
-    };
-    // A file without next observations repeats the last one at a terminal.
-    let logged = row.next_obs[..model.repeatable_observations()]
-        .iter()
-        .filter(|_| !row.terminal || row.next_obs != row.obs);
-    for (index, (&ours, &logged)) in simulator.observation().iter().zip(logged).enumerate() {
-        ensure!(
-            is_near(ours, logged.into(), 0.0),
-            "its `next_obs[{index}]` is {logged}, and the simulator's is {ours}"
-        );
+    rows: usize,
+    wrong: Misses,
+    lagging: Misses,
+    sensitive_rows: usize,
+}
+
+#[derive(Default)]
+struct Misses {
+    rows: usize,
+    first: String,
+}
+
+impl Misses {
+    fn add(&mut self, number: usize, row: &Transition, cause: &str) {
+        if self.rows == 0 {
+            self.first = format!(
+                "row {number} (episode {}, step {}): {cause}",
+                row.episode, row.step
+            );
+        }
+        self.rows += 1;
     }
-    let (ours, logged) = (outcome.reward, row.reward);
-    ensure!(
-        is_near(ours, logged, model.reward_slack()),
-        "its `reward` is {logged}, and the simulator's is {ours}"
-    );
-    ensure!(
-        outcome.terminal == row.terminal,
-        "its `terminal` is {}, and the simulator's is not",
-        row.terminal
-    );
-    Ok(())
+}
+
+/// What a step led to.
+struct Step {
+    next_obs: Vec<f64>,
+    reward: f64,
+    terminal: bool,
+}
+
+/// How far a logged step may lie from the simulated one, beyond the tolerance.
+struct Slack {
+    next_obs: Vec<f64>,
+    reward: f64,
+    terminal_may_differ: bool,
+}
+
+impl<'a> LoggedStates<'a> {
+    pub fn new(model: &'a Model, tolerance: f64) -> Self {
+        Self {
+            model,
+            simulator: Simulator::new(model),
+            tolerance,
+            rows: 0,
+            wrong: Misses::default(),
+            lagging: Misses::default(),
+            sensitive_rows: 0,
+        }
+    }
+
+    /// Gives the row a whole state. It is of no use until [`Self::finish`] has accepted the rows.
+    pub fn complete(&mut self, row: &mut Transition) {
+        let logged_state = std::mem::take(&mut row.state);
+        self.simulator.place(&logged_state);
+        row.state = self.simulator.save();
+        if let Err(cause) = self.check(row, &logged_state) {
+            self.wrong.add(self.rows, row, &cause.to_string());
+        }
+        self.rows += 1;
+    }
+
+    /// Returns what to tell the user.
+    pub fn finish(self) -> Result<String> {
+        let Self {
+            rows, tolerance, ..
+        } = self;
+        // The two spare rows are for small datasets, where a share means little.
+        let most_lagging = (rows / 100 + 2).min(rows / 10);
+        let are_lagging_rare = self.lagging.rows <= most_lagging;
+        if self.wrong.rows > 0 || !are_lagging_rare {
+            let first = if self.wrong.rows > 0 {
+                &self.wrong.first
+            } else {
+                &self.lagging.first
+            };
+            bail!(
+                "`qpos` and `qvel` do not reproduce {} of {rows} logged steps in {} to the `tolerance` of {tolerance}, \
+                 so values from them would not be true. The first is {first}",
+                self.wrong.rows + self.lagging.rows,
+                self.model.name
+            );
+        }
+        Ok(match self.lagging.rows + self.sensitive_rows {
+            0 => format!(
+                "`qpos` and `qvel` reproduce all {rows} logged steps to the tolerance of {tolerance}"
+            ),
+            excused => format!(
+                "`qpos` and `qvel` reproduce {} of {rows} logged steps to the tolerance of {tolerance}, and the \
+                 other {excused} as closely as those columns allow",
+                rows - excused
+            ),
+        })
+    }
+
+    /// The simulator must be in the row's state.
+    fn check(&mut self, row: &Transition, logged_state: &[f64]) -> Result<()> {
+        let ours = self.step(&row.action)?;
+        let lags =
+            matches!(self.model.rules, Rules::Gymnasium(task) if task.carries_a_lagging_value());
+        let mut slack = Slack {
+            next_obs: vec![0.0; self.compared_observations()],
+            reward: if lags { USUAL_LAG } else { 0.0 },
+            terminal_may_differ: false,
+        };
+        let Some(cause) = self.difference(&ours, row, &slack) else {
+            return Ok(());
+        };
+        if lags {
+            slack.reward = LARGEST_LAG;
+            if self.difference(&ours, row, &slack).is_none() {
+                self.lagging.add(self.rows, row, &cause);
+                return Ok(());
+            }
+        }
+        // Once the dataset is certain to be refused, the variants would only cost time.
+        if self.wrong.rows == 0 {
+            self.widen_by_sensitivity(&mut slack, &ours, logged_state, &row.action)?;
+            if self.difference(&ours, row, &slack).is_none() {
+                self.sensitive_rows += 1;
+                return Ok(());
+            }
+        }
+        Err(anyhow!(cause))
+    }
+
+    fn compared_observations(&self) -> usize {
+        match self.model.rules {
+            // Only the positions, which leave out x and y.
+            Rules::Gymnasium(task) if task.solver_stops_early() => {
+                self.model.mujoco.nq() as usize - 2
+            }
+            _ => self.model.widths.0,
+        }
+    }
+
+    fn step(&mut self, action: &[f32]) -> Result<Step> {
+        let outcome = self.simulator.step(action)?;
+        Ok(Step {
+            next_obs: self.simulator.observation().to_vec(),
+            reward: outcome.reward,
+            terminal: outcome.terminal,
+        })
+    }
+
+    /// The first thing in which the row differs by too much.
+    fn difference(&self, ours: &Step, row: &Transition, slack: &Slack) -> Option<String> {
+        let is_near = |ours: f64, logged: f64, slack: f64| {
+            (ours - logged).abs() <= self.tolerance * (1.0 + logged.abs()) + slack
+        };
+        // A file without next observations repeats the last one at a terminal.
+        let has_next_obs = !row.terminal || row.next_obs != row.obs;
+        for (index, &slack) in slack.next_obs.iter().enumerate() {
+            let logged = row.next_obs[index];
+            let ours = ours.next_obs[index];
+            if has_next_obs && !is_near(ours, logged.into(), slack) {
+                return Some(format!(
+                    "its `next_obs[{index}]` is {logged}, and the simulator's is {ours}"
+                ));
+            }
+        }
+        if !is_near(ours.reward, row.reward, slack.reward) {
+            return Some(format!(
+                "its `reward` is {}, and the simulator's is {}",
+                row.reward, ours.reward
+            ));
+        }
+        if ours.terminal != row.terminal && !slack.terminal_may_differ {
+            return Some(format!(
+                "its `terminal` is {}, and the simulator's is not",
+                row.terminal
+            ));
+        }
+        None
+    }
+
+    fn widen_by_sensitivity(
+        &mut self,
+        slack: &mut Slack,
+        ours: &Step,
+        logged_state: &[f64],
+        action: &[f32],
+    ) -> Result<()> {
+        let mut stream = Streams::new("variants of a logged state", &[]).stream(0);
+        let lag = slack.reward;
+        for _ in 0..VARIANTS {
+            self.place_variant(logged_state, &mut stream);
+            let variant = self.step(action)?;
+            for (index, slack) in slack.next_obs.iter_mut().enumerate() {
+                *slack =
+                    slack.max(SPREADS * (variant.next_obs[index] - ours.next_obs[index]).abs());
+            }
+            slack.reward = slack
+                .reward
+                .max(lag + SPREADS * (variant.reward - ours.reward).abs());
+            slack.terminal_may_differ |= variant.terminal != ours.terminal;
+        }
+        Ok(())
+    }
+
+    /// A state that might have been logged as this one, after some earlier action.
+    fn place_variant(&mut self, logged_state: &[f64], stream: &mut Stream) {
+        let rounding = 2.0 * f64::from(f32::EPSILON);
+        let mut state = logged_state.to_vec();
+        for value in &mut state {
+            *value *= 1.0 + stream.between(-rounding, rounding);
+        }
+        let mut earlier_action = Vec::new();
+        for bounds in &self.model.bounds {
+            earlier_action.push(stream.between(bounds.low.into(), bounds.high.into()) as f32);
+        }
+        self.simulator.place(&state);
+        self.simulator.warm_start_from(&earlier_action);
+    }
 }

@@ -1,19 +1,23 @@
 //! MuJoCo tasks and rollouts in them, and small tabular MDPs.
 
+mod asset_paths;
 mod declared;
 pub mod expression;
 mod library;
 mod logged_state;
 mod model;
+mod physics;
 mod rollout;
 mod rules;
 mod simulator;
 pub mod tabular;
 mod task;
+mod variables;
 
-pub use declared::Declaration;
-pub use logged_state::complete_state;
-pub use model::{MUJOCO_VERSION, Model, compile_file, from_compiled};
+pub use declared::{Declaration, DeclarationError};
+pub use logged_state::LoggedStates;
+pub use model::Model;
+pub use physics::{MUJOCO_VERSION, Outcome, compile_file, from_compiled};
 pub use rollout::{rollout_from_reset, rollout_from_state};
-pub use simulator::{Outcome, Simulator};
-pub use task::Task;
+pub use simulator::Simulator;
+pub use task::{FormerObservation, Task};

@@ -1,6 +1,6 @@
 //! Each task's start states, observation, reward and termination, as Gymnasium 1.4.0 defines them.
 
-use super::model::Data;
+use super::physics::Data;
 use super::task::{Robot, Task, Version};
 use crate::random::Stream;
 
@@ -17,6 +17,25 @@ fn offset(data: &Data, from: usize, to: usize) -> [f64; 3] {
 
 fn distance(data: &Data, from: usize, to: usize) -> f64 {
     sum_of_squares(offset(data, from, to).into_iter()).sqrt()
+}
+
+/// What the arm is to reach or push lies still, at a random place whose distance from the origin `fits`.
+fn place_target(
+    data: &mut Data,
+    stream: &mut Stream,
+    first_joint: usize,
+    [least_x, most_x]: [f64; 2],
+    fits: fn(f64) -> bool,
+) {
+    let place = loop {
+        let x = stream.between(least_x, most_x);
+        let y = stream.between(-0.2, 0.2);
+        if fits((x * x + y * y).sqrt()) {
+            break [x, y];
+        }
+    };
+    data.qpos_mut()[first_joint..first_joint + 2].copy_from_slice(&place);
+    data.qvel_mut()[first_joint..].fill(0.0);
 }
 
 impl Task {
@@ -45,23 +64,11 @@ impl Task {
                 stream.between(-velocity_scale, velocity_scale)
             };
         }
-        // What the arm is to reach or push lies still, within a circle or outside one.
-        let (first, x_range, fits): (_, _, fn(f64) -> bool) = match self.robot {
-            Robot::Reacher => (2, [-0.2, 0.2], |radius| radius < 0.2),
-            Robot::Pusher => (7, [-0.3, 0.0], |radius| radius > 0.17),
-            _ => return,
-        };
-        let mut draws = std::iter::repeat_with(|| {
-            [
-                stream.between(x_range[0], x_range[1]),
-                stream.between(-0.2, 0.2),
-            ]
-        });
-        let place = draws
-            .find(|place| fits(sum_of_squares(place.iter().copied()).sqrt()))
-            .expect("the draws never end");
-        data.qpos_mut()[first..first + 2].copy_from_slice(&place);
-        data.qvel_mut()[first..].fill(0.0);
+        match self.robot {
+            Robot::Reacher => place_target(data, stream, 2, [-0.2, 0.2], |radius| radius < 0.2),
+            Robot::Pusher => place_target(data, stream, 7, [-0.3, 0.0], |radius| radius > 0.17),
+            _ => {}
+        }
     }
 
     pub(super) fn uses_contact_forces(self) -> bool {
@@ -97,19 +104,25 @@ impl Task {
         )
     }
 
-    pub(super) fn observe(self, data: &Data, into: &mut Vec<f64>) {
-        let (qpos, qvel) = (data.qpos(), data.qvel());
-        into.clear();
+    /// Its solver stops before it converges, so a step depends on the warm start.
+    pub(super) fn solver_stops_early(self) -> bool {
+        matches!(self.robot, Robot::Humanoid | Robot::HumanoidStandup)
+    }
+
+    pub(super) fn observe(self, data: &Data, observation: &mut Vec<f64>) {
+        let qpos = data.qpos();
+        let qvel = data.qvel();
+        observation.clear();
         match self.robot {
-            Robot::HalfCheetah => into.extend(qpos[1..].iter().chain(qvel)),
+            Robot::HalfCheetah => observation.extend(qpos[1..].iter().chain(qvel)),
             Robot::Hopper | Robot::Walker2d => {
-                into.extend(&qpos[1..]);
-                into.extend(qvel.iter().map(|velocity| velocity.clamp(-10.0, 10.0)));
+                observation.extend(&qpos[1..]);
+                observation.extend(qvel.iter().map(|velocity| velocity.clamp(-10.0, 10.0)));
             }
             Robot::Ant => {
-                into.extend(qpos[2..].iter().chain(qvel));
+                observation.extend(qpos[2..].iter().chain(qvel));
                 if self.version == Version::V5 {
-                    into.extend(
+                    observation.extend(
                         data.cfrc_ext()[1..]
                             .as_flattened()
                             .iter()
@@ -117,40 +130,38 @@ impl Task {
                     );
                 }
             }
-            Robot::Swimmer => into.extend(qpos[2..].iter().chain(qvel)),
-            Robot::InvertedPendulum => into.extend(qpos.iter().chain(qvel)),
+            Robot::Swimmer => observation.extend(qpos[2..].iter().chain(qvel)),
+            Robot::InvertedPendulum => observation.extend(qpos.iter().chain(qvel)),
             Robot::InvertedDoublePendulum => {
-                let forces =
-                    &data.qfrc_constraint()[..if self.version == Version::V5 { 1 } else { 3 }];
-                into.extend([
+                let observed_forces = if self.version == Version::V5 { 1 } else { 3 };
+                let forces = &data.qfrc_constraint()[..observed_forces];
+                observation.extend([
                     qpos[0],
                     libm::sin(qpos[1]),
                     libm::sin(qpos[2]),
                     libm::cos(qpos[1]),
                     libm::cos(qpos[2]),
                 ]);
-                into.extend(
+                observation.extend(
                     qvel.iter()
                         .chain(forces)
                         .map(|value| value.clamp(-10.0, 10.0)),
                 );
             }
             Robot::Reacher => {
-                into.extend([
+                observation.extend([
                     libm::cos(qpos[0]),
                     libm::cos(qpos[1]),
                     libm::sin(qpos[0]),
                     libm::sin(qpos[1]),
                 ]);
-                into.extend(qpos[2..].iter().chain(&qvel[..2]));
-                into.extend(
-                    &offset(data, TARGET, FINGERTIP)
-                        [..if self.version == Version::V5 { 2 } else { 3 }],
-                );
+                observation.extend(qpos[2..].iter().chain(&qvel[..2]));
+                let axes = if self.version == Version::V5 { 2 } else { 3 };
+                observation.extend(&offset(data, TARGET, FINGERTIP)[..axes]);
             }
             Robot::Pusher => {
-                into.extend(qpos[..7].iter().chain(&qvel[..7]));
-                into.extend(
+                observation.extend(qpos[..7].iter().chain(&qvel[..7]));
+                observation.extend(
                     [TIPS_ARM, OBJECT, GOAL]
                         .iter()
                         .flat_map(|&body| data.xpos()[body]),
@@ -158,22 +169,20 @@ impl Task {
             }
             Robot::Humanoid | Robot::HumanoidStandup => {
                 // v5 leaves out the world body and the free joint, whose entries are always zero.
-                let (body, joint) = if self.version == Version::V5 {
-                    (1, 6)
-                } else {
-                    (0, 0)
-                };
-                into.extend(qpos[2..].iter().chain(qvel));
-                into.extend(data.cinert()[body..].as_flattened());
-                into.extend(data.cvel()[body..].as_flattened());
-                into.extend(&data.qfrc_actuator()[joint..]);
-                into.extend(data.cfrc_ext()[body..].as_flattened());
+                let first_body = if self.version == Version::V5 { 1 } else { 0 };
+                let first_joint = if self.version == Version::V5 { 6 } else { 0 };
+                observation.extend(qpos[2..].iter().chain(qvel));
+                observation.extend(data.cinert()[first_body..].as_flattened());
+                observation.extend(data.cvel()[first_body..].as_flattened());
+                observation.extend(&data.qfrc_actuator()[first_joint..]);
+                observation.extend(data.cfrc_ext()[first_body..].as_flattened());
             }
         }
     }
 
     pub(super) fn is_healthy(self, data: &Data) -> bool {
-        let (qpos, qvel) = (data.qpos(), data.qvel());
+        let qpos = data.qpos();
+        let qvel = data.qvel();
         match self.robot {
             Robot::HalfCheetah
             | Robot::Swimmer
@@ -203,9 +212,9 @@ impl Task {
         action: &[f32],
         before: f64,
         velocity: f64,
-        healthy: bool,
+        is_healthy: bool,
     ) -> f64 {
-        let alive = if healthy || self.version == Version::V4 {
+        let alive = if is_healthy || self.version == Version::V4 {
             1.0
         } else {
             0.0
@@ -223,15 +232,14 @@ impl Task {
             (Robot::Swimmer, _) => velocity - control_cost(1e-4, action),
             (Robot::InvertedPendulum, _) => alive,
             (Robot::InvertedDoublePendulum, _) => {
-                let ([x, _, height], qvel) = (data.site_xpos()[0], data.qvel());
+                let [x, _, height] = data.site_xpos()[0];
+                let qvel = data.qvel();
                 let away = 0.01 * x * x + (height - 2.0) * (height - 2.0);
                 10.0 * alive - away - (1e-3 * qvel[1] * qvel[1] + 5e-3 * qvel[2] * qvel[2])
             }
             (Robot::HumanoidStandup, _) => {
-                let (control, impact) = (
-                    sum_of_squares(data.ctrl().iter().copied()),
-                    sum_of_squares(forces.copied()),
-                );
+                let control = sum_of_squares(data.ctrl().iter().copied());
+                let impact = sum_of_squares(forces.copied());
                 data.qpos()[2] / data.model().opt().timestep
                     - 0.1 * control
                     - (5e-7 * impact).min(10.0)

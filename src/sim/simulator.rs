@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use super::model::{Data, Model, Rules};
+use super::model::{Model, Rules};
+use super::physics::{Data, Outcome};
 use crate::random::Stream;
 
 /// A task without its time limit.
@@ -12,12 +13,6 @@ pub struct Simulator {
     /// What a step needs of the one before. It is part of the state: MuJoCo cannot recompute it from the rest.
     carried: Vec<f64>,
     observation: Vec<f64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Outcome {
-    pub reward: f64,
-    pub terminal: bool,
 }
 
 impl Simulator {
@@ -30,6 +25,7 @@ impl Simulator {
         }
     }
 
+    /// The start state comes from `stream`, and so does all the randomness of the dynamics that follows.
     pub fn reset(&mut self, stream: &mut Stream) {
         self.data.reset();
         match &self.model.rules {
@@ -37,6 +33,9 @@ impl Simulator {
             Rules::Declared(rules) => rules.perturb(&mut self.data, stream),
         }
         self.begin();
+        if let Rules::Declared(rules) = &self.model.rules {
+            rules.seed_noise(&mut self.carried, stream);
+        }
     }
 
     /// Starts from `qpos` followed by `qvel`, which is all that other tools log of a state.
@@ -48,6 +47,16 @@ impl Simulator {
         self.begin();
     }
 
+    /// Has the solver start from the accelerations that this action gives in the present state.
+    pub(super) fn warm_start_from(&mut self, action: &[f32]) {
+        set_controls(&mut self.data, action);
+        self.data.forward();
+        let accelerations = self.data.qacc().to_vec();
+        self.data
+            .qacc_warmstart_mut()
+            .copy_from_slice(&accelerations);
+    }
+
     fn begin(&mut self) {
         self.data.forward();
         match &self.model.rules {
@@ -57,7 +66,7 @@ impl Simulator {
             }
             Rules::Declared(rules) => {
                 self.data.rne_post_constraint();
-                self.carried = rules.carried(&self.data, None);
+                self.carried = rules.first_carried(&self.data);
                 rules.observe(&self.data, &self.carried, &mut self.observation);
             }
         }
@@ -68,6 +77,11 @@ impl Simulator {
         &self.observation
     }
 
+    /// The observation as networks and datasets hold it.
+    pub fn observation_f32(&self) -> Vec<f32> {
+        self.observation.iter().map(|&value| value as f32).collect()
+    }
+
     pub fn step(&mut self, action: &[f32]) -> Result<Outcome> {
         let Self {
             model,
@@ -75,16 +89,17 @@ impl Simulator {
             carried,
             observation,
         } = self;
-        for (control, &value) in data.ctrl_mut().iter_mut().zip(action) {
-            *control = f64::from(value);
+        set_controls(data, action);
+        if let Rules::Declared(rules) = &model.rules {
+            rules.add_noise(data, carried);
         }
         for _ in 0..model.frame_skip {
             data.step();
         }
         // MuJoCo answers a blow-up by resetting itself, which would pass for a transition.
-        let stable = data.warning().iter().all(|warning| warning.number == 0);
+        let is_stable = data.warning().iter().all(|warning| warning.number == 0);
         ensure!(
-            stable,
+            is_stable,
             "the {} simulation became unstable after the action {action:?}",
             model.name
         );
@@ -93,36 +108,33 @@ impl Simulator {
                 if task.uses_contact_forces() {
                     data.rne_post_constraint();
                 }
-                let before = std::mem::replace(&mut carried[0], task.carried(data));
+                let before = carried[0];
+                carried[0] = task.carried(data);
                 let seconds = data.model().opt().timestep * model.frame_skip as f64;
-                let healthy = task.is_healthy(data);
+                let velocity = (carried[0] - before) / seconds;
+                let is_healthy = task.is_healthy(data);
                 task.observe(data, observation);
-                let reward = task.reward(
-                    data,
-                    action,
-                    before,
-                    (carried[0] - before) / seconds,
-                    healthy,
-                );
                 Ok(Outcome {
-                    reward,
-                    terminal: !healthy,
+                    reward: task.reward(data, action, before, velocity, is_healthy),
+                    terminal: !is_healthy,
                 })
             }
             Rules::Declared(rules) => {
                 // A step leaves positions of bodies and sensors as they were before its last substep.
                 data.forward();
                 data.rne_post_constraint();
+                // A formula's `action` is the one that was chosen, without the noise.
+                set_controls(data, action);
                 rules.observe(data, carried, observation);
                 let outcome = rules.outcome(data, carried);
-                *carried = rules.carried(data, Some(carried));
+                rules.carry_over(data, carried);
                 ensure!(
                     outcome.reward.is_finite(),
                     "the task's `reward` came to {}",
                     outcome.reward
                 );
                 ensure!(
-                    observation.iter().all(|it| it.is_finite()),
+                    observation.iter().all(|value| value.is_finite()),
                     "the task's `observation` came to {observation:?}"
                 );
                 Ok(outcome)
@@ -156,9 +168,10 @@ impl Simulator {
         }
         self.observation.clear();
     }
+}
 
-    /// The observation as networks and datasets hold it.
-    pub fn observation_f32(&self) -> Vec<f32> {
-        self.observation.iter().map(|&value| value as f32).collect()
+fn set_controls(data: &mut Data, action: &[f32]) {
+    for (control, &value) in data.ctrl_mut().iter_mut().zip(action) {
+        *control = f64::from(value);
     }
 }

@@ -1,11 +1,11 @@
 //! The list of Gymnasium's tasks.
 
 use std::fmt;
-use std::sync::Arc;
+use std::ops::Range;
 
 use anyhow::Result;
 
-use super::model::{MUJOCO_VERSION, Model, Rules, from_text};
+use super::physics::MUJOCO_VERSION;
 
 /// Raise this when a change to `rules` or `simulator` changes any observation, reward or termination.
 const RULES_VERSION: u32 = 1;
@@ -41,6 +41,19 @@ impl fmt::Display for Task {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "{:?}-v{}", self.robot, self.version as u8)
     }
+}
+
+/// The observation of a task's older versions, where that ended in contact forces.
+pub struct FormerObservation {
+    pub width: usize,
+    /// The forces on the world, which MuJoCo leaves at zero.
+    pub world_forces: Range<usize>,
+    /// The forces on the robot. With MuJoCo 2, gym's v2 and v3 gave zeros for these too.
+    pub contact_forces: Range<usize>,
+    /// The task that observes them today, without those on the world.
+    pub observed_by: Task,
+    /// The task that observes no forces.
+    pub omitted_by: Task,
 }
 
 struct Entry {
@@ -92,9 +105,9 @@ static ENTRIES: &[Entry] = entries! {
 
 impl Task {
     pub fn all() -> impl Iterator<Item = Self> {
-        let tasks = ENTRIES.iter().flat_map(|it| {
+        let tasks = ENTRIES.iter().flat_map(|entry| {
             [Version::V4, Version::V5].map(|version| Self {
-                robot: it.robot,
+                robot: entry.robot,
                 version,
             })
         });
@@ -113,6 +126,10 @@ impl Task {
             })
     }
 
+    pub fn has_robot_of(self, other: Self) -> bool {
+        self.robot == other.robot
+    }
+
     fn entry(self) -> &'static Entry {
         ENTRIES
             .iter()
@@ -122,10 +139,32 @@ impl Task {
 
     /// The widths of an observation and of an action.
     pub fn widths(self) -> (usize, usize) {
-        (
-            self.entry().obs[usize::from(self.version == Version::V5)],
-            self.entry().action,
-        )
+        let [in_v4, in_v5] = self.entry().obs;
+        let obs = match self.version {
+            Version::V4 => in_v4,
+            Version::V5 => in_v5,
+        };
+        (obs, self.entry().action)
+    }
+
+    pub fn former_observation(self) -> Option<FormerObservation> {
+        (self.robot == Robot::Ant).then_some(FormerObservation {
+            width: 111,
+            world_forces: 27..33,
+            contact_forces: 33..111,
+            observed_by: Self {
+                version: Version::V5,
+                ..self
+            },
+            omitted_by: Self {
+                version: Version::V4,
+                ..self
+            },
+        })
+    }
+
+    pub(super) fn frame_skip(self) -> usize {
+        self.entry().frame_skip
     }
 
     pub fn time_limit(self) -> usize {
@@ -146,23 +185,11 @@ impl Task {
         )
     }
 
-    fn xml(self) -> &'static str {
+    pub(super) fn xml(self) -> &'static str {
         if (self.robot, self.version) == (Robot::Walker2d, Version::V5) {
             model_file!("walker2d_v5")
         } else {
             self.entry().xml
         }
-    }
-
-    pub fn compile(self) -> Result<Model> {
-        let (mujoco, entry) = (Arc::new(from_text(self.xml())?), self.entry());
-        Ok(Model::new(
-            self.to_string(),
-            Rules::Gymnasium(self),
-            mujoco,
-            self.widths().0,
-            entry.frame_skip,
-            entry.time_limit,
-        ))
     }
 }

@@ -11,6 +11,8 @@ use crate::facts::{Fact, Facts, Known};
 pub const ENV: Fact<String> = Fact::named("env");
 pub const OBS_WIDTH: Fact<usize> = Fact::named("obs_width");
 pub const ACTION_WIDTH: Fact<usize> = Fact::named("action_width");
+/// Only a task that has them says so, and its policies.
+pub const RANDOM_DYNAMICS: Fact<bool> = Fact::named("random_dynamics");
 
 /// A dataset has at most this many rows.
 pub const MAX_ROWS: Fact<usize> = Fact::named("max_rows");

@@ -1,10 +1,12 @@
 //! The `oracle` stage.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::facts::{DATASET, ENV, NOISE, POLICY, STATE, State, Target, set_discounting};
+use super::facts::{
+    DATASET, ENV, NOISE, POLICY, RANDOM_DYNAMICS, STATE, State, Target, set_discounting,
+};
 use super::inputs::{
     TARGET_POLICY, TRANSITIONS_FILE, VALUES_FILE, inference_code, is_on_policy, max_rows,
     needs_simulator, same_world, step_seconds, task_code,
@@ -19,7 +21,7 @@ use crate::facts::Known;
 use crate::formats::table::{Rows, table};
 use crate::formats::transitions;
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
-use crate::sim::{Model, Simulator, complete_state};
+use crate::sim::{LoggedStates, Model};
 
 /// Computes each row's true value by simulation.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -73,6 +75,13 @@ pub(super) fn needs_states(inputs: &Inputs) -> Result<(), Refusal> {
             "`score`, `select` and `estimate` work without true values",
         ));
     }
+    if inputs.get("policy").fact(RANDOM_DYNAMICS) == Some(true) {
+        return Err(Refusal::new(
+            "policy",
+            "its task has `action_noise`, so a rollout from a row is one sample, and not the true value",
+            "`returns` gives a policy's value over many episodes",
+        ));
+    }
     needs_simulator(inputs)
 }
 
@@ -83,14 +92,9 @@ pub(super) fn read_starts<T>(
     tolerance: f64,
     keep: fn(Transition) -> T,
 ) -> Result<Vec<T>> {
-    let (path, mut simulator) = (
-        job.input("dataset", TRANSITIONS_FILE)?,
-        Simulator::new(model),
-    );
-    let (logged, whole) = (
-        transitions::Layout::of_file(&path)?.state,
-        model.state_fields(),
-    );
+    let path = job.input("dataset", TRANSITIONS_FILE)?;
+    let logged = transitions::Layout::of_file(&path)?.state;
+    let whole = model.state_fields();
     for ((name, logged), (_, own)) in logged.iter().zip(whole) {
         ensure!(
             *logged == own,
@@ -98,37 +102,18 @@ pub(super) fn read_starts<T>(
             model.name
         );
     }
-    let (mut starts, mut faults) = (Vec::new(), Vec::new());
+    let mut partial = (logged.len() < whole.len()).then(|| LoggedStates::new(model, tolerance));
+    let mut starts = Vec::new();
     transitions::read(&path, |mut row| {
         job.host.progress(0, 1)?;
-        if logged.len() < whole.len() {
-            let checked = complete_state(&mut simulator, model, &mut row, tolerance);
-            faults.extend(checked.err().map(|fault| {
-                format!(
-                    "row {} (episode {}, step {}): {fault}",
-                    starts.len(),
-                    row.episode,
-                    row.step
-                )
-            }));
+        if let Some(states) = &mut partial {
+            states.complete(&mut row);
         }
         starts.push(keep(row));
         Ok(())
     })?;
-    let name = &model.name;
-    if let Some(first) = faults.first() {
-        bail!(
-            "`qpos` and `qvel` do not reproduce {} of {} logged steps in {name} to the `tolerance` of {tolerance}, \
-                 so values from them would not be true. The first is {first}",
-            faults.len(),
-            starts.len()
-        );
-    }
-    if logged.len() < whole.len() {
-        job.host.remark(format!(
-            "`qpos` and `qvel` reproduce all {} logged steps to the tolerance of {tolerance}",
-            starts.len()
-        ));
+    if let Some(states) = partial {
+        job.host.remark(states.finish()?);
     }
     Ok(starts)
 }

@@ -1,21 +1,21 @@
 //! The `task` stage, and how other kinds choose between it and `env`.
 
 use std::borrow::Cow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::facts::ENV;
-use super::inputs::{env_code, widths, world};
+use super::facts::{ENV, RANDOM_DYNAMICS};
+use super::inputs::{env_code, world};
 use super::parameters::{Count, Fraction, OneOrMany, Word};
 use crate::digest::Digest;
 use crate::domain::PolicyWeights;
 use crate::facts::Known;
 use crate::formats::tensors::TensorFile;
 use crate::kind::{Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
-use crate::sim::{Declaration, Model, Task, compile_file, from_compiled};
+use crate::sim::{Declaration, DeclarationError, Model, Task, compile_file, from_compiled};
 
 const TASK_FILE: &str = "task.safetensors";
 /// The model in MuJoCo's binary form. A policy for the task holds it too, and so brings its simulator along.
@@ -47,6 +47,13 @@ pub struct OwnTask {
     /// An episode starts from the model's pose, with each position and velocity moved uniformly by up to this.
     #[serde(default = "reset_noise")]
     reset_noise: Fraction,
+    /// Makes the dynamics random: each action reaches the physics with Gaussian noise of this share of its bound.
+    #[serde(default)]
+    action_noise: Option<Fraction>,
+    /// The same from any working directory, which `path` is not.
+    #[serde(default, skip_serializing)]
+    #[schemars(skip)]
+    path_as_written: PathBuf,
     /// Puts whatever the file includes, meshes too, into the key.
     #[serde(skip_deserializing)]
     #[schemars(skip)]
@@ -68,6 +75,32 @@ fn reset_noise() -> Fraction {
 }
 
 impl OwnTask {
+    fn compile(&self) -> Result<Vec<u8>> {
+        let is_at_home = self.path_as_written.starts_with("~");
+        let name = if is_at_home {
+            &self.path
+        } else {
+            &self.path_as_written
+        };
+        compile_file(&self.path, name.parent().unwrap_or(Path::new("")))
+    }
+
+    fn refuse_model(&self, cause: anyhow::Error) -> Refusal {
+        let message = format!("cannot use {} as a model: {cause:#}", self.path.display());
+        Refusal::new("path", message, "")
+    }
+
+    fn refuse_declaration(&self, DeclarationError { key, cause }: DeclarationError) -> Refusal {
+        match key {
+            "path" => self.refuse_model(cause),
+            _ => Refusal::new(
+                key,
+                format!("{cause:#}"),
+                "docs/tasks.md describes formulas",
+            ),
+        }
+    }
+
     fn declaration(&self) -> Declaration {
         Declaration {
             observation: self
@@ -81,6 +114,7 @@ impl OwnTask {
             frame_skip: self.frame_skip.0,
             time_limit: self.time_limit.0,
             reset_noise: self.reset_noise.0,
+            action_noise: self.action_noise.as_ref().map(|noise| noise.0),
         }
     }
 }
@@ -96,33 +130,21 @@ impl Kind for OwnTask {
     const READS_IN_PLACE: bool = true;
 
     fn settle(&mut self) -> Result<(), Refusal> {
-        let refusal = |(key, error): (&str, anyhow::Error)| match key {
-            "path" => Refusal::new(
-                key,
-                format!("cannot use {} as a model: {error:#}", self.path.display()),
-                "",
-            ),
-            _ => Refusal::new(
-                key,
-                format!("{error:#}"),
-                "docs/tasks.md describes formulas",
-            ),
-        };
-        let compiled = compile_file(&self.path)
-            .and_then(|bytes| Ok((from_compiled(&bytes)?, Digest::of(&bytes))));
-        let (mujoco, digest) = compiled.map_err(|error| refusal(("path", error)))?;
-        (self.widths, self.compiled_model) = (
-            self.declaration()
-                .model("", mujoco)
-                .map_err(refusal)?
-                .widths,
-            digest.to_string(),
-        );
+        self.action_noise.take_if(|noise| noise.0 == 0.0);
+        let compiled = self.compile().map_err(|cause| self.refuse_model(cause))?;
+        let mujoco = from_compiled(&compiled).map_err(|cause| self.refuse_model(cause))?;
+        let model = self.declaration().model("", mujoco);
+        self.widths = model
+            .map_err(|error| self.refuse_declaration(error))?
+            .widths;
+        self.compiled_model = Digest::of(&compiled).to_string();
         Ok(())
     }
 
     fn describe(&self, _: &Inputs) -> Result<Facts, Refusal> {
-        Ok(world(None, self.widths))
+        let mut known = world(None, self.widths);
+        known.set(RANDOM_DYNAMICS, self.action_noise.is_some().then_some(true));
+        Ok(known)
     }
 
     fn code(&self, _: &Inputs) -> Vec<(&'static str, String)> {
@@ -130,13 +152,14 @@ impl Kind for OwnTask {
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let (compiled, mut file) = (compile_file(&self.path)?, TensorFile::default());
+        let compiled = self.compile()?;
         let is_unchanged = Digest::of(&compiled).to_string() == self.compiled_model;
         ensure!(
             is_unchanged,
             "{} changed after this run started: run again",
             self.path.display()
         );
+        let mut file = TensorFile::default();
         file.put_list(MODEL_TENSOR, &compiled);
         file.set_field("task", serde_json::to_string(&self.declaration())?);
         job.write(TASK_FILE, &file.to_bytes())
@@ -169,10 +192,11 @@ pub fn chosen(env: Option<&str>, inputs: &Inputs) -> Result<Option<Facts>, Refus
             "`env` and `task` both name a task",
             "remove one of them",
         )),
-        (None, Some(task)) => Ok(Some(world(
-            Some(&format!("declared-{:.12}", task.id.to_string())),
-            widths(&task.facts),
-        ))),
+        (None, Some(task)) => {
+            let mut known = task.facts.clone();
+            known.set(ENV, format!("declared-{:.12}", task.id.to_string()));
+            Ok(Some(known))
+        }
         (Some(env), None) => Ok(Task::named(env)
             .ok()
             .map(|task| world(Some(env), task.widths()))),
@@ -182,14 +206,13 @@ pub fn chosen(env: Option<&str>, inputs: &Inputs) -> Result<Option<Facts>, Refus
 
 /// The task that the job's facts name.
 pub fn chosen_model(job: &Job) -> Result<Option<Model>> {
-    let model = job
-        .facts
-        .fact(ENV)
-        .map(|env| match job.inputs.optional("task") {
-            Some(task) => model_in(&env, &TensorFile::read(&job.path(task, TASK_FILE)?)?),
-            None => Task::named(&env)?.compile(),
-        });
-    model.transpose()
+    let Some(env) = job.facts.fact(ENV) else {
+        return Ok(None);
+    };
+    Ok(Some(match job.inputs.optional("task") {
+        Some(task) => model_in(&env, &TensorFile::read(&job.path(task, TASK_FILE)?)?)?,
+        None => Task::named(&env)?.compile()?,
+    }))
 }
 
 /// The declared task in a file of the store.
@@ -197,7 +220,7 @@ pub fn model_in(env: &str, file: &TensorFile) -> Result<Model> {
     let declaration: Declaration = serde_json::from_str(&file.field::<String>("task")?)?;
     declaration
         .model(env, from_compiled(&file.values(MODEL_TENSOR)?)?)
-        .map_err(|(_, error)| error)
+        .map_err(|error| error.cause)
 }
 
 /// A policy for the job's task.

@@ -9,6 +9,7 @@ mod experiments;
 mod generated;
 mod golden;
 mod linear;
+mod logged_states;
 mod manifests;
 mod networks;
 mod programs;

@@ -236,7 +236,7 @@ fn every_shipped_manifest_is_valid_and_the_papers_has_its_size() {
             "instances",
         )
     };
-    for folder in ["pipelines", "pipelines/policies"] {
+    for folder in ["pipelines", "pipelines/policies", "pipelines/tasks"] {
         let files = std::fs::read_dir(repository().join(folder))
             .unwrap()
             .map(|entry| entry.unwrap().path());

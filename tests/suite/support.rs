@@ -7,9 +7,10 @@ use std::process::Command;
 
 use serde_json::Value;
 use trustbell::digest::Digest;
-use trustbell::domain::{PolicyWeights, Squash};
+use trustbell::domain::{PolicyWeights, Squash, Transition};
 use trustbell::formats::table::Table;
 use trustbell::formats::tensors::TensorFile;
+use trustbell::formats::transitions;
 use trustbell::nn::{Activation, Weights};
 use trustbell::random::{Stream, Streams};
 use trustbell::sim::Task;
@@ -208,6 +209,18 @@ impl Project {
             .unwrap()
             .numbers(name)
             .unwrap()
+    }
+
+    /// The rows of a stage that makes a dataset.
+    pub fn transitions(&self, stage: &str) -> Vec<Transition> {
+        let mut rows = Vec::new();
+        let path = self.viewed(&format!("{stage}/transitions.parquet"));
+        transitions::read(&path, |row| {
+            rows.push(row);
+            Ok(())
+        })
+        .unwrap();
+        rows
     }
 
     /// Changes a stored file behind the store's back.
