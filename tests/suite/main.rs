@@ -12,6 +12,7 @@ mod linear;
 mod logged_states;
 mod manifests;
 mod networks;
+mod policies;
 mod programs;
 mod quantities;
 mod refusals;

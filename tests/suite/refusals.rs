@@ -96,12 +96,7 @@ fn mistakes_are_placed_and_explained() {
             7,
             &["there is no file", "did you mean `policy.safetensors`"],
         ),
-        (
-            "policy.safetensors",
-            "study.yaml",
-            7,
-            &["not a whole safetensors file"],
-        ),
+        ("policy.safetensors", "study.yaml", 7, &["it is plain text"]),
         (
             "dataset: data",
             "dataset: dta",

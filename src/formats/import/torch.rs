@@ -11,6 +11,10 @@ use super::pickle::{Object, Pickle};
 
 pub type Tensors = BTreeMap<String, Array>;
 
+/// Where a checkpoint may hold the actor.
+const ACTOR_ENTRIES: [&str; 3] = ["actor", "actor_state_dict", "state_dict"];
+
+/// The first pickle of the older form. Here a number is a float, which rounds it.
 const OLD_MAGIC: f64 = 0x1950_a86a_20f9_469c_fc6c_u128 as f64;
 
 pub fn is_old_form(mut bytes: &[u8]) -> bool {
@@ -78,103 +82,126 @@ fn actor<'a>(root: Object<'a>) -> Result<Vec<(&'a str, View<'a>)>> {
             "it holds a pickled `{class:.60}`, whose code is not in the file: save `actor.state_dict()` instead"
         );
     }
-    let inner = ["actor", "actor_state_dict", "state_dict"]
-        .iter()
-        .find_map(|key| root.get(key));
-    let own = root.items().next().or(inner);
-    let mut beside = root
-        .items()
-        .skip(1)
-        .chain(own.map(|_| root))
-        .flat_map(Object::entries)
-        .map(|(name, _)| name);
-    if let Some(name) = beside.find(|name| is_statistic(name)) {
-        bail!(
-            "beside the actor it holds `{name:.60}`, so its observations seem to be normalised: convert it to our format"
-        );
+    let in_checkpoint = ACTOR_ENTRIES.iter().find_map(|name| root.get(name));
+    let state_dict = match root.items().next().or(in_checkpoint) {
+        Some(inner) => {
+            refuse_statistics(root)?;
+            for other in root.items().skip(1) {
+                refuse_statistics(other)?;
+            }
+            inner
+        }
+        None => root,
+    };
+    let mut views = Vec::new();
+    for (name, value) in state_dict.entries() {
+        let Some(view) = View::of(value)? else {
+            bail!(
+                "it is a checkpoint, whose `{name:.60}` is not a tensor: save `actor.state_dict()` alone, or under `actor`"
+            );
+        };
+        views.push((name, view));
     }
-    let entries = own.unwrap_or(root).entries();
-    let views = entries.map(|(name, value)| {
-        Ok((
-            name,
-            View::of(value)?.with_context(|| format!("its `{name:.60}` is not a tensor"))?,
-        ))
-    });
-    views.collect()
+    ensure!(
+        !views.is_empty(),
+        "it is a file of `torch.save` without a state dict: save `actor.state_dict()` instead"
+    );
+    Ok(views)
 }
 
-fn is_statistic(name: &str) -> bool {
-    let words = ["mean", "std", "var", "rms", "normalizer", "scaler"];
-    name.rsplit(['_', '.'])
-        .next()
-        .is_some_and(|last| words.contains(&last))
-        && !["reward", "return", "log", "grad"]
-            .iter()
-            .any(|it| name.contains(it))
+/// For a dict beside the actor, which would otherwise be passed over.
+pub fn refuse_statistics(dict: Object) -> Result<()> {
+    match dict
+        .entries()
+        .find(|&(name, value)| is_statistic(name, value))
+    {
+        Some((name, _)) => bail!(
+            "beside the actor it holds `{name:.60}`, so its observations seem to be normalised: convert it to our format"
+        ),
+        None => Ok(()),
+    }
 }
 
-pub fn read_zip(bytes: &[u8], budget: &Budget) -> Result<Tensors> {
+fn is_statistic(name: &str, value: Object) -> bool {
+    let name = name.to_lowercase();
+    let has_any = |words: &[&str]| words.iter().any(|word| name.contains(word));
+    let last_word = name.rsplit(['_', '.', '/']).next().unwrap_or_default();
+    let is_moment = ["mean", "std", "var", "rms", "normalizer", "scaler"].contains(&last_word);
+    let is_scaling =
+        has_any(&["obs", "ob_", "input"]) && has_any(&["norm", "stats", "filter", "rms"]);
+    let is_of_something_else = has_any(&["reward", "return", "log", "grad"]);
+    // Such as the deviation of the exploration noise, or a flag.
+    let is_setting = value.is_plain() && !(is_moment && has_any(&["obs", "state"]));
+    (is_moment || is_scaling) && !is_of_something_else && !is_setting
+}
+
+/// The actor's tensors, from a file in either form.
+pub fn read(bytes: &[u8], budget: &Budget) -> Result<Tensors> {
+    if is_old_form(bytes) {
+        read_old_form(bytes, budget)
+    } else {
+        read_zip(bytes, budget)
+    }
+}
+
+fn read_zip(bytes: &[u8], budget: &Budget) -> Result<Tensors> {
     let mut archive = Archive::open(Cursor::new(bytes))?;
-    let names = archive.names();
-    let folder = names
+    let members = archive.names();
+    let folder = members
         .iter()
         .find_map(|name| name.strip_suffix("data.pkl"))
         .context("it holds no `data.pkl`")?;
-    ensure!(
-        !names.contains(&format!("{folder}constants.pkl")),
-        "it is a TorchScript program: save `actor.state_dict()` instead"
-    );
-    if names.contains(&format!("{folder}byteorder")) {
+    let byte_order = format!("{folder}byteorder");
+    if members.contains(&byte_order) {
         ensure!(
-            archive.read(&format!("{folder}byteorder"), 6, budget)? == b"little",
+            archive.read(&byte_order, 6, budget)? == b"little",
             "it comes from a big-endian machine"
         );
     }
     let data = archive.read(&format!("{folder}data.pkl"), usize::MAX, budget)?;
     let pickle = Pickle::parse(&mut &data[..])?;
-    let tensors = actor(pickle.root())?.into_iter().map(|(name, view)| {
-        let storage = archive.read(
-            &format!("{folder}data/{}", view.storage),
-            usize::MAX,
-            budget,
-        )?;
-        Ok((name.to_owned(), view.read(&storage, budget)?))
-    });
-    tensors.collect()
+    let mut tensors = Tensors::new();
+    for (name, view) in actor(pickle.root())? {
+        let member = format!("{folder}data/{}", view.storage);
+        let storage = archive.read(&member, usize::MAX, budget)?;
+        tensors.insert(name.to_owned(), view.read(&storage, budget)?);
+    }
+    Ok(tensors)
 }
 
 /// Five pickles, then each storage after its number of values.
-pub fn read_old_form(mut bytes: &[u8], budget: &Budget) -> Result<Tensors> {
-    (0..3).try_for_each(|_| Pickle::parse(&mut bytes).map(drop))?;
-    let (pickle, keys) = (Pickle::parse(&mut bytes)?, Pickle::parse(&mut bytes)?);
-    let views = actor(pickle.root())?;
+fn read_old_form(mut bytes: &[u8], budget: &Budget) -> Result<Tensors> {
+    let _magic = Pickle::parse(&mut bytes)?;
+    let _protocol = Pickle::parse(&mut bytes)?;
+    let _machine = Pickle::parse(&mut bytes)?;
+    let saved = Pickle::parse(&mut bytes)?;
+    let storage_keys = Pickle::parse(&mut bytes)?;
+    let views = actor(saved.root())?;
+
     // Storages that the actor does not use must be stepped over, which takes their types too.
-    let all = pickle
+    let all_views = saved
         .objects()
         .filter_map(|object| View::of(object).ok().flatten());
-    let sizes: HashMap<_, _> = all.map(|view| (view.storage, view.element.size)).collect();
+    let value_sizes: HashMap<_, _> = all_views
+        .map(|view| (view.storage, view.element.size))
+        .collect();
     let mut storages = HashMap::new();
-    for key in keys.root().items().filter_map(Object::text) {
-        let size = *sizes
+    for key in storage_keys.root().items().filter_map(Object::text) {
+        let value_size = value_sizes
             .get(key)
             .context("it lists a storage that no tensor uses")?;
-        let count = bytes
-            .split_off(..8)
-            .map(|count| u64::from_le_bytes(count.try_into().expect("eight bytes")));
-        let storage =
-            count.and_then(|count| bytes.split_off(..(count as usize).saturating_mul(size)));
+        let count = bytes.split_off(..8).context("it is cut short")?;
+        let count = u64::from_le_bytes(count.try_into()?) as usize;
+        let storage = bytes.split_off(..count.saturating_mul(*value_size));
         storages.insert(key, storage.context("it is cut short")?);
     }
-    let tensors = views.iter().map(|(name, view)| {
-        Ok((
-            (*name).to_owned(),
-            view.read(
-                storages
-                    .get(view.storage)
-                    .context("a tensor's storage is missing")?,
-                budget,
-            )?,
-        ))
-    });
-    tensors.collect()
+
+    let mut tensors = Tensors::new();
+    for (name, view) in views {
+        let storage = storages
+            .get(view.storage)
+            .context("a tensor's storage is missing")?;
+        tensors.insert(name.to_owned(), view.read(storage, budget)?);
+    }
+    Ok(tensors)
 }

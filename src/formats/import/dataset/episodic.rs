@@ -12,7 +12,7 @@ use super::fields::Field;
 use super::sheet::{Column, Hdf5Sheet, Sheet};
 use super::{Outline, open_sheet};
 use crate::formats::import::array::Budget;
-use crate::formats::import::{Container, hdf5, python_json};
+use crate::formats::import::{FileType, hdf5, python_json};
 use crate::formats::transitions::Layout;
 
 pub struct Episodic {
@@ -35,7 +35,7 @@ impl Episodic {
         if path.is_dir() {
             return Self::minari(path).map(Some);
         }
-        let episodes = if Container::of(path)? == Container::Hdf5 {
+        let episodes = if FileType::of(path)? == FileType::Hdf5 {
             in_hdf5(path)?
         } else {
             BTreeMap::new()

@@ -18,7 +18,7 @@ pub use episodes::Tally;
 pub use fields::{ColumnChoices, Field};
 
 use super::array::Budget;
-use super::{Container, guarded, hdf5};
+use super::{FileType, guarded, hdf5};
 use crate::domain::Transition;
 use crate::formats::transitions::Layout;
 use episodes::Cutter;
@@ -56,23 +56,23 @@ enum Content {
 
 fn open_sheet(path: &Path) -> Result<(&'static str, Box<dyn Sheet>)> {
     let budget = Budget::for_file(fs_err::metadata(path)?.len());
-    Ok(match Container::of(path)? {
-        Container::Hdf5 => (
+    Ok(match FileType::of(path)? {
+        FileType::Hdf5 => (
             "HDF5",
             Box::new(Hdf5Sheet::new(
                 &hdf5::open(path, &budget)?.root_group()?,
                 budget.into(),
             )?),
         ),
-        Container::Zip => ("NPZ", Box::new(NpzSheet::open(path, budget)?)),
-        Container::Parquet => (
+        FileType::Npz => ("NPZ", Box::new(NpzSheet::open(path, budget)?)),
+        FileType::Parquet => (
             "Parquet",
             Box::new(columnar::Columnar::parquet(path, budget)?),
         ),
-        Container::Arrow => ("Arrow", Box::new(columnar::Columnar::arrow(path, budget)?)),
-        Container::Pickle => bail!("it is a pickle: save it as Parquet or NPZ"),
-        Container::Gzip => bail!("it is compressed with gzip: unpack it first"),
-        Container::Other => ("CSV", Box::new(delimited::Delimited::open(path)?)),
+        FileType::Arrow => ("Arrow", Box::new(columnar::Columnar::arrow(path, budget)?)),
+        FileType::Pickle => bail!("it is a pickle: save it as Parquet or NPZ"),
+        FileType::Text => ("CSV", Box::new(delimited::Delimited::open(path)?)),
+        other => bail!("it is {other}"),
     })
 }
 

@@ -1,205 +1,223 @@
-//! Stable-Baselines3's zip files, and its `VecNormalize`.
+//! Stable-Baselines3's zip files. The policy must act as `model.predict(obs, deterministic=True)` does.
 
 use std::io::Cursor;
 
 use anyhow::{Context, Result, bail, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use super::Found;
+use super::found::{Found, TAKEN_AT_MODE};
 use super::layouts::{activation, numbered, refuse_leftovers, take_layers};
-use crate::domain::{Bounds, Normalization, Squash};
+use super::settings::{class_name, class_path, is_true, numbers, with_pickle};
+use super::vecnormalize::LastObservations;
+use crate::domain::{Bounds, Squash};
 use crate::formats::import::archive::Archive;
 use crate::formats::import::array::Budget;
-use crate::formats::import::pickle::{Object, Pickle};
-use crate::formats::import::{python_json, torch};
+use crate::formats::import::python_json;
+use crate::formats::import::torch::{self, Tensors};
+use crate::nn::Weights;
 
-/// A setting that JSON cannot hold comes as a pickle, with its fields beside it as text.
-fn with_pickle<T>(setting: &Value, read: impl FnOnce(Object) -> Result<T>) -> Result<T> {
-    let bytes = BASE64_STANDARD.decode(
-        setting[":serialized:"]
-            .as_str()
-            .context("its `data` lacks a setting")?,
-    )?;
-    read(Pickle::parse(&mut &bytes[..])?.root())
+const LARGEST_SETTINGS: usize = 16 << 20;
+const VERSION_MEMBER: &str = "_stable_baselines3_version";
+
+/// How the names of tensors start that play no part in a deterministic action.
+const NOT_ACTING: [&str; 8] = [
+    "critic",
+    "actor_target.",
+    "actor.log_std",
+    "actor.sde_features_extractor.",
+    "log_std",
+    "sde_features_extractor.",
+    "value_net.",
+    "mlp_extractor.value_net.",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Family {
+    /// And DDPG.
+    Td3,
+    /// And TQC.
+    Sac,
+    /// PPO, A2C and TRPO.
+    OnPolicy,
 }
 
-/// `ReLU` of `<class 'torch.nn.modules.activation.ReLU'>`.
-fn class_name(setting: &Value) -> Option<&str> {
-    let text = setting.as_str()?;
-    text.split_once("'>")
-        .map_or(Some(text), |(class, _)| class.rsplit('.').next())
+pub fn read(zip: &[u8], budget: &Budget) -> Result<Found> {
+    let mut archive = Archive::open(Cursor::new(zip))?;
+    let settings = archive.read("data", LARGEST_SETTINGS, budget)?;
+    let settings =
+        python_json(&String::from_utf8_lossy(&settings)).context("its `data` is not JSON")?;
+    refuse_other_inputs(&settings)?;
+    let family = family(&settings["policy_class"])?;
+    let options = &settings["policy_kwargs"];
+
+    let mut tensors = torch::read(&archive.read("policy.pth", usize::MAX, budget)?, budget)?;
+    // With state-dependent exploration (gSDE), an on-policy model has a deviation for each hidden unit.
+    let uses_sde = tensors
+        .get("log_std")
+        .is_some_and(|array| array.shape.len() == 2);
+    // A clip makes SAC's last layer the first of a sequence.
+    let clips_mean = family == Family::Sac && tensors.contains_key("actor.mu.0.weight");
+    let layers = layer_names(family, clips_mean, &tensors);
+    let weights = take_layers(&mut tensors, &layers)?;
+    tensors.retain(|name, _| !NOT_ACTING.iter().any(|prefix| name.starts_with(prefix)));
+    refuse_leftovers(&tensors)?;
+
+    let default_activation = if family == Family::OnPolicy {
+        "tanh"
+    } else {
+        "relu"
+    };
+    let activation_name =
+        class_name(&options["activation_fn"], "torch.nn").unwrap_or(default_activation);
+    let bounds = action_bounds(&settings["action_space"], budget)?;
+    let mut found = Found::new(Some("Stable-Baselines3"), weights);
+    found.activation = Some(activation(activation_name)?);
+    if clips_mean {
+        found.output_clip = Some(clip_mean(options)?);
+    }
+    if family != Family::Td3 {
+        found.remarks.push(TAKEN_AT_MODE.into());
+    }
+    if family == Family::OnPolicy {
+        match (is_true(&options["squash_output"]), uses_sde) {
+            (false, _) => found.output = Squash::Clip,
+            (true, true) => found.output = Squash::Tanh,
+            // The tanh belongs to gSDE's distribution. Without it, `predict` only rescales the mean.
+            (true, false) => {
+                stretch_outputs(&mut found.weights, &bounds);
+                found.output = Squash::Clip;
+                found.remarks.push(UNSQUASHED.into());
+            }
+        }
+    }
+    found.bounds = Some(bounds);
+
+    let last = LastObservations::of(&settings, budget);
+    found.trained_on = if family == Family::OnPolicy {
+        last.on_policy_training()
+    } else {
+        let version = archive.read(VERSION_MEMBER, 32, budget).unwrap_or_default();
+        last.off_policy_training(&String::from_utf8_lossy(&version))
+    };
+    found.last_inputs = last.into_inputs();
+    found.has_float32_space = is_float32_in_gymnasium(&settings["observation_space"]);
+    Ok(found)
 }
 
-/// Older versions wrote every field as text.
-fn is_true(setting: &Value) -> bool {
-    *setting == true || setting == "True"
-}
+const UNSQUASHED: &str = "`squash_output` without gSDE has no tanh, so actions that `predict` \
+    would put past the bounds are clipped";
 
-pub fn read(archive: &mut Archive<Cursor<&[u8]>>, budget: &Budget) -> Result<Found> {
-    let data = python_json(&String::from_utf8_lossy(&archive.read(
-        "data",
-        16 << 20,
-        budget,
-    )?))
-    .context("its `data` is not JSON")?;
+fn refuse_other_inputs(settings: &Value) -> Result<()> {
     for space in ["observation_space", "action_space"] {
-        let class = class_name(&data[space][":type:"]).unwrap_or("missing");
+        let class = class_name(&settings[space][":type:"], "").unwrap_or("missing");
         ensure!(
             class == "Box",
             "its {space} is `{class:.60}`, and only `Box` can be run"
         );
     }
-    let options = &data["policy_kwargs"];
-    if let Some(class) = class_name(&options["features_extractor_class"])
-        .filter(|&class| class != "FlattenExtractor")
+    let extractor = &settings["policy_kwargs"]["features_extractor_class"];
+    if let Some(class) = class_name(extractor, "stable_baselines3.")
+        && class != "FlattenExtractor"
     {
         bail!("it has the features extractor `{class:.60}`, which cannot be run");
     }
-    let class = with_pickle(&data["policy_class"], |class| {
-        let own_module = class.module().is_some_and(|it| {
-            it.starts_with("stable_baselines3.") || it.starts_with("sb3_contrib.")
-        });
-        let name = if own_module {
-            class.class()
-        } else {
-            data["policy_class"]["__module__"].as_str()
-        };
-        Ok(format!(
-            "{}{}",
-            name.unwrap_or_default(),
-            if own_module {
-                ""
-            } else {
-                " (a class of its own)"
-            }
-        ))
-    })?;
-    let saved = archive.read("policy.pth", usize::MAX, budget)?;
-    let mut tensors = if torch::is_old_form(&saved) {
-        torch::read_old_form(&saved, budget)?
-    } else {
-        torch::read_zip(&saved, budget)?
+    // Even an `MlpPolicy` rescales images and reorders their axes.
+    let space = &settings["observation_space"];
+    let shape = space.get("_shape").unwrap_or(&space["shape"]);
+    let axes = match shape {
+        Value::String(text) => text.split(',').count(),
+        other => other.as_array().map_or(0, Vec::len),
     };
+    ensure!(
+        space["dtype"] != "uint8" || axes != 3,
+        "its observations are images, which cannot be run"
+    );
+    Ok(())
+}
 
-    let is_on_policy = class == "ActorCriticPolicy";
-    let layers = match class.as_str() {
-        "TD3Policy" => vec![numbered(&tensors, "actor.mu.")],
-        // With state-dependent exploration, the mean goes through a clip, and so is the first of a sequence.
-        "SACPolicy" | "TQCPolicy" if tensors.contains_key("actor.mu.0.weight") => {
-            vec![
-                numbered(&tensors, "actor.latent_pi."),
-                vec!["actor.mu.0".into()],
-            ]
-        }
-        "SACPolicy" | "TQCPolicy" => vec![
-            numbered(&tensors, "actor.latent_pi."),
-            vec!["actor.mu".into()],
-        ],
-        "ActorCriticPolicy" => vec![
-            numbered(&tensors, "mlp_extractor.shared_net."),
-            numbered(&tensors, "mlp_extractor.policy_net."),
-            vec!["action_net".into()],
-        ],
+fn family(policy_class: &Value) -> Result<Family> {
+    let class = with_pickle(policy_class, |class| {
+        let package = class.module().and_then(|module| module.split('.').next());
+        Ok(match package {
+            Some("stable_baselines3" | "sb3_contrib") => {
+                class.class().unwrap_or_default().to_owned()
+            }
+            _ => {
+                let module = policy_class["__module__"].as_str().unwrap_or_default();
+                format!("{module} (a class of its own)")
+            }
+        })
+    })?;
+    match class.as_str() {
+        "TD3Policy" => Ok(Family::Td3),
+        "SACPolicy" | "TQCPolicy" => Ok(Family::Sac),
+        "ActorCriticPolicy" => Ok(Family::OnPolicy),
         _ => bail!(
             "its policy is `{class:.100}`, and only the `MlpPolicy` of TD3, DDPG, SAC, TQC, PPO, A2C and TRPO can be run"
         ),
-    };
-    let (layers, is_stochastic) = (layers.concat(), class != "TD3Policy");
-    let clip_mean = options["clip_mean"]
-        .as_f64()
-        .or_else(|| options["clip_mean"].as_str()?.parse().ok())
-        .unwrap_or(2.0);
-    let output_clip = (is_stochastic && layers.last().is_some_and(|last| last == "actor.mu.0"))
-        .then_some(clip_mean as f32);
-    let weights = take_layers(&mut tensors, &layers)?;
-    let plays_no_part = [
-        "critic",
-        "actor_target.",
-        "actor.log_std",
-        "log_std",
-        "value_net.",
-        "mlp_extractor.value_net.",
-    ];
-    refuse_leftovers(
-        tensors
-            .keys()
-            .filter(|name| !plays_no_part.iter().any(|prefix| name.starts_with(prefix))),
-    )?;
+    }
+}
 
-    let bounds = with_pickle(&data["action_space"], |space| {
-        let [low, high] = ["low", "high"].map(|end| floats(space, end, budget));
-        Ok(low?
-            .into_iter()
-            .zip(high?)
-            .map(|(low, high)| Bounds {
-                low: low as f32,
-                high: high as f32,
-            })
-            .collect())
-    })?;
-    Ok(Found {
-        activation: Some(activation(
-            class_name(&options["activation_fn"]).unwrap_or(if is_on_policy {
-                "tanh"
-            } else {
-                "relu"
-            }),
-        )?),
-        output: if is_on_policy && !is_true(&options["squash_output"]) {
-            Squash::Clip
-        } else {
-            Squash::Tanh
-        },
-        output_clip,
-        bounds: Some(bounds),
-        is_stochastic,
-        // The off-policy algorithms fill this in whether they normalise or not.
-        lacks_normalization: is_on_policy && !data["_last_original_obs"].is_null(),
-        ..Found::new("Stable-Baselines3", weights)
+fn layer_names(family: Family, clips_mean: bool, tensors: &Tensors) -> Vec<String> {
+    match family {
+        Family::Td3 => numbered(tensors, "actor.mu."),
+        Family::Sac => {
+            let mut layers = numbered(tensors, "actor.latent_pi.");
+            layers.push(if clips_mean { "actor.mu.0" } else { "actor.mu" }.into());
+            layers
+        }
+        Family::OnPolicy => {
+            let mut layers = numbered(tensors, "mlp_extractor.shared_net.");
+            layers.extend(numbered(tensors, "mlp_extractor.policy_net."));
+            layers.push("action_net".into());
+            layers
+        }
+    }
+}
+
+/// For a SAC actor that has a clip, which it has only where `clip_mean` is positive.
+fn clip_mean(options: &Value) -> Result<f32> {
+    let limit = match options.get("clip_mean") {
+        None => Some(2.0),
+        // What `python_json` makes of `Infinity`.
+        Some(Value::Null) => Some(f64::INFINITY),
+        Some(Value::String(text)) => text.parse().ok(),
+        Some(other) => other.as_f64(),
+    };
+    match limit {
+        Some(limit) if limit > 0.0 => Ok(limit as f32),
+        _ => bail!("its `clip_mean` is not a positive number"),
+    }
+}
+
+fn action_bounds(space: &Value, budget: &Budget) -> Result<Vec<Bounds>> {
+    with_pickle(space, |space| {
+        let lows = numbers(space, "low", budget)?;
+        let highs = numbers(space, "high", budget)?;
+        let bounds = lows.into_iter().zip(highs).map(|(low, high)| Bounds {
+            low: low as f32,
+            high: high as f32,
+        });
+        Ok(bounds.collect())
     })
 }
 
-fn floats(owner: Object, name: &str, budget: &Budget) -> Result<Vec<f64>> {
-    let array = owner
-        .get(name)
-        .map(|value| value.array(budget))
-        .transpose()?
-        .flatten();
-    Ok(array
-        .filter(|array| !array.values.is_empty())
-        .with_context(|| format!("it has no `{name}`"))?
-        .values)
+/// Makes the last layer map what was [−1, 1] onto the bounds.
+fn stretch_outputs(weights: &mut Weights, bounds: &[Bounds]) {
+    let last = weights.layers.last_mut().expect("a network has a layer");
+    let inputs = last.inputs();
+    let outputs = last.weight.chunks_exact_mut(inputs).zip(&mut last.bias);
+    for ((row, bias), bounds) in outputs.zip(bounds) {
+        for weight in row {
+            *weight *= bounds.half_width();
+        }
+        *bias = bounds.stretch(*bias);
+    }
 }
 
-pub fn normalization(root: Object, budget: &Budget) -> Result<Option<Normalization>> {
-    ensure!(
-        root.class() == Some("VecNormalize"),
-        "it is not a pickled `VecNormalize`"
-    );
-    if floats(root, "norm_obs", budget)?[0] == 0.0 {
-        return Ok(None);
-    }
-    let (statistics, epsilon) = (
-        root.get("obs_rms").context("it has no `obs_rms`")?,
-        floats(root, "epsilon", budget)?[0],
-    );
-    let mean = floats(statistics, "mean", budget)?;
-    let std: Vec<_> = floats(statistics, "var", budget)?
-        .iter()
-        .map(|variance| (variance + epsilon).sqrt())
-        .collect();
-    let clip = floats(root, "clip_obs", budget)?[0] as f32;
-    let is_sound = mean.len() == std.len()
-        && mean.iter().chain(&std).all(|it| it.is_finite())
-        && std.iter().all(|&it| it > 0.0);
-    ensure!(
-        is_sound && clip > 0.0,
-        "its statistics are not finite and positive"
-    );
-    Ok(Some(Normalization {
-        mean,
-        std,
-        clip: clip.is_finite().then_some(clip),
-    }))
+/// Old versions of gym declared float32 for tasks that gave float64, so there it says nothing.
+fn is_float32_in_gymnasium(space: &Value) -> bool {
+    let is_gymnasium =
+        class_path(&space[":type:"]).is_some_and(|path| path.starts_with("gymnasium."));
+    is_gymnasium && space["dtype"] == "float32"
 }

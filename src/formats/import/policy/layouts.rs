@@ -2,25 +2,31 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::Found;
+use super::found::{Found, TAKEN_AT_MODE};
 use crate::domain::{Bounds, Squash};
 use crate::formats::import::torch::Tensors;
 use crate::formats::tensors::TensorFile;
 use crate::nn::{Activation, Weights};
 
-/// `setting` looks up a text that is stored beside the tensors.
-pub fn recognise(mut tensors: Tensors, setting: impl Fn(&str) -> Option<String>) -> Result<Found> {
+/// The texts that D4RL stores beside the tensors.
+#[derive(Default)]
+pub struct D4rlSettings {
+    pub nonlinearity: Option<String>,
+    pub output_distribution: Option<String>,
+}
+
+pub fn recognise(tensors: Tensors) -> Result<Found> {
+    recognise_with(tensors, &D4rlSettings::default())
+}
+
+pub fn recognise_with(mut tensors: Tensors, settings: &D4rlSettings) -> Result<Found> {
     let has = |layer: &str| tensors.contains_key(&format!("{layer}.weight"));
     let found = if has("fc_mu") || has("fc_mean") {
         cleanrl(&mut tensors)?
     } else if has("last_fc") {
-        d4rl(&mut tensors, setting)?
+        d4rl(&mut tensors, settings)?
     } else if has("l1") {
-        let layers = numbered(&tensors, "l");
-        Found::new(
-            "sfujim/TD3",
-            take_layers(&mut tensors, &layers).context("is this a critic, and not an actor?")?,
-        )
+        sfujim(&mut tensors)?
     } else if has("actor_mean.0") {
         bail!(
             "it is from CleanRL's PPO, which does not save the statistics that its observations are normalised with"
@@ -35,76 +41,67 @@ pub fn recognise(mut tensors: Tensors, setting: impl Fn(&str) -> Option<String>)
             listed(tensors.keys())
         )
     };
-    refuse_leftovers(tensors.keys())?;
+    refuse_leftovers(&tensors)?;
     Ok(found)
+}
+
+fn sfujim(tensors: &mut Tensors) -> Result<Found> {
+    let layers = numbered(tensors, "l");
+    let weights = take_layers(tensors, &layers).context("is this a critic, and not an actor?")?;
+    Ok(Found::new(Some("sfujim/TD3"), weights))
 }
 
 fn cleanrl(tensors: &mut Tensors) -> Result<Found> {
     let is_stochastic = tensors.contains_key("fc_mean.weight");
-    let layers = [
-        numbered(tensors, "fc"),
-        vec![if is_stochastic { "fc_mean" } else { "fc_mu" }.into()],
-    ]
-    .concat();
+    let mut layers = numbered(tensors, "fc");
+    layers.push(if is_stochastic { "fc_mean" } else { "fc_mu" }.into());
     let weights = take_layers(tensors, &layers)?;
     tensors.retain(|name, _| !name.starts_with("fc_logstd."));
-    let mut take = |name: &str| {
-        let values = tensors
-            .remove(name)
-            .with_context(|| format!("it has no `{name}`"))?
-            .floats();
-        ensure!(
-            values.len() == weights.outputs(),
-            "`{name}` has {} values for {} actions",
-            values.len(),
-            weights.outputs()
-        );
-        Ok(values)
-    };
-    let ranges = take("action_scale")?.into_iter().zip(take("action_bias")?);
-    let bounds = Some(
-        ranges
-            .map(|(scale, bias)| Bounds {
-                low: bias - scale,
-                high: bias + scale,
-            })
-            .collect(),
-    );
-    let activation = Some(Activation::Relu);
-    Ok(Found {
-        activation,
+
+    let scales = take_per_action(tensors, "action_scale", weights.outputs())?;
+    let centres = take_per_action(tensors, "action_bias", weights.outputs())?;
+    let bounds = scales.iter().zip(centres).map(|(scale, centre)| Bounds {
+        low: centre - scale,
+        high: centre + scale,
+    });
+    let mut found = Found {
+        activation: Some(Activation::Relu),
         activation_is_customary: true,
-        bounds,
-        is_stochastic,
-        ..Found::new("CleanRL", weights)
-    })
+        bounds: Some(bounds.collect()),
+        ..Found::new(Some("CleanRL"), weights)
+    };
+    if is_stochastic {
+        found.remarks.push(TAKEN_AT_MODE.into());
+    }
+    Ok(found)
 }
 
-fn d4rl(tensors: &mut Tensors, setting: impl Fn(&str) -> Option<String>) -> Result<Found> {
-    let layers = [numbered(tensors, "fc"), vec!["last_fc".into()]].concat();
+fn d4rl(tensors: &mut Tensors, settings: &D4rlSettings) -> Result<Found> {
+    let mut layers = numbered(tensors, "fc");
+    layers.push("last_fc".into());
     let weights = take_layers(tensors, &layers)?;
     tensors.retain(|name, _| !name.starts_with("last_fc_log_std."));
-    let nonlinearity = setting("nonlinearity");
-    let output = match setting("output_distribution").as_deref() {
+
+    let output = match settings.output_distribution.as_deref() {
         None | Some("tanh_gaussian") => Squash::Tanh,
         Some("gaussian") => Squash::Clip,
         Some(other) => {
             bail!("its `output_distribution` is `{other:.60}`, not `tanh_gaussian` or `gaussian`")
         }
     };
+    let unit_range = Bounds {
+        low: -1.0,
+        high: 1.0,
+    };
     Ok(Found {
-        activation: Some(activation(nonlinearity.as_deref().unwrap_or("relu"))?),
-        activation_is_customary: nonlinearity.is_none(),
+        activation: Some(activation(
+            settings.nonlinearity.as_deref().unwrap_or("relu"),
+        )?),
+        activation_is_customary: settings.nonlinearity.is_none(),
         output,
-        bounds: Some(vec![
-            Bounds {
-                low: -1.0,
-                high: 1.0
-            };
-            weights.outputs()
-        ]),
-        is_stochastic: true,
-        ..Found::new("D4RL", weights)
+        bounds: Some(vec![unit_range; weights.outputs()]),
+        remarks: vec![TAKEN_AT_MODE.into()],
+        ..Found::new(Some("D4RL"), weights)
     })
 }
 
@@ -118,10 +115,10 @@ pub fn activation(name: &str) -> Result<Activation> {
 
 /// The layers that are named `prefix` and a number, in order.
 pub fn numbered(tensors: &Tensors, prefix: &str) -> Vec<String> {
-    let number = |name: &String| {
+    let number = |name: &String| -> Option<u32> {
         name.strip_prefix(prefix)?
             .strip_suffix(".weight")?
-            .parse::<u32>()
+            .parse()
             .ok()
     };
     let mut numbers: Vec<_> = tensors.keys().filter_map(number).collect();
@@ -134,35 +131,49 @@ pub fn numbered(tensors: &Tensors, prefix: &str) -> Vec<String> {
 
 pub fn take_layers(tensors: &mut Tensors, layers: &[String]) -> Result<Weights> {
     let mut file = TensorFile::default();
-    for name in layers
-        .iter()
-        .flat_map(|layer| [format!("{layer}.weight"), format!("{layer}.bias")])
-    {
-        let array = tensors
-            .remove(&name)
-            .with_context(|| format!("it has no `{name}`"))?;
-        let values = array.floats();
-        ensure!(
-            values.iter().all(|value| value.is_finite()),
-            "`{name}` holds NaN or infinity"
-        );
-        file.put(&name, &array.shape, &values);
+    for layer in layers {
+        for name in [format!("{layer}.weight"), format!("{layer}.bias")] {
+            let array = tensors
+                .remove(&name)
+                .with_context(|| format!("it has no `{name}`"))?;
+            let values = array.floats();
+            ensure!(
+                values.iter().all(|value| value.is_finite()),
+                "`{name}` holds NaN or infinity"
+            );
+            file.put(&name, &array.shape, &values);
+        }
     }
     file.named_layers(layers)
 }
 
-/// A tensor that goes unused would have made the policy act differently.
-pub fn refuse_leftovers<'a>(names: impl Iterator<Item = &'a String>) -> Result<()> {
-    match listed(names) {
-        none if none.is_empty() => Ok(()),
-        names => bail!("it has layers that cannot be run: {names}"),
-    }
+fn take_per_action(tensors: &mut Tensors, name: &str, actions: usize) -> Result<Vec<f32>> {
+    let array = tensors
+        .remove(name)
+        .with_context(|| format!("it has no `{name}`"))?;
+    ensure!(
+        array.values.len() == actions,
+        "`{name}` has {} values for {actions} actions",
+        array.values.len()
+    );
+    Ok(array.floats())
 }
 
-fn listed<'a>(names: impl Iterator<Item = &'a String>) -> String {
-    names
+/// A tensor that goes unused would have made the policy act differently.
+pub fn refuse_leftovers(tensors: &Tensors) -> Result<()> {
+    ensure!(
+        tensors.is_empty(),
+        "it has layers that cannot be run: {}",
+        listed(tensors.keys())
+    );
+    Ok(())
+}
+
+/// The first few names, for a message.
+pub fn listed(names: impl Iterator<Item = impl AsRef<str>>) -> String {
+    let quoted: Vec<_> = names
         .take(8)
-        .map(|name| format!("`{name:.80}`"))
-        .collect::<Vec<_>>()
-        .join(", ")
+        .map(|name| format!("`{:.80}`", name.as_ref()))
+        .collect();
+    quoted.join(", ")
 }

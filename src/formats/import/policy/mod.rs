@@ -1,58 +1,61 @@
 //! Policies as other libraries save them.
 
 mod baselines;
+mod d4rl;
+mod found;
+pub mod inputs;
 mod layouts;
+mod settings;
+mod vecnormalize;
 
-use std::io::Cursor;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
-use super::archive::Archive;
+pub use found::{Found, TrainedOn};
+
 use super::array::Budget;
 use super::pickle::Pickle;
-use super::torch::{self, Tensors};
-use super::{Container, guarded, hdf5};
-use crate::domain::{Bounds, Normalization, Squash};
+use super::{FileType, guarded, torch};
+use crate::domain::Normalization;
 use crate::formats::tensors::TensorFile;
-use crate::nn::{Activation, Weights};
 
 const LARGEST_FILE: u64 = 256 << 20;
+/// A dataset of any size may hold a policy, so the room to unpack stops growing at this size.
+const LARGEST_BUDGETED: u64 = 8 << 20;
 
-/// What a file says of a policy. What it leaves open is `None`.
-pub struct Found {
-    /// The library whose layout it is, unless that is ours.
-    pub origin: Option<&'static str>,
-    pub weights: Weights,
-    pub activation: Option<Activation>,
-    /// The library's code has the activation, and not the file. So a user may know better.
-    pub activation_is_customary: bool,
-    pub output: Squash,
-    pub output_clip: Option<f32>,
-    pub normalization: Option<Normalization>,
-    pub bounds: Option<Vec<Bounds>>,
-    pub env: Option<String>,
-    pub is_stochastic: bool,
-    /// It shows signs of having been trained on normalised observations.
-    pub lacks_normalization: bool,
+pub fn read(path: &Path) -> Result<Found> {
+    let budget = Budget::for_file(fs_err::metadata(path)?.len().min(LARGEST_BUDGETED));
+    match FileType::of(path)? {
+        FileType::Safetensors => own(&TensorFile::parse(&whole_file(path)?)?),
+        FileType::StableBaselines3 => baselines::read(&whole_file(path)?, &budget),
+        FileType::Hdf5 => guarded(|| d4rl::in_dataset(path, &budget)),
+        FileType::TorchZip => layouts::recognise(torch::read(&whole_file(path)?, &budget)?),
+        FileType::Pickle => {
+            let bytes = whole_file(path)?;
+            if torch::is_old_form(&bytes) {
+                layouts::recognise(torch::read(&bytes, &budget)?)
+            } else {
+                d4rl::in_pickle(Pickle::parse(&mut &bytes[..])?.root(), &budget)
+            }
+        }
+        FileType::Folder => bail!("it is {}", name_folder(path)),
+        FileType::Onnx => bail!("it is an ONNX model: give the file that it was exported from"),
+        table @ (FileType::Parquet | FileType::Arrow | FileType::ArrowStream | FileType::Npz) => {
+            bail!("it is {table}, and logs go to `load_dataset`")
+        }
+        FileType::Text => bail!("it is plain text, and logs in CSV go to `load_dataset`"),
+        other => bail!("it is {other}"),
+    }
 }
 
-impl Found {
-    fn new(origin: &'static str, weights: Weights) -> Self {
-        Self {
-            origin: Some(origin),
-            weights,
-            activation: None,
-            activation_is_customary: false,
-            output: Squash::Tanh,
-            output_clip: None,
-            normalization: None,
-            bounds: None,
-            env: None,
-            is_stochastic: false,
-            lacks_normalization: false,
-        }
-    }
+/// The statistics in a `vecnormalize.pkl`, unless it leaves observations alone.
+pub fn read_vecnormalize(path: &Path) -> Result<Option<Normalization>> {
+    let file_type = FileType::of(path)?;
+    ensure!(file_type == FileType::Pickle, "it is {file_type}");
+    let bytes = whole_file(path)?;
+    let pickle = Pickle::parse(&mut &bytes[..])?;
+    vecnormalize::statistics(pickle.root(), &Budget::for_file(0))
 }
 
 fn whole_file(path: &Path) -> Result<Vec<u8>> {
@@ -63,83 +66,35 @@ fn whole_file(path: &Path) -> Result<Vec<u8>> {
     Ok(fs_err::read(path)?)
 }
 
-pub fn read(path: &Path) -> Result<Found> {
-    ensure!(!path.is_dir(), "it is a folder");
-    let budget = Budget::for_file(fs_err::metadata(path)?.len().min(LARGEST_FILE / 32));
-    match Container::of(path)? {
-        Container::Hdf5 => guarded(|| in_dataset(path, &budget)),
-        Container::Zip => {
-            let bytes = whole_file(path)?;
-            let mut archive = Archive::open(Cursor::new(&bytes[..]))?;
-            match archive.names().iter().any(|name| name == "policy.pth") {
-                true => baselines::read(&mut archive, &budget),
-                false => layouts::recognise(torch::read_zip(&bytes, &budget)?, |_| None),
-            }
-        }
-        Container::Pickle => {
-            let bytes = whole_file(path)?;
-            if torch::is_old_form(&bytes) {
-                return layouts::recognise(torch::read_old_form(&bytes, &budget)?, |_| None);
-            }
-            let (pickle, mut tensors) = (Pickle::parse(&mut &bytes[..])?, Tensors::new());
-            if let Some(class) = pickle
-                .root()
-                .class()
-                .filter(|&class| class != "OrderedDict")
-            {
-                bail!(
-                    "it is a pickled `{class:.60}`, and the only plain pickles that are read are D4RL's dicts of arrays"
-                );
-            }
-            for (name, value) in pickle.root().entries() {
-                tensors.extend(
-                    value
-                        .array(&budget)?
-                        .filter(|it| !it.shape.is_empty())
-                        .map(|it| (name.replace('/', "."), it)),
-                );
-            }
-            layouts::recognise(tensors, |name| {
-                Some(pickle.root().get(name)?.text()?.to_owned())
-            })
-        }
-        _ => own(&TensorFile::parse(&whole_file(path)?)
-            .context("it is not from Stable-Baselines3, `torch.save` or D4RL")?),
+fn name_folder(folder: &Path) -> &'static str {
+    let has = |name: &str| folder.join(name).exists();
+    if has("policy.pth") && has("data") {
+        "an unpacked Stable-Baselines3 model: give its zip"
+    } else if has("saved_model.pb") {
+        "a TensorFlow SavedModel"
+    } else if has("rllib_checkpoint.json") {
+        "an RLlib checkpoint"
+    } else if has("data/metadata.json") {
+        "a Minari dataset, and logs go to `load_dataset`"
+    } else {
+        "a folder"
     }
 }
 
 fn own(file: &TensorFile) -> Result<Found> {
+    ensure!(
+        file.shape("layers.0.weight").is_some(),
+        "it is a safetensors file, but its tensors ({}) are not those of trustbell's policies",
+        layouts::listed(file.names())
+    );
     let policy = file.policy()?;
     Ok(Found {
-        origin: None,
         activation: Some(policy.activation),
         output: policy.output,
         output_clip: policy.output_clip,
         normalization: policy.normalization,
         bounds: file.bounds()?,
         env: file.metadata.get("env").cloned(),
-        ..Found::new("", policy.weights)
+        ..Found::new(None, policy.weights)
     })
-}
-
-/// A D4RL dataset keeps its behaviour policy under `metadata/policy`.
-fn in_dataset(path: &Path, budget: &Budget) -> Result<Found> {
-    let file = hdf5::open(path, budget)?;
-    let datasets = hdf5::datasets(
-        &file
-            .group("metadata/policy")
-            .context("it has no `metadata/policy`")?,
-    )?;
-    let arrays = datasets.iter().filter(|(name, _)| name.contains('/'));
-    let tensors =
-        arrays.map(|(name, dataset)| Ok((name.replace('/', "."), hdf5::read(dataset, budget)?)));
-    layouts::recognise(tensors.collect::<Result<_>>()?, |name| {
-        datasets.get(name)?.read_string().ok()
-    })
-}
-
-/// The statistics in a `vecnormalize.pkl`, unless it leaves observations alone.
-pub fn read_vecnormalize(path: &Path) -> Result<Option<Normalization>> {
-    let bytes = whole_file(path)?;
-    baselines::normalization(Pickle::parse(&mut &bytes[..])?.root(), &Budget::for_file(0))
 }

@@ -1,0 +1,199 @@
+//! The `load_policy` stage.
+
+mod answers;
+mod parameters;
+
+use anyhow::{Result, ensure};
+
+pub use parameters::LoadPolicy;
+
+use super::facts::ENV;
+use super::inputs::{POLICY_FILE, env_code, env_step_seconds, inference_code, widths, world};
+use super::task::{OWN_TASK, chosen, chosen_model, policy_file};
+use crate::algorithms::returns::total_return;
+use crate::domain::{PerceptronPolicy, PolicyWeights};
+use crate::evaluation::statistics::{margin_of_mean, mean};
+use crate::facts::Known;
+use crate::formats::tensors::TensorFile;
+use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Signature};
+use crate::random::Streams;
+use crate::sim::{Model, Task};
+use answers::Loaded;
+use parameters::Expected;
+
+const VERSION: u32 = 2;
+const TRIAL_EPISODES: usize = 10;
+/// How far from `expect_return` the mean may lie in any case, as a share of it.
+const TRIAL_MARGIN: f64 = 0.2;
+
+impl LoadPolicy {
+    fn check_without_task(&self, loaded: &Loaded) -> Result<(), Refusal> {
+        if loaded.bounds.is_none() {
+            let cause = match loaded.env.as_deref().map(Task::named) {
+                Some(Err(error)) => error.to_string(),
+                _ => "it stores neither its task nor the range of its actions".into(),
+            };
+            return Err(self.refusal(
+                "path",
+                cause,
+                "add `env`, or `max_action` if there is no simulator",
+            ));
+        }
+        if self.expect_return.is_some() {
+            return Err(Refusal::new(
+                "expect_return",
+                "there is no task to run it in",
+                "add `env`",
+            ));
+        }
+        Ok(())
+    }
+
+    fn check_against_task(
+        &self,
+        loaded: &Loaded,
+        env: &str,
+        (obs, actions): (usize, usize),
+    ) -> Result<(), Refusal> {
+        let inputs = loaded.policy.weights.inputs();
+        let outputs = loaded.policy.weights.outputs();
+        if (inputs, outputs) != (obs, actions) {
+            let cause = format!(
+                "it maps {inputs} inputs to {outputs} outputs, but {env} has {obs} observations and {actions} actions"
+            );
+            let help = if outputs == actions {
+                "was it trained on another version of the task, or behind a wrapper that adds observations?"
+            } else {
+                ""
+            };
+            return Err(self.refusal(if self.env.is_some() { "env" } else { "path" }, cause, help));
+        }
+        if let Some(bounds) = &loaded.bounds
+            && let Ok(model) = Task::named(env).and_then(Task::compile)
+        {
+            self.same_bounds(
+                bounds,
+                &model.bounds,
+                "env",
+                &format!("those of {env} from"),
+            )?;
+        }
+        Ok(())
+    }
+}
+
+impl Expected {
+    /// Returns what to tell the user.
+    fn try_out(&self, job: &Job, model: &Model, policy: &PolicyWeights) -> Result<String> {
+        let policy = PerceptronPolicy::new(policy, &model.bounds);
+        let streams = Streams::new("policy trial", &[]);
+        let mut returns = Vec::new();
+        for number in 0..TRIAL_EPISODES as u64 {
+            job.host.progress(returns.len(), TRIAL_EPISODES)?;
+            returns.push(total_return(model, &policy, streams.stream(number))?);
+        }
+        let mean = mean(&returns);
+        let [low, high] = match *self {
+            Self::About(about) => {
+                let margin = margin_of_mean(&returns)
+                    .unwrap_or(0.0)
+                    .max(TRIAL_MARGIN * about.abs());
+                [about - margin, about + margin]
+            }
+            Self::Between(limits) => limits,
+        };
+        let result = format!("its mean return over {TRIAL_EPISODES} episodes is {mean:.1}");
+        ensure!(
+            (low..=high).contains(&mean),
+            "{result}, and `expect_return` asks for {low:.1} to {high:.1}: check `env`, `activation` and `vecnormalize`"
+        );
+        Ok(result)
+    }
+}
+
+impl Kind for LoadPolicy {
+    const SIGNATURE: Signature = Signature {
+        name: "load_policy",
+        roles: &[OWN_TASK],
+        sources: &["path", "vecnormalize"],
+        makes: "policy",
+        outputs: &[Output::file(POLICY_FILE)],
+    };
+
+    fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
+        let loaded = self.load(&self.path, self.vecnormalize.as_deref(), inputs)?;
+        let Some(known) = chosen(loaded.env.as_deref(), inputs)? else {
+            self.check_without_task(&loaded)?;
+            let weights = &loaded.policy.weights;
+            return Ok(world(None, (weights.inputs(), weights.outputs())));
+        };
+        self.check_against_task(
+            &loaded,
+            &known.fact(ENV).unwrap_or_default(),
+            widths(&known),
+        )?;
+        Ok(known)
+    }
+
+    fn code(&self, _: &Inputs) -> Vec<(&'static str, String)> {
+        let mut code = vec![("load_policy", VERSION.to_string())];
+        if self.expect_return.is_some() {
+            code.extend([
+                inference_code(),
+                env_code(self.given_env().unwrap_or_default()),
+            ]);
+        }
+        code
+    }
+
+    fn cost(&self, _: &Inputs) -> Cost {
+        let steps = if self.expect_return.is_some() {
+            TRIAL_EPISODES * 1000
+        } else {
+            0
+        };
+        Cost {
+            seconds: 0.01 + steps as f64 * env_step_seconds(self.given_env().unwrap_or_default()),
+            memory: 64 << 20,
+            ..Cost::default()
+        }
+    }
+
+    fn run(&self, job: &Job) -> Result<()> {
+        let vecnormalize = match self.vecnormalize {
+            Some(_) => Some(job.host.source("vecnormalize")?),
+            None => None,
+        };
+        let Loaded {
+            policy,
+            bounds,
+            mut remarks,
+            ..
+        } = self.load(
+            &job.host.source("path")?,
+            vecnormalize.as_deref(),
+            job.inputs,
+        )?;
+        let bounds = bounds.unwrap_or_default();
+        // Written afresh, so that the same policy saved another way reruns nothing downstream.
+        let file = match chosen_model(job)? {
+            Some(model) => {
+                self.same_bounds(&bounds, &model.bounds, "task", "the task's from")?;
+                if let Some(expected) = &self.expect_return {
+                    remarks.push(expected.try_out(job, &model, &policy)?);
+                }
+                policy_file(job, &model, &policy)?
+            }
+            None => {
+                let mut file = TensorFile::from_policy("", &policy);
+                file.metadata.remove("env");
+                file.put_bounds(&bounds);
+                file
+            }
+        };
+        if !remarks.is_empty() {
+            job.host.remark(remarks.join("; "));
+        }
+        job.write(POLICY_FILE, &file.to_bytes())
+    }
+}
