@@ -217,6 +217,8 @@ pub struct Output {
     pub headline_rows: Option<(&'static str, &'static str)>,
     /// In front of `columns` it has one for each axis that it pools.
     pub has_labels: bool,
+    /// Its rows merely follow those labels, and are no ranking. A reader gets them in the manifest's order.
+    pub in_label_order: bool,
 }
 
 impl Output {
@@ -233,6 +235,7 @@ impl Output {
             headline_if_any: &[],
             headline_rows: None,
             has_labels: false,
+            in_label_order: false,
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::cells::Levels;
-use super::spec::METRIC;
+use super::frame::Datum;
+use super::levels::Levels;
 
 /// Okabe and Ito's palette, without its yellow, which vanishes on white.
 const DISTINCT: [Rgb; 7] = [
@@ -38,11 +38,10 @@ fn hex([red, green, blue]: Rgb) -> String {
 
 fn blend(stops: &[Rgb], share: f64) -> String {
     let place = share.clamp(0.0, 1.0) * (stops.len() - 1) as f64;
-    let (below, above) = (stops[place as usize], stops[place.ceil() as usize]);
-    hex(std::array::from_fn(|it| {
-        (f64::from(below[it]) + place.fract() * (f64::from(above[it]) - f64::from(below[it])))
-            .round() as u8
-    }))
+    let below = stops[place as usize].map(f64::from);
+    let above = stops[place.ceil() as usize].map(f64::from);
+    let mix = |channel: usize| below[channel] + place.fract() * (above[channel] - below[channel]);
+    hex(std::array::from_fn(|channel| mix(channel).round() as u8))
 }
 
 /// For a value from −1 to 1.
@@ -58,42 +57,43 @@ pub struct Look {
 
 /// Gives a series the same look in every figure of a report.
 #[derive(Default)]
-pub struct Palette(HashMap<Vec<String>, Vec<Vec<String>>>);
+pub struct Palette {
+    /// By the names that colours tell apart, the values of each series so far.
+    known: HashMap<Vec<String>, Vec<Vec<String>>>,
+}
 
 impl Palette {
     pub(super) fn looks(&mut self, series: &Levels) -> Vec<Look> {
-        let is_ordered = series.len() > 2
-            && series
-                .values
-                .iter()
-                .all(|it| matches!(&it[..], [only] if only.number().is_some()));
-        if is_ordered {
-            let look = |shape| Look {
-                color: blend(&ORDERED, shape as f64 / (series.len() - 1) as f64),
+        let is_number =
+            |values: &Vec<Datum>| matches!(&values[..], [only] if only.number().is_some());
+        if series.len() > 2 && series.values.iter().all(is_number) {
+            let look = |index| Look {
+                color: blend(&ORDERED, index as f64 / (series.len() - 1) as f64),
                 dashes: "",
-                shape,
+                shape: index,
             };
             return (0..series.len()).map(look).collect();
         }
-        let known = self.0.entry(series.names.clone()).or_default();
-        if series.names.iter().any(|name| name == METRIC)
-            || known.len() + series.len() > MOST_SERIES
-        {
+        let known = self.known.entry(series.names.clone()).or_default();
+        if series.has_metric() || known.len() + series.len() > MOST_SERIES {
             known.clear();
         }
-        let looks = series.values.iter().map(|values| {
-            let texts: Vec<_> = values.iter().map(|value| value.text()).collect();
+        let mut looks = Vec::new();
+        for values in &series.values {
+            let texts: Vec<_> = values.iter().map(Datum::text).collect();
             let index = known
                 .iter()
                 .position(|other| *other == texts)
                 .unwrap_or(known.len());
-            known.extend((index == known.len()).then_some(texts));
-            Look {
+            if index == known.len() {
+                known.push(texts);
+            }
+            looks.push(Look {
                 color: hex(DISTINCT[index % DISTINCT.len()]),
                 dashes: DASHES[index / DISTINCT.len()],
                 shape: index,
-            }
-        });
-        looks.collect()
+            });
+        }
+        looks
     }
 }

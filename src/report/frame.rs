@@ -4,15 +4,24 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::DataType;
 use serde_json::Value;
 
-use super::spec::{METRIC, Plan, Scalar, Values, Wanted};
+use super::spec::{Arrangement, Scalar, Values, Wanted};
 use crate::digest::Digest;
 use crate::formats::table::{Table, as_numbers, column};
+use crate::kind::Background;
 
 const MOST_ROWS: usize = 2_000_000;
+/// The columns in which a table of results counts the runs behind a row.
+const COUNTS: [&str; 4] = ["diverged", "dropped", "n", "candidates"];
+
+/// What one figure or table shows.
+pub struct Results {
+    pub members: Vec<Member>,
+    pub background: Background,
+}
 
 /// One instance of the stage that is shown.
 pub struct Member {
@@ -29,6 +38,7 @@ pub struct Member {
 pub enum Datum {
     Null,
     Flag(bool),
+    /// Always finite.
     Number(f64),
     Text(String),
 }
@@ -82,120 +92,110 @@ fn data(array: &ArrayRef, name: &str) -> Result<Vec<Datum>> {
         !kind.is_nested(),
         "the column `{name}` holds vectors, which cannot be shown"
     );
-    Ok(if *kind == DataType::Boolean {
-        array
-            .as_boolean()
-            .iter()
+    if *kind == DataType::Boolean {
+        let flags = array.as_boolean().iter();
+        return Ok(flags
             .map(|flag| flag.map_or(Datum::Null, Datum::Flag))
-            .collect()
-    } else if kind.is_numeric() {
-        let numbers = as_numbers(array)?.into_iter();
-        numbers
-            .map(|number| {
-                if number.is_finite() {
-                    Datum::Number(number)
-                } else {
-                    Datum::Null
-                }
-            })
-            .collect()
-    } else {
-        let texts = arrow::compute::cast(array, &DataType::Utf8)?;
-        texts
-            .as_string::<i32>()
-            .iter()
-            .map(|text| text.map_or(Datum::Null, |it| Datum::Text(it.into())))
-            .collect()
-    })
+            .collect());
+    }
+    if kind.is_numeric() {
+        let datum = |number: f64| {
+            if number.is_finite() {
+                Datum::Number(number)
+            } else {
+                Datum::Null
+            }
+        };
+        return Ok(as_numbers(array)?.into_iter().map(datum).collect());
+    }
+    let texts = arrow::compute::cast(array, &DataType::Utf8)?;
+    let datum = |text: Option<&str>| text.map_or(Datum::Null, |text| Datum::Text(text.into()));
+    Ok(texts.as_string::<i32>().iter().map(datum).collect())
 }
 
-/// What the rows of a results table say of the runs behind them.
+/// What a row that sums up many runs says of them.
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
+pub struct RunCounts {
     pub runs: usize,
     pub diverged: usize,
     pub trimmed: usize,
 }
 
+/// The same for rows that merely repeat each other under other labels.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct RowId {
+    pub artifact: Digest,
+    row: usize,
+}
+
+/// The same for all rows about one run.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RunId {
+    artifact: Digest,
+    /// Where each row is about a run of its own.
+    row: Option<usize>,
+}
+
 /// One value of one row.
 pub struct Observation {
-    /// In the order of [`Plan::placed`].
+    /// In the order of [`Arrangement::placed`].
     pub places: Vec<Datum>,
     pub member: usize,
-    /// The same for rows that merely repeat each other under other labels.
-    pub origin: (Digest, usize),
-    /// The same for rows about one run.
-    pub run: (Digest, usize),
+    pub origin: RowId,
+    pub run: RunId,
     pub metric: String,
     pub value: Option<f64>,
     pub interval: Option<[f64; 2]>,
     /// For a row that is one run, whether it diverged.
     pub diverged: bool,
     /// For a row that sums up many.
-    pub tally: Option<Tally>,
+    pub summary: Option<RunCounts>,
 }
 
-pub fn read(plan: &Plan, members: &[Member]) -> Result<Vec<Observation>> {
-    let (mut observations, mut rows_read) = (Vec::new(), 0);
-    for (index, member) in members.iter().enumerate() {
+/// A row of a member's table, with the columns that matter.
+struct Row<'a> {
+    columns: &'a HashMap<&'a str, Vec<Datum>>,
+    in_batch: usize,
+    in_table: usize,
+    member: &'a Member,
+    member_index: usize,
+}
+
+pub fn read(arrangement: &Arrangement, members: &[Member]) -> Result<Vec<Observation>> {
+    let only = &arrangement.layout.only;
+    let is_named = |name: &str| arrangement.places(name) || only.contains_key(name);
+    let mut observations = Vec::new();
+    let mut rows_read = 0;
+    for (member_index, member) in members.iter().enumerate() {
         let table = Table::open(&member.path)?;
         rows_read += table.rows();
         ensure!(
             rows_read <= MOST_ROWS,
             "it reads more than the limit of {MOST_ROWS} rows"
         );
-        let schema = table.schema();
-        let has = |name: &str| schema.index_of(name).is_ok();
-        let is_named = |name: &str| plan.places(name) || plan.layout.only.contains_key(name);
-        let main_rows = member
-            .main_rows
-            .filter(|(flag, key)| !is_named(flag) && !is_named(key))
-            .map(|(flag, _)| flag);
+        let main_flag = match member.main_rows {
+            Some((flag, key)) if !is_named(flag) && !is_named(key) => Some(flag),
+            _ => None,
+        };
         let mut first_row = 0;
         for batch in table.batches()? {
             let batch = batch?;
-            let named = plan
-                .placed()
-                .map(|(_, name)| name)
-                .chain(plan.values.columns())
-                .chain(plan.layout.only.keys());
-            let named = named
-                .chain(plan.layout.interval.iter().flatten())
-                .map(String::as_str);
-            let counts = ["diverged", "dropped", "n", "candidates"]
-                .into_iter()
-                .filter(|name| has(name));
-            let mut columns = HashMap::new();
-            for name in named
-                .chain(counts)
-                .chain(main_rows)
-                .filter(|name| !is_metric(plan, name))
-            {
-                let values = match member.labels.get(name) {
-                    Some(label) => vec![Datum::of_label(label); batch.num_rows()],
-                    None => data(column(&batch, name)?, name)?,
+            let columns = columns_of(&batch, member, arrangement, main_flag)?;
+            for in_batch in 0..batch.num_rows() {
+                let row = Row {
+                    columns: &columns,
+                    in_batch,
+                    in_table: first_row + in_batch,
+                    member,
+                    member_index,
                 };
-                columns.insert(name, values);
-            }
-            for row in 0..batch.num_rows() {
-                let cell = |name: &str| {
-                    columns
-                        .get(name)
-                        .map_or(&Datum::Null, |values| &values[row])
-                };
-                let is_wanted = plan
-                    .layout
-                    .only
+                let is_wanted = only
                     .iter()
-                    .all(|(name, wanted)| cell(name).is_among(wanted));
-                if is_wanted && main_rows.is_none_or(|flag| *cell(flag) == Datum::Flag(true)) {
-                    observe(
-                        plan,
-                        &cell,
-                        (index, member),
-                        first_row + row,
-                        &mut observations,
-                    )?;
+                    .all(|(name, wanted)| row.get(name).is_among(wanted));
+                if is_wanted && main_flag.is_none_or(|flag| *row.get(flag) == Datum::Flag(true)) {
+                    for metric in row.metrics(arrangement)? {
+                        observations.push(row.observe(metric, arrangement)?);
+                    }
                 }
             }
             first_row += batch.num_rows();
@@ -205,61 +205,101 @@ pub fn read(plan: &Plan, members: &[Member]) -> Result<Vec<Observation>> {
     Ok(observations)
 }
 
-fn is_metric(plan: &Plan, name: &str) -> bool {
-    name == METRIC && plan.values.are_several()
+/// The columns and axes that are needed, by name.
+fn columns_of<'a>(
+    batch: &RecordBatch,
+    member: &Member,
+    arrangement: &'a Arrangement,
+    main_flag: Option<&'a str>,
+) -> Result<HashMap<&'a str, Vec<Datum>>> {
+    let layout = arrangement.layout;
+    let mut names: Vec<&str> = Vec::new();
+    names.extend(arrangement.placed().map(|(_, name)| name.as_str()));
+    names.extend(arrangement.values.columns().into_iter().map(String::as_str));
+    names.extend(layout.only.keys().map(String::as_str));
+    names.extend(layout.interval.iter().flatten().map(String::as_str));
+    names.extend(
+        COUNTS
+            .into_iter()
+            .filter(|name| batch.column_by_name(name).is_some()),
+    );
+    names.extend(main_flag);
+    names.retain(|name| !arrangement.is_metric(name));
+
+    let mut columns = HashMap::new();
+    for name in names {
+        let values = match member.labels.get(name) {
+            Some(label) => vec![Datum::of_label(label); batch.num_rows()],
+            None => data(column(batch, name)?, name)?,
+        };
+        columns.insert(name, values);
+    }
+    Ok(columns)
 }
 
-fn observe<'a>(
-    plan: &Plan,
-    cell: &dyn Fn(&str) -> &'a Datum,
-    (index, member): (usize, &Member),
-    row: usize,
-    into: &mut Vec<Observation>,
-) -> Result<()> {
-    let metrics = match &plan.values {
-        Values::Columns(names) => names.all(),
-        Values::ByColor(columns) => {
-            let series = cell(&plan.color[0]).text();
-            ensure!(
-                columns.contains_key(&series),
-                "`y` has no column for `{series}`"
-            );
-            std::slice::from_ref(&columns[&series])
+impl Row<'_> {
+    fn get(&self, name: &str) -> &Datum {
+        self.columns
+            .get(name)
+            .map_or(&Datum::Null, |values| &values[self.in_batch])
+    }
+
+    /// The columns of it that are shown.
+    fn metrics<'a>(&self, arrangement: &'a Arrangement) -> Result<&'a [String]> {
+        match &arrangement.values {
+            Values::Columns(names) => Ok(names.all()),
+            Values::ByColor(columns) => {
+                let series = self.get(&arrangement.color[0]).text();
+                ensure!(
+                    columns.contains_key(&series),
+                    "`y` has no column for `{series}`"
+                );
+                Ok(std::slice::from_ref(&columns[&series]))
+            }
         }
-    };
-    let count = |name| cell(name).number().unwrap_or(0.0) as usize;
-    let tally = matches!(cell("diverged"), Datum::Number(_)).then(|| Tally {
-        runs: count("n") + count("dropped") + count("candidates"),
-        diverged: count("diverged"),
-        trimmed: count("dropped"),
-    });
-    for metric in metrics {
+    }
+
+    /// In a row about many runs, `diverged` is a count and not a flag.
+    fn summary(&self) -> Option<RunCounts> {
+        let count = |name| self.get(name).number().unwrap_or(0.0) as usize;
+        matches!(self.get("diverged"), Datum::Number(_)).then(|| RunCounts {
+            runs: count("n") + count("dropped") + count("candidates"),
+            diverged: count("diverged"),
+            trimmed: count("dropped"),
+        })
+    }
+
+    fn observe(&self, metric: &str, arrangement: &Arrangement) -> Result<Observation> {
         ensure!(
-            !matches!(cell(metric), Datum::Text(_)),
+            !matches!(self.get(metric), Datum::Text(_)),
             "`{metric}` holds text, not numbers"
         );
-        let place = |name: &String| {
-            if is_metric(plan, name) {
-                Datum::Text(metric.clone())
+        let place = |name: &str| {
+            if arrangement.is_metric(name) {
+                Datum::Text(metric.into())
             } else {
-                cell(name).clone()
+                self.get(name).clone()
             }
         };
-        into.push(Observation {
-            places: plan.placed().map(|(_, name)| place(name)).collect(),
-            member: index,
-            origin: (member.id, row),
-            run: (member.id, if member.has_a_run_per_row { row } else { 0 }),
-            metric: metric.clone(),
-            value: cell(metric).number(),
-            interval: plan
-                .layout
-                .interval
-                .as_ref()
-                .and_then(|[low, high]| Some([cell(low).number()?, cell(high).number()?])),
-            diverged: *cell("diverged") == Datum::Flag(true),
-            tally,
-        });
+        let ends =
+            |[low, high]: &[String; 2]| Some([self.get(low).number()?, self.get(high).number()?]);
+        let artifact = self.member.id;
+        Ok(Observation {
+            places: arrangement.placed().map(|(_, name)| place(name)).collect(),
+            member: self.member_index,
+            origin: RowId {
+                artifact,
+                row: self.in_table,
+            },
+            run: RunId {
+                artifact,
+                row: self.member.has_a_run_per_row.then_some(self.in_table),
+            },
+            metric: metric.into(),
+            value: self.get(metric).number(),
+            interval: arrangement.layout.interval.as_ref().and_then(ends),
+            diverged: *self.get("diverged") == Datum::Flag(true),
+            summary: self.summary(),
+        })
     }
-    Ok(())
 }

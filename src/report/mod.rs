@@ -1,11 +1,15 @@
 //! Figures and tables of gathered results, and the page that shows them.
 //!
-//! `frame` reads the rows, `cells` sorts them into panels and averages them, and the rest draws or writes those.
+//! `frame` reads the rows, `grid` sorts them into cells and pools them, and the rest draws or writes those.
 
-mod cells;
+mod cell;
 mod colors;
+mod csv;
+mod drawing;
 mod figure;
 mod frame;
+mod grid;
+mod levels;
 mod markup;
 mod page;
 mod panel;
@@ -13,12 +17,11 @@ mod scale;
 pub mod spec;
 mod table;
 
+pub use colors::Palette;
 pub use figure::figure;
-pub use frame::Member;
+pub use frame::{Member, Results};
 pub use page::{Section, page};
 pub use table::table;
 
-pub use colors::Palette;
-
 /// Raise this when any byte of a report changes.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;

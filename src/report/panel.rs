@@ -1,21 +1,23 @@
 //! One panel of a figure: its scales and its marks.
 
-use super::cells::Cell;
+use super::cell::Cell;
 use super::colors::Look;
 use super::markup::{number, put, tick, width, xml};
 use super::scale::Scale;
 use super::spec::Draw;
 
+/// The size of ticks and notes.
 pub const SMALL: f64 = 10.0;
 const GRID: &str = "#E6E6E6";
 pub const INK: &str = "#333333";
+/// A curve has no more markers than about this.
+const MARKERS_ON_A_CURVE: usize = 8;
 
 /// What runs across a panel.
-#[derive(Clone)]
-pub enum Across {
+pub enum Across<'a> {
     /// With each level's value.
     Numbers(Scale, Vec<Option<f64>>),
-    Names(Vec<String>),
+    Names(&'a [String]),
 }
 
 pub struct Panel<'a> {
@@ -23,8 +25,9 @@ pub struct Panel<'a> {
     pub cells: &'a [Cell],
     pub looks: &'a [Look],
     pub series: &'a [String],
-    pub across: Across,
+    pub across: Across<'a>,
     pub up: Scale,
+    /// Where values were clipped.
     pub x_limits: Vec<f64>,
     pub y_limits: Vec<f64>,
     pub width: f64,
@@ -38,31 +41,66 @@ pub fn names_lean(names: &[String], room: f64) -> bool {
         .any(|name| width(name, SMALL) > room / names.len() as f64)
 }
 
+#[derive(Clone, Copy)]
+enum Shape {
+    Circle,
+    /// With a corner at the top, and then turned clockwise by so many sides.
+    Polygon {
+        sides: u32,
+        turn: f64,
+    },
+}
+
+const SHAPES: [Shape; 7] = [
+    Shape::Circle,
+    Shape::Polygon {
+        sides: 4,
+        turn: 0.5,
+    },
+    Shape::Polygon {
+        sides: 4,
+        turn: 0.0,
+    },
+    Shape::Polygon {
+        sides: 3,
+        turn: 0.5,
+    },
+    Shape::Polygon {
+        sides: 5,
+        turn: 0.0,
+    },
+    Shape::Polygon {
+        sides: 3,
+        turn: 0.25,
+    },
+    Shape::Polygon {
+        sides: 3,
+        turn: 0.75,
+    },
+];
+
 /// A series's shape, centred on a point.
 pub fn marker(look: &Look, x: f64, y: f64, size: f64, filled: bool) -> String {
-    let (sides, turn) = [
-        (16, 0.0),
-        (4, 0.5),
-        (4, 0.0),
-        (3, 0.5),
-        (5, 0.0),
-        (3, 0.25),
-        (3, 0.75),
-    ][look.shape % 7];
-    let paint = format!(
-        "fill=\"{}\" stroke=\"{}\"",
-        if filled { &look.color } else { "white" },
-        look.color
-    );
-    if sides == 16 {
+    let fill = if filled { &look.color } else { "white" };
+    let paint = format!("fill=\"{fill}\" stroke=\"{}\"", look.color);
+    let Shape::Polygon { sides, turn } = SHAPES[look.shape % SHAPES.len()] else {
         return format!("<circle cx=\"{x:.1}\" cy=\"{y:.1}\" r=\"{size:.1}\" {paint}/>");
-    }
+    };
     let corners = (0..sides).map(|corner| {
-        let (sine, cosine) =
-            libm::sincos((f64::from(corner) + turn) * std::f64::consts::TAU / f64::from(sides));
+        let angle = (f64::from(corner) + turn) * std::f64::consts::TAU / f64::from(sides);
+        let (sine, cosine) = libm::sincos(angle);
         (x + 1.25 * size * sine, y - 1.25 * size * cosine)
     });
     format!("<polygon points=\"{}\" {paint}/>", path(corners))
+}
+
+/// Colours come round again in the series that have dashes, so their bars are outlines.
+pub fn bar_paint(look: &Look) -> String {
+    if look.dashes.is_empty() {
+        format!("fill=\"{}\"", look.color)
+    } else {
+        stroke(look)
+    }
 }
 
 pub fn stroke(look: &Look) -> String {
@@ -93,67 +131,68 @@ impl Panel<'_> {
     pub fn place(&self, cell: &Cell) -> Option<(f64, f64)> {
         let share = match &self.across {
             Across::Numbers(scale, values) => {
-                scale.share(values[cell.x].filter(|&value| scale.can_show(value))?)
+                scale.share(values[cell.at.x].filter(|&value| scale.can_show(value))?)
             }
             Across::Names(names) => {
-                let offset = (cell.color as f64 + 0.5) / self.looks.len() as f64 - 0.5;
-                (cell.x as f64
-                    + 0.5
-                    + if self.draw == Draw::Lines {
-                        0.0
-                    } else {
-                        0.8 * offset
-                    })
-                    / names.len() as f64
+                // Bars and points of one name stand side by side.
+                let offset = (cell.at.color as f64 + 0.5) / self.looks.len() as f64 - 0.5;
+                let shift = if self.draw == Draw::Lines {
+                    0.0
+                } else {
+                    0.8 * offset
+                };
+                (cell.at.x as f64 + 0.5 + shift) / names.len() as f64
             }
         };
-        Some((
-            share * self.width,
-            self.y(cell.mean.filter(|&mean| self.up.can_show(mean))?),
-        ))
+        let mean = cell.mean.filter(|&mean| self.up.can_show(mean))?;
+        Some((share * self.width, self.y(mean)))
     }
 
-    fn is_clipped_across(&self, cell: &Cell) -> bool {
-        matches!(&self.across, Across::Numbers(_, values) if values[cell.x].is_some_and(|x| self.x_limits.contains(&x)))
+    fn is_clipped(&self, cell: &Cell) -> bool {
+        let x = match &self.across {
+            Across::Numbers(_, values) => values[cell.at.x],
+            Across::Names(_) => None,
+        };
+        cell.clipped > 0 || x.is_some_and(|x| self.x_limits.contains(&x))
     }
 
     /// With its top left corner at the origin.
     pub fn svg(&self) -> String {
-        let mut svg = self.frame();
-        for cells in self.cells.chunk_by(|a, b| a.color == b.color) {
-            match self.draw {
-                Draw::Lines => self.curve(cells, &mut svg),
-                Draw::Bars | Draw::Points => {
-                    cells.iter().for_each(|cell| self.mark(cell, &mut svg))
-                }
+        let mut svg = String::new();
+        self.y_ticks(&mut svg);
+        self.x_ticks(&mut svg);
+        self.limits_and_frame(&mut svg);
+        if self.draw == Draw::Lines {
+            for cells in self.cells.chunk_by(|a, b| a.at.color == b.at.color) {
+                self.curve(cells, &mut svg);
+            }
+        } else {
+            for cell in self.cells {
+                self.mark(cell, &mut svg);
             }
         }
-        for cell in self
-            .cells
-            .iter()
-            .filter(|cell| cell.clipped > 0 || self.is_clipped_across(cell))
-        {
-            let Some((x, y)) = self.place(cell) else {
-                continue;
-            };
-            let (corners, color) = (
-                [(x - 3.5, y - 4.0), (x + 3.5, y - 4.0), (x, y - 10.0)],
-                &self.looks[cell.color].color,
-            );
-            put!(
-                svg,
-                "<polygon class=\"clipped\" points=\"{}\" fill=\"white\" stroke=\"{color}\"/>",
-                path(corners.into_iter())
-            );
+        for cell in self.cells.iter().filter(|cell| self.is_clipped(cell)) {
+            if let Some((x, y)) = self.place(cell) {
+                let triangle =
+                    path([(x - 3.5, y - 4.0), (x + 3.5, y - 4.0), (x, y - 10.0)].into_iter());
+                let color = &self.looks[cell.at.color].color;
+                put!(
+                    svg,
+                    "<polygon class=\"clipped\" points=\"{triangle}\" fill=\"white\" stroke=\"{color}\"/>"
+                );
+            }
         }
         svg
     }
 
-    fn frame(&self) -> String {
-        let (mut svg, width, height) = (String::new(), self.width, self.height);
+    fn y_ticks(&self, svg: &mut String) {
         for &value in &self.up.ticks {
             let y = self.y(value);
-            put!(svg, "<path d=\"M0,{y:.1}H{width}\" stroke=\"{GRID}\"/>");
+            put!(
+                svg,
+                "<path d=\"M0,{y:.1}H{}\" stroke=\"{GRID}\"/>",
+                self.width
+            );
             put!(
                 svg,
                 "<text x=\"-5\" y=\"{:.1}\" text-anchor=\"end\">{}</text>",
@@ -161,79 +200,74 @@ impl Panel<'_> {
                 tick(value)
             );
         }
-        let (ticks, leans): (Vec<_>, _) = match &self.across {
-            Across::Numbers(scale, _) => (
-                scale
-                    .ticks
-                    .iter()
-                    .map(|&it| (scale.share(it), tick(it)))
-                    .collect(),
-                false,
-            ),
-            Across::Names(names) => {
-                let shares =
-                    (0..names.len()).map(|index| (index as f64 + 0.5) / names.len() as f64);
-                (
-                    shares.zip(names.iter().cloned()).collect(),
-                    names_lean(names, width),
-                )
+    }
+
+    fn x_ticks(&self, svg: &mut String) {
+        match &self.across {
+            Across::Numbers(scale, _) => {
+                for &value in &scale.ticks {
+                    self.x_tick(scale.share(value), &tick(value), false, svg);
+                }
             }
-        };
-        for (share, text) in ticks {
-            let (x, text) = (share * width, xml(&text));
-            let pose = if leans {
-                "rotate(-40)\" text-anchor=\"end"
-            } else {
-                "translate(0,3)\" text-anchor=\"middle"
-            };
-            put!(svg, "<path d=\"M{x:.1},{height}v3\" stroke=\"{INK}\"/>");
-            put!(
-                svg,
-                "<text transform=\"translate({x:.1},{}) {pose}\">{text}</text>",
-                height + 11.0
-            );
+            Across::Names(names) => {
+                let leans = names_lean(names, self.width);
+                for (index, name) in names.iter().enumerate() {
+                    self.x_tick((index as f64 + 0.5) / names.len() as f64, name, leans, svg);
+                }
+            }
         }
+    }
+
+    fn x_tick(&self, share: f64, text: &str, leans: bool, svg: &mut String) {
+        let x = share * self.width;
+        let pose = if leans {
+            "rotate(-40)"
+        } else {
+            "translate(0,3)"
+        };
+        let anchor = if leans { "end" } else { "middle" };
+        put!(
+            svg,
+            "<path d=\"M{x:.1},{}v3\" stroke=\"{INK}\"/>",
+            self.height
+        );
+        put!(
+            svg,
+            "<text transform=\"translate({x:.1},{}) {pose}\" text-anchor=\"{anchor}\">{}</text>",
+            self.height + 11.0,
+            xml(text)
+        );
+    }
+
+    fn limits_and_frame(&self, svg: &mut String) {
+        let Self { width, height, .. } = self;
         let dashed = format!("stroke=\"{INK}\" stroke-width=\"0.7\" stroke-dasharray=\"3 3\"");
         for &limit in &self.y_limits {
-            put!(
-                svg,
-                "<path d=\"M0,{:.1}H{width}\" {dashed}/>",
-                self.y(limit)
-            );
+            let y = self.y(limit);
+            put!(svg, "<path d=\"M0,{y:.1}H{width}\" {dashed}/>");
         }
         if let Across::Numbers(scale, _) = &self.across {
-            self.x_limits.iter().for_each(|&it| {
-                put!(
-                    svg,
-                    "<path d=\"M{:.1},0V{height}\" {dashed}/>",
-                    scale.share(it) * width
-                )
-            });
+            for &limit in &self.x_limits {
+                let x = scale.share(limit) * width;
+                put!(svg, "<path d=\"M{x:.1},0V{height}\" {dashed}/>");
+            }
         }
         put!(
             svg,
             "<path d=\"M0,0V{height}H{width}\" fill=\"none\" stroke=\"{INK}\"/>"
         );
-        svg
     }
 
     fn curve(&self, cells: &[Cell], svg: &mut String) {
-        let look = &self.looks[cells[0].color];
+        let color = cells[0].at.color;
+        let look = &self.looks[color];
+        let marker_spacing = cells.len().div_ceil(MARKERS_ON_A_CURVE);
         // A value that cannot be drawn leaves a gap.
-        for stretch in cells
-            .split(|cell| self.place(cell).is_none())
-            .filter(|stretch| !stretch.is_empty())
-        {
-            let places = || {
-                stretch
-                    .iter()
-                    .filter_map(|cell| Some((cell, self.place(cell)?)))
-            };
-            let edge = |side: usize| {
-                places().map(move |(cell, (x, y))| (x, cell.band.map_or(y, |it| self.y(it[side]))))
-            };
+        let stretches = cells.split(|cell| self.place(cell).is_none());
+        for stretch in stretches.filter(|stretch| !stretch.is_empty()) {
+            let places: Vec<_> = stretch.iter().filter_map(|cell| self.place(cell)).collect();
             if stretch.iter().any(|cell| cell.band.is_some()) {
-                let outline = path(edge(0).chain(edge(1).rev()));
+                let outline = self.band_outline(stretch, &places);
                 put!(
                     svg,
                     "<polygon points=\"{outline}\" fill=\"{}\" fill-opacity=\"0.18\"/>",
@@ -243,15 +277,16 @@ impl Panel<'_> {
             put!(
                 svg,
                 "<polyline points=\"{}\" {}/>",
-                path(places().map(|(_, place)| place)),
+                path(places.iter().copied()),
                 stroke(look)
             );
-            let every = cells.len().div_ceil(8);
-            for (index, (cell, (x, y))) in places().enumerate() {
-                if stretch.len() == 1 {
+            let stands_alone = stretch.len() == 1;
+            for (index, (cell, &(x, y))) in stretch.iter().zip(&places).enumerate() {
+                if stands_alone {
                     self.whisker(cell, x, &look.color, svg);
                 }
-                if (index + cell.color).is_multiple_of(every) || stretch.len() == 1 {
+                // Staggered by colour, so that curves that coincide still show their markers.
+                if stands_alone || (index + color).is_multiple_of(marker_spacing) {
                     put!(
                         svg,
                         "<g>{}{}</g>",
@@ -263,36 +298,42 @@ impl Panel<'_> {
         }
     }
 
+    /// Along the lower edge, and back along the upper one.
+    fn band_outline(&self, cells: &[Cell], places: &[(f64, f64)]) -> String {
+        let mut lower = Vec::new();
+        let mut upper = Vec::new();
+        for (cell, &(x, y)) in cells.iter().zip(places) {
+            let [low, high] = cell.band.map_or([y, y], |ends| ends.map(|end| self.y(end)));
+            lower.push((x, low));
+            upper.push((x, high));
+        }
+        path(lower.into_iter().chain(upper.into_iter().rev()))
+    }
+
     fn mark(&self, cell: &Cell, svg: &mut String) {
-        let (Some((x, y)), look) = (self.place(cell), &self.looks[cell.color]) else {
+        let Some((x, y)) = self.place(cell) else {
             return;
         };
+        let look = &self.looks[cell.at.color];
         if let (Draw::Bars, Across::Names(names)) = (self.draw, &self.across) {
-            let (thickness, base) = (
-                0.74 * self.width / (names.len() * self.looks.len()) as f64,
-                self.y(0.0),
-            );
-            let (left, top, length) = (x - thickness / 2.0, y.min(base), (y - base).abs().max(0.8));
-            // Colours come round again in the series that have dashes.
-            let paint = if look.dashes.is_empty() {
-                format!("fill=\"{}\"", look.color)
-            } else {
-                stroke(look)
-            };
+            let thickness = 0.74 * self.width / (names.len() * self.looks.len()) as f64;
+            let base = self.y(0.0);
+            let left = x - thickness / 2.0;
+            let top = y.min(base);
+            let length = (y - base).abs().max(0.8);
             let size = format!(
                 "x=\"{left:.1}\" y=\"{top:.1}\" width=\"{thickness:.1}\" height=\"{length:.1}\""
             );
-            put!(svg, "<rect {size} {paint}>{}</rect>", self.tooltip(cell));
+            put!(
+                svg,
+                "<rect {size} {}>{}</rect>",
+                bar_paint(look),
+                self.tooltip(cell)
+            );
             self.whisker(cell, x, INK, svg);
         } else {
             self.whisker(cell, x, &look.color, svg);
-            let shape = marker(
-                look,
-                x,
-                y,
-                2.6,
-                cell.runs.iter().all(|(_, diverged)| !diverged),
-            );
+            let shape = marker(look, x, y, 2.6, cell.diverged_runs.is_empty());
             put!(svg, "<g opacity=\"0.85\">{}{shape}</g>", self.tooltip(cell));
         }
     }
@@ -308,24 +349,16 @@ impl Panel<'_> {
     }
 
     fn tooltip(&self, cell: &Cell) -> String {
+        let show = |value: f64| number(value, None);
         let x = match &self.across {
-            Across::Numbers(_, values) => values[cell.x]
-                .map(|value| number(value, None))
-                .unwrap_or_default(),
-            Across::Names(names) => names[cell.x].clone(),
+            Across::Numbers(_, values) => values[cell.at.x].map(show).unwrap_or_default(),
+            Across::Names(names) => names[cell.at.x].clone(),
         };
-        let mean = cell.mean.map(|mean| number(mean, None)).unwrap_or_default();
-        let band = cell
-            .band
-            .map(|[low, high]| format!(" ({} to {})", number(low, None), number(high, None)));
-        format!(
-            "<title>{}</title>",
-            xml(format!(
-                "{} at {x}: {mean}{}",
-                self.series[cell.color],
-                band.unwrap_or_default()
-            )
-            .trim())
-        )
+        let mean = cell.mean.map(show).unwrap_or_default();
+        let mut text = format!("{} at {x}: {mean}", self.series[cell.at.color]);
+        if let Some([low, high]) = cell.band {
+            text += &format!(" ({} to {})", show(low), show(high));
+        }
+        format!("<title>{}</title>", xml(text.trim()))
     }
 }

@@ -2,7 +2,7 @@
 
 #[derive(Clone)]
 pub struct Scale {
-    pub is_log: bool,
+    is_log: bool,
     /// The ends, after the logarithm.
     low: f64,
     high: f64,
@@ -15,22 +15,22 @@ const LARGEST: f64 = 1e300;
 impl Scale {
     /// A scale that holds all `values`, but for those that a logarithm cannot take.
     pub fn new(values: impl Iterator<Item = f64>, is_log: bool, padding: f64) -> Self {
-        let values = values.filter(|&value| !is_log || value > 0.0);
-        let values = values.map(|value| {
-            if is_log {
+        let mut least = LARGEST;
+        let mut most = -LARGEST;
+        for value in values.filter(|&value| !is_log || value > 0.0) {
+            let value = if is_log {
                 libm::log10(value)
             } else {
                 value.clamp(-LARGEST, LARGEST)
-            }
-        });
-        let (least, most) = values.fold((LARGEST, -LARGEST), |(least, most), it| {
-            (it.min(least), it.max(most))
-        });
-        let (least, most) = if least > most {
-            (0.0, 1.0)
-        } else {
-            (least, most)
-        };
+            };
+            least = least.min(value);
+            most = most.max(value);
+        }
+        let is_empty = least > most;
+        if is_empty {
+            least = 0.0;
+            most = 1.0;
+        }
         let margin = match most - least {
             span if span > 1e-9 * most.abs().max(1e-290) => span * padding,
             _ if is_log || most == 0.0 => 0.5,
@@ -44,7 +44,8 @@ impl Scale {
                 end + margin
             }
         };
-        let (low, high) = (padded(least, -margin), padded(most, margin));
+        let low = padded(least, -margin);
+        let high = padded(most, margin);
         Self {
             is_log,
             low,
@@ -75,14 +76,16 @@ impl Scale {
 fn linear_ticks(low: f64, high: f64) -> Vec<f64> {
     let rough = (high - low) / 5.0;
     let unit = libm::exp10(libm::log10(rough).floor());
+    let is_enough = |factor: &f64| factor * unit >= rough * 0.999;
     let step = unit
         * [1.0, 2.0, 2.5, 5.0]
             .into_iter()
-            .find(|factor| factor * unit >= rough * 0.999)
+            .find(is_enough)
             .unwrap_or(10.0);
-    ((low / step - 1e-9).ceil() as i64..=(high / step + 1e-9).floor() as i64)
-        .map(|index| index as f64 * step)
-        .collect()
+    // An end that is a tick but for rounding gets one.
+    let first = (low / step - 1e-9).ceil() as i64;
+    let last = (high / step + 1e-9).floor() as i64;
+    (first..=last).map(|index| index as f64 * step).collect()
 }
 
 fn log_ticks(low: f64, high: f64) -> Vec<f64> {

@@ -113,6 +113,15 @@ pub struct Layout {
     pub clip: BTreeMap<String, Clip>,
 }
 
+impl Layout {
+    /// Where a column is clipped. A side without a limit is infinite.
+    pub fn limits(&self, column: &str) -> [f64; 2] {
+        self.clip
+            .get(column)
+            .map_or([f64::NEG_INFINITY, f64::INFINITY], |clip| clip.limits())
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Draw {
@@ -181,7 +190,7 @@ pub struct Table {
 }
 
 /// A figure or a table, as far as sorting rows into cells goes.
-pub struct Plan<'a> {
+pub struct Arrangement<'a> {
     pub layout: &'a Layout,
     pub values: Values,
     pub rows: Vec<String>,
@@ -192,14 +201,13 @@ pub struct Plan<'a> {
     pub scatters: bool,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> Arrangement<'a> {
     fn new(layout: &'a Layout, values: Values) -> Self {
-        let (rows, columns) = (layout.rows.all().to_vec(), layout.columns.all().to_vec());
         Self {
             layout,
             values,
-            rows,
-            columns,
+            rows: layout.rows.all().to_vec(),
+            columns: layout.columns.all().to_vec(),
             color: &[],
             x: &[],
             scatters: false,
@@ -213,13 +221,20 @@ impl<'a> Plan<'a> {
             ("columns", &self.columns),
             ("color", self.color),
             ("x", self.x),
+            ("over", self.layout.over.all()),
         ];
-        let places = places.into_iter().chain([("over", self.layout.over.all())]);
-        places.flat_map(|(key, names)| names.iter().map(move |name| (key, name)))
+        places
+            .into_iter()
+            .flat_map(|(key, names)| names.iter().map(move |name| (key, name)))
     }
 
     pub fn places(&self, name: &str) -> bool {
         self.placed().any(|(_, placed)| placed == name)
+    }
+
+    /// Whether this name says which column is shown, and is no column itself.
+    pub fn is_metric(&self, name: &str) -> bool {
+        name == METRIC && self.values.are_several()
     }
 
     fn needs_metric(&self) -> bool {
@@ -228,24 +243,26 @@ impl<'a> Plan<'a> {
 }
 
 impl Figure {
-    pub fn plan(&self) -> Plan<'_> {
-        let (x, scatters) = (std::slice::from_ref(&self.x), self.draw == Draw::Points);
-        let mut plan = Plan {
+    pub fn arrangement(&self) -> Arrangement<'_> {
+        let mut arrangement = Arrangement {
             color: self.color.all(),
-            x,
-            scatters,
-            ..Plan::new(&self.layout, self.y.clone())
+            x: std::slice::from_ref(&self.x),
+            scatters: self.draw == Draw::Points,
+            ..Arrangement::new(&self.layout, self.y.clone())
         };
-        plan.rows.extend(plan.needs_metric().then(|| METRIC.into()));
-        plan
+        if arrangement.needs_metric() {
+            arrangement.rows.push(METRIC.into());
+        }
+        arrangement
     }
 }
 
 impl Table {
-    pub fn plan(&self) -> Plan<'_> {
-        let mut plan = Plan::new(&self.layout, Values::Columns(self.value.clone()));
-        plan.columns
-            .extend(plan.needs_metric().then(|| METRIC.into()));
-        plan
+    pub fn arrangement(&self) -> Arrangement<'_> {
+        let mut arrangement = Arrangement::new(&self.layout, Values::Columns(self.value.clone()));
+        if arrangement.needs_metric() {
+            arrangement.columns.push(METRIC.into());
+        }
+        arrangement
     }
 }

@@ -97,9 +97,9 @@ impl Kind for Correlate {
         sources: &[],
         makes: "correlations",
         outputs: &[Output {
-            headline: &[
-                "x", "y", "n", "dropped", "diverged", "pearson", "spearman", "ci_low", "ci_high",
-            ],
+            headline: &["x", "y", "n", "dropped", "diverged", "pearson", "spearman"],
+            // Fisher's interval takes networks of one dataset for independent, and so is too narrow.
+            headline_if_any: &["dataset_ci_low", "dataset_ci_high"],
             ..Output::table(CORRELATIONS_FILE, Correlation::COLUMNS)
         }],
     };

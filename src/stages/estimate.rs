@@ -290,6 +290,7 @@ impl Kind for Estimate {
                 ],
                 headline_if_any: &["true_value"],
                 has_labels: true,
+                in_label_order: true,
                 ..Output::table(ESTIMATES_FILE, PolicyValue::COLUMNS)
             },
             Output::table(GRADES_FILE, Grade::COLUMNS),

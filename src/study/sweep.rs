@@ -1,6 +1,5 @@
 //! One file of each instance of a stage. If it is a table, they read as one, with a typed column for each axis.
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -246,7 +245,7 @@ impl<'a> Sweep<'a> {
 
     pub(super) fn batches_of<'b>(&'b self, member: &'b Member) -> Result<Batches<'b>> {
         let table = Table::open(&self.path(member)?)?;
-        if table.rows() > 0 && !self.output.has_labels {
+        if table.rows() > 0 && !self.output.in_label_order {
             let batches = table.batches()?;
             return Ok(Box::new(
                 batches.map(|batch| self.with_axes(member.row, &batch?)),
@@ -255,7 +254,7 @@ impl<'a> Sweep<'a> {
         let schema = table.schema();
         let batches = table.batches()?.collect::<Result<Vec<_>, _>>()?;
         let mut whole = concat_batches(&schema, &batches)?;
-        if self.output.has_labels {
+        if self.output.in_label_order {
             let pooled = whole.num_columns() - self.output.columns.len();
             whole = in_manifest_order(&whole, pooled, &self.study.manifest().axes)?;
         }
@@ -300,20 +299,9 @@ fn in_manifest_order(batch: &RecordBatch, pooled: usize, axes: &[Axis]) -> Resul
             }
         }
     }
-    // A table may go through all labels several times, as a ranking does for each selector. Such rounds stay apart.
-    let mut keys = Vec::new();
-    let mut round = 0;
-    let mut seen = HashSet::new();
-    for (row, own) in positions.iter().enumerate() {
-        if seen.contains(own) && positions[row - 1] != *own {
-            round += 1;
-            seen.clear();
-        }
-        seen.insert(own);
-        keys.push((round, own, row as u64));
-    }
-    keys.sort();
-    let order = UInt64Array::from_iter_values(keys.into_iter().map(|(_, _, row)| row));
+    let mut rows: Vec<_> = (0..batch.num_rows()).collect();
+    rows.sort_by_key(|&row| &positions[row]);
+    let order = UInt64Array::from_iter_values(rows.into_iter().map(|row| row as u64));
     Ok(take_record_batch(batch, &order)?)
 }
 

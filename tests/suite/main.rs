@@ -17,6 +17,7 @@ mod programs;
 mod quantities;
 mod refusals;
 mod reports;
+mod results;
 mod simulator;
 mod stacks;
 mod stages;

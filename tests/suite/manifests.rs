@@ -323,3 +323,61 @@ fn the_shipped_manifests_are_valid() {
         );
     }
 }
+
+/// What a `command` is given as `params`, as JSON.
+fn passed(written: &str, vars: &str, sets: &[(&str, &str)]) -> String {
+    let project = Project::new(&format!(
+        "{vars}\nstages:\n  c:\n    command:\n      run: [echo]\n      outputs: {{a: file}}\n      params:\n        x: {written}"
+    ));
+    parameters(&project, "c", "params", sets)
+        .replace(r#"{"x":"#, "")
+        .replace('}', "")
+}
+
+#[test]
+fn quoted_text_stays_as_typed_and_bare_words_mean_what_yaml_says() {
+    for (written, meaning) in [
+        (r#""400_300""#, r#""400_300""#),
+        ("'256_256_256'", r#""256_256_256""#),
+        ("!!str 1_000", r#""1_000""#),
+        (">-\n          64_128", r#""64_128""#),
+        ("|\n          at the end", r#""at the end""#),
+        (
+            r#"["3.10", "true", "null", "", "1e6"]"#,
+            r#"["3.10","true","null","","1e6"]"#,
+        ),
+        (
+            "[1_000_000, 1e6, 0x10, .5, -3, True, !!float 2]",
+            "[1000000,1000000,16,0.5,-3,true,2]",
+        ),
+        (
+            "[64_64, 010, no, 12:30, inf, ---, ..., -m]",
+            r#"["64_64","010","no","12:30","inf","---","...","-m"]"#,
+        ),
+        (
+            "123456789012345678901234567890",
+            r#""123456789012345678901234567890""#,
+        ),
+        ("[1,\n  2\n]", "[1,2]"),
+    ] {
+        assert_eq!(passed(written, "", &[]), meaning, "{written}");
+    }
+}
+
+#[test]
+fn what_replaces_a_quoted_number_stays_text_though_the_shell_took_its_quotes() {
+    let axis = r#"axes: {net: ["400_300", small]}"#;
+    assert_eq!(passed("$net", axis, &[]), r#""400_300" "small""#);
+    assert_eq!(
+        passed("$net", axis, &[("net", "256_256,1.10")]),
+        r#""256_256" "1.10""#
+    );
+    assert_eq!(
+        passed("v${net}", r#"vars: {net: "3.9"}"#, &[("net", "3.10")]),
+        r#""v3.10""#
+    );
+    assert_eq!(
+        passed("$keep", "vars: {keep: all}", &[("keep", "1_000")]),
+        "1000"
+    );
+}

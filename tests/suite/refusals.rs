@@ -199,6 +199,22 @@ fn mistakes_are_placed_and_explained() {
             &["no stage uses the axis `rate`"],
         ),
         ("seed: [0, 1]", "seed: [0, 1", 5, &["not valid YAML"]),
+        (
+            "steps: 20",
+            "steps: \"1_000\"",
+            15,
+            &["not the text `1_000`"],
+        ),
+        ("steps: 20", "steps: !big 20", 15, &["the tag `!big`"]),
+        ("steps: 20", "steps: ", 15, &["not empty"]),
+        (
+            "seed: [0, 1]",
+            "seed: &all [0, *all]",
+            4,
+            &["inside the value that it names"],
+        ),
+        ("seed: [0, 1]", "seed: *none", 4, &["not valid YAML"]),
+        ("stages:", "---\nstages:", 5, &["second YAML document"]),
         ("  test:", "  ../test:", 10, &["cannot be a name"]),
         (
             "    oracle: {",
@@ -379,7 +395,44 @@ fn manifests_past_a_limit_are_refused_under_a_memory_cap() {
     let many_stages: String = (0..20)
         .map(|index| format!("  s{index}: {{subset: {{dataset: data, seed: $seed}}}}\n"))
         .collect();
+    let command = |sections: String, params: &str| {
+        let stage =
+            format!("{{run: [echo, $seed], params: {{x: {params}}}, outputs: {{a: file}}}}");
+        format!("{sections}\nstages: {{c: {{command: {stage}}}}}")
+    };
+    let with_var =
+        |value: String| format!("axes: {{seed: {{range: 100_000}}}}\nvars: {{long: {value}}}");
+    let long = "x".repeat(100_000);
+    let td3 =
+        |parameters: &str| format!("stages: {{policy: {{td3: {{env: Hopper-v4, {parameters}}}}}}}");
     let cases = [
+        (command(with_var(long.clone()), "$long"), "limit of 64 MiB"),
+        (
+            command(with_var(format!("[{}]", "1,".repeat(50_000))), "$long"),
+            "limit of 64 MiB",
+        ),
+        (
+            command(
+                format!("axes: {{seed: {{range: 100_000}}, a: [{{name: a, long: {long}}}]}}"),
+                "$a.long",
+            ),
+            "limit of 64 MiB",
+        ),
+        (
+            command(
+                format!("axes: {{seed: [0], a: [{{name: a, long: {long}}}]}}"),
+                &format!("[{}]", "$a.long,".repeat(50_000)),
+            ),
+            "limit of 16 MiB",
+        ),
+        (
+            td3("buffer_size: 1e10, steps: 1e10"),
+            "of memory, and this machine has",
+        ),
+        (
+            td3(&format!("hidden: {:?}", [16_384; 32])),
+            "of memory, and this machine has",
+        ),
         (format!("{STUDY}#{}", "x".repeat(1 << 20)), "limit of 1 MiB"),
         (
             format!(
@@ -432,4 +485,24 @@ fn manifests_past_a_limit_are_refused_under_a_memory_cap() {
         assert_contains(&String::from_utf8_lossy(&output.stderr), &[part]);
         assert_eq!(output.status.code(), Some(2));
     }
+}
+
+#[test]
+fn a_job_beyond_this_machine_may_still_be_meant_for_a_cluster() {
+    let project = Project::new("");
+    let manifest =
+        "stages:\n  policy:\n    td3: {env: Humanoid-v4, buffer_size: 1e10, steps: 1e10}";
+    assert_refused(&project, manifest, 3, &["TB of memory", "--executor slurm"]);
+    project.expect(2, "check study.yaml");
+    assert_contains(
+        &project.expect(0, "check study.yaml --executor slurm"),
+        &["only on a cluster"],
+    );
+    project.write("trustbell-slurm.yaml", "partition: large");
+    assert_contains(
+        &project.expect(0, "check study.yaml"),
+        &["only on a cluster"],
+    );
+    project.expect(2, "run study.yaml");
+    project.expect(0, "status study.yaml");
 }
