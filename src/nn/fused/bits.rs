@@ -16,7 +16,8 @@ pub(super) struct Bits {
 
 impl Bits {
     fn reset(&mut self, rows: usize, cols: usize) {
-        (self.rows, self.cols) = (rows, cols);
+        self.rows = rows;
+        self.cols = cols;
         self.words.clear();
         self.words.resize(self.height() * cols.div_ceil(WORD), 0);
     }
@@ -30,8 +31,8 @@ impl Bits {
     /// The share of ones.
     #[inline(always)]
     pub fn density(&self) -> f32 {
-        self.words.iter().map(|word| word.count_ones()).sum::<u32>() as f32
-            / (self.rows * self.cols) as f32
+        let ones: u32 = self.words.iter().map(|word| word.count_ones()).sum();
+        ones as f32 / (self.rows * self.cols) as f32
     }
 
     fn height(&self) -> usize {
@@ -62,7 +63,8 @@ pub(super) fn find_active_on<V: Vector>(hidden: &Matrix, active: &mut Bits) {
 /// Transposes each 64 × 64 block by swapping ever smaller squares across its diagonal.
 pub(super) fn transpose_bits(bits: &Bits, result: &mut Bits) {
     result.reset(bits.cols, bits.rows);
-    let (height, result_height) = (bits.height(), result.height());
+    let height = bits.height();
+    let result_height = result.height();
     for row in (0..height).step_by(WORD) {
         for col in (0..result_height).step_by(WORD) {
             let block = &mut result.words[row / WORD * result_height + col..][..WORD];

@@ -65,10 +65,9 @@ fn strips<V: Vector, const LINES: usize>(
     for line in (start..end).step_by(LINES) {
         for first_term in (0..product.inner.len()).step_by(4 * TABLES) {
             fill_tables::<V, LINES>(product, first_term, line, &mut tables);
-            match (
-                first_term == 0,
-                first_term + 4 * TABLES >= product.inner.len(),
-            ) {
+            let is_first = first_term == 0;
+            let is_last = first_term + 4 * TABLES >= product.inner.len();
+            match (is_first, is_last) {
                 (true, true) => {
                     look_up::<V, LINES, true, true>(product, first_term, line, &tables, result)
                 }
@@ -101,7 +100,8 @@ fn fill_tables<V: Vector, const LINES: usize>(
     line: usize,
     tables: &mut Tables<LINES>,
 ) {
-    let (terms, stride) = (product.terms.storage(), product.terms.stride());
+    let terms = product.terms.storage();
+    let stride = product.terms.stride();
     for (index, table) in tables.iter_mut().enumerate() {
         let mut scaled = [[V::zero(); LINES]; 4];
         for bit in 0..4 {
@@ -140,7 +140,8 @@ fn look_up<V: Vector, const LINES: usize, const FIRST: bool, const LAST: bool>(
     result: &mut Matrix,
 ) {
     let selectors = product.bits.words_from(first_term);
-    let (stride, gate) = (result.stride(), product.gate.map(Matrix::storage));
+    let stride = result.stride();
+    let gate = product.gate.map(Matrix::storage);
     let result = result.storage_mut();
     for (row, (selector, &factor)) in selectors.iter().zip(product.outer).enumerate() {
         let corner = row * stride + line;
@@ -192,10 +193,8 @@ fn head_gradients_on<V: Vector>(
     slopes: &[f32],
     into: HeadGradients,
 ) {
-    let (of_weight, of_bias) = (
-        into.output_weight.lines_mut(0),
-        into.hidden_bias.lines_mut(0),
-    );
+    let of_weight = into.output_weight.lines_mut(0);
+    let of_bias = into.hidden_bias.lines_mut(0);
     of_weight.fill(Line::default());
     of_bias.fill(Line::default());
     for (row, &slope) in slopes.iter().enumerate() {

@@ -106,7 +106,8 @@ fn find_balance_on<V: Vector>(left: &Matrix, balance: &mut Balance) {
     }
     for (factor, reciprocal) in factors.iter_mut().zip(balance.left.lines_mut(0)) {
         let root = V::load(factor).sqrt().sqrt().at_least(V::splat(1e-6));
-        (*factor, *reciprocal) = (root.line(), V::splat(1.0).div(root).line());
+        *factor = root.line();
+        *reciprocal = V::splat(1.0).div(root).line();
     }
 }
 
@@ -122,9 +123,11 @@ fn pack_rows_on<V: Vector>(matrix: &Matrix, factors: &Matrix, packed: &mut Packe
     // Sixteen rows at a time, so that their roots and reciprocals take one instruction each.
     for (block, units) in packed.units.lines_mut(0).iter_mut().enumerate() {
         let rows = block * LANES..matrix.rows().min((block + 1) * LANES);
-        let (mut row_squares, mut row_largest) = (Line::default(), Line::default());
+        let mut row_squares = Line::default();
+        let mut row_largest = Line::default();
         for (lane, row) in rows.clone().enumerate() {
-            let (mut squares, mut largest) = (V::zero(), V::zero());
+            let mut squares = V::zero();
+            let mut largest = V::zero();
             for (line, factor) in matrix.lines(row).iter().zip(factors) {
                 let value = V::load(line).mul(V::load(factor));
                 squares = value.mul_add(value, squares);
@@ -160,7 +163,9 @@ fn pack_columns_on<V: Vector>(matrix: &Matrix, factors: Option<&[f32]>, packed: 
         .reshape_for_overwriting(packed_length(matrix.rows()), matrix.cols());
     packed.units.reshape(1, matrix.cols());
     packed.scratch.reshape(1, matrix.cols());
-    let (units, scales) = (packed.units.lines_mut(0), packed.scratch.lines_mut(0));
+    // These first gather each column's sum of squares and its largest magnitude.
+    let units = packed.units.lines_mut(0);
+    let scales = packed.scratch.lines_mut(0);
     units.fill(Line::default());
     scales.fill(Line::default());
     for row in 0..matrix.rows() {
@@ -175,17 +180,16 @@ fn pack_columns_on<V: Vector>(matrix: &Matrix, factors: Option<&[f32]>, packed: 
     }
     for (squares, largest) in units.iter_mut().zip(&mut *scales) {
         let unit = unit(V::load(squares), V::load(largest));
-        (*squares, *largest) = (unit.line(), V::splat(1.0).div(unit).line());
+        *squares = unit.line();
+        *largest = V::splat(1.0).div(unit).line();
     }
     for row in 0..packed.values.rows() {
         let low = row / LANES * 2 * LANES + row % LANES;
         // A last row without a partner is paired with itself, times zero.
-        let (high, high_factor) = if low + LANES < matrix.rows() {
-            (low + LANES, factor(low + LANES))
-        } else {
-            (low, 0.0)
-        };
-        let (low_factor, high_factor) = (V::splat(factor(low)), V::splat(high_factor));
+        let has_partner = low + LANES < matrix.rows();
+        let high = if has_partner { low + LANES } else { low };
+        let low_factor = V::splat(factor(low));
+        let high_factor = V::splat(if has_partner { factor(high) } else { 0.0 });
         let sources = matrix
             .lines(low)
             .iter()

@@ -22,6 +22,13 @@ impl Left<'_> {
             Self::Columns(matrix) => matrix.cols(),
         }
     }
+
+    fn cols(self) -> usize {
+        match self {
+            Self::Rows(matrix) => matrix.cols(),
+            Self::Columns(matrix) => matrix.rows(),
+        }
+    }
 }
 
 /// What happens to a result while it is still in registers.
@@ -124,8 +131,10 @@ struct Product<'a> {
     width: usize,
     stride: usize,
     left: &'a [f32],
-    /// The distances in `left` to the next row, and to the next term of a sum.
-    left_steps: (usize, usize),
+    /// The distance in `left` to the next row.
+    row_step: usize,
+    /// The distance in `left` to the next term of a sum.
+    term_step: usize,
     right: &'a [Line],
     row_units: &'a [f32],
     column_units: &'a [Line],
@@ -147,11 +156,12 @@ impl<'a> Product<'a> {
         finish: Finish<'a>,
         result: &'a mut Matrix,
     ) -> Self {
-        let (rows, cols) = (left.rows(), right.cols());
-        let (matrix, depth, left_steps) = match left {
-            Left::Rows(matrix) => (matrix, matrix.cols(), (matrix.stride() * LANES, 1)),
-            Left::Columns(matrix) => (matrix, matrix.rows(), (1, matrix.stride() * LANES)),
-        };
+        let rows = left.rows();
+        let cols = right.cols();
+        let depth = left.cols();
+        let (Left::Rows(matrix) | Left::Columns(matrix)) = left;
+        let is_transposed = matches!(left, Left::Columns(_));
+        let left_stride = matrix.stride() * LANES;
         assert_eq!(depth, right.rows());
         assert!(finish.bias.is_none_or(|bias| bias.cols() == cols));
         assert!(
@@ -167,7 +177,8 @@ impl<'a> Product<'a> {
             width: right.width(),
             stride: right.stride(),
             left: bytemuck::cast_slice(matrix.storage()),
-            left_steps,
+            row_step: if is_transposed { 1 } else { left_stride },
+            term_step: if is_transposed { left_stride } else { 1 },
             right: right.storage(),
             row_units: units.map_or(&[], |units| units.of_rows.row(0)),
             column_units: units.map_or(&[], |units| units.of_columns.lines(0)),
@@ -190,7 +201,8 @@ impl<'a> Product<'a> {
                 && end <= self.width
                 && end.is_multiple_of(LINES)
         );
-        let (row_step, term_step) = self.left_steps;
+        let row_step = self.row_step;
+        let term_step = self.term_step;
         for line in (0..end).step_by(LINES) {
             for first in (0..self.depth).step_by(WORD) {
                 for (row, &word) in terms.words_from(first).iter().enumerate() {
@@ -290,7 +302,8 @@ impl<'a> Product<'a> {
         line: usize,
     ) -> usize {
         assert!(row + ROWS <= self.rows && line + LINES <= self.width);
-        let (row_step, term_step) = self.left_steps;
+        let row_step = self.row_step;
+        let term_step = self.term_step;
         let mut sums = [[V::zero(); LINES]; ROWS];
         // SAFETY: `new` checked the shapes, and the assertion keeps the tile inside them. `PACKED` is set only
         // where `new` was given units.

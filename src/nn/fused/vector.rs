@@ -31,17 +31,18 @@ impl Isa {
                 && is_x86_feature_detected!("bmi2");
             let avx512 =
                 avx2 && is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw");
-            levels.extend(
-                (avx512 && is_x86_feature_detected!("avx512vnni")).then_some(Level::Avx512Vnni),
-            );
-            levels.extend(avx512.then_some(Level::Avx512));
-            levels.extend(avx2.then_some(Level::Avx2));
+            if avx512 && is_x86_feature_detected!("avx512vnni") {
+                levels.push(Level::Avx512Vnni);
+            }
+            if avx512 {
+                levels.push(Level::Avx512);
+            }
+            if avx2 {
+                levels.push(Level::Avx2);
+            }
         }
-        levels
-            .into_iter()
-            .chain([Level::Portable])
-            .map(Self)
-            .collect()
+        levels.push(Level::Portable);
+        levels.into_iter().map(Self).collect()
     }
 
     pub fn best() -> Self {
