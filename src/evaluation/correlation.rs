@@ -6,16 +6,39 @@ use super::statistics::{finite, jackknife_margin, mean_of};
 
 pub const VERSION: u32 = 1;
 
+const NORMAL_QUANTILE_95: f64 = 1.959_963_984_540_054;
+
+/// All that is reported of two variables.
+pub struct Association {
+    pub pearson: Option<f64>,
+    pub spearman: Option<f64>,
+    /// For Pearson's r, if the points are independent.
+    pub interval: Option<[f64; 2]>,
+    /// For Pearson's r, if the clusters are.
+    pub clustered_interval: Option<[f64; 2]>,
+    pub clusters: usize,
+}
+
+impl Association {
+    pub fn of<Cluster: Ord>(x: &[f64], y: &[f64], cluster_of: &[Cluster]) -> Self {
+        let pearson = pearson(x, y);
+        let clusters: BTreeSet<_> = cluster_of.iter().collect();
+        Self {
+            pearson,
+            spearman: spearman(x, y),
+            interval: pearson.and_then(|r| interval(r, x.len())),
+            clustered_interval: clustered_interval(x, y, cluster_of, &clusters),
+            clusters: clusters.len(),
+        }
+    }
+}
+
 /// Undefined for fewer than two points, a constant variable or a non-finite value.
 pub fn pearson(x: &[f64], y: &[f64]) -> Option<f64> {
-    let (x, y) = (standardised(x)?, standardised(y)?);
-    finite(
-        x.iter()
-            .zip(&y)
-            .map(|(x, y)| x * y)
-            .sum::<f64>()
-            .clamp(-1.0, 1.0),
-    )
+    let x = standardised(x)?;
+    let y = standardised(y)?;
+    let r: f64 = x.iter().zip(&y).map(|(x, y)| x * y).sum();
+    finite(r.clamp(-1.0, 1.0))
 }
 
 pub fn spearman(x: &[f64], y: &[f64]) -> Option<f64> {
@@ -23,37 +46,42 @@ pub fn spearman(x: &[f64], y: &[f64]) -> Option<f64> {
 }
 
 /// Fisher's 95% interval for Pearson's r. It assumes `count` independent points.
-pub fn interval(r: f64, count: usize) -> Option<[f64; 2]> {
-    const NORMAL_QUANTILE: f64 = 1.959_963_984_540_054;
-    (count > 3).then(|| {
-        [-1.0, 1.0].map(|side| {
-            libm::tanh(libm::atanh(r) + side * NORMAL_QUANTILE / ((count - 3) as f64).sqrt())
-        })
-    })
+fn interval(r: f64, count: usize) -> Option<[f64; 2]> {
+    if count <= 3 {
+        return None;
+    }
+    let margin = NORMAL_QUANTILE_95 / ((count - 3) as f64).sqrt();
+    Some(around(libm::atanh(r), margin))
 }
 
 /// A 95% interval for Pearson's r where points of one cluster may be alike: a jackknife of Fisher's z that leaves
 /// out a cluster at a time.
-pub fn clustered_interval(x: &[f64], y: &[f64], cluster_of: &[impl Ord]) -> Option<[f64; 2]> {
-    let z = |x: &[f64], y: &[f64]| finite(libm::atanh(pearson(x, y)?));
-    let clusters: BTreeSet<_> = cluster_of.iter().collect();
-    let left_out = clusters.iter().map(|cluster| {
-        let others = |values: &[f64]| -> Vec<f64> {
-            values
-                .iter()
-                .zip(cluster_of)
-                .filter(|(_, own)| own != cluster)
-                .map(|(value, _)| *value)
-                .collect()
-        };
-        z(&others(x), &others(y))
-    });
-    let margin = jackknife_margin(
-        &left_out
-            .collect::<Option<Vec<_>>>()
-            .filter(|values| values.len() > 2)?,
-    )?;
-    z(x, y).map(|z| [libm::tanh(z - margin), libm::tanh(z + margin)])
+fn clustered_interval<Cluster: Ord>(
+    x: &[f64],
+    y: &[f64],
+    cluster_of: &[Cluster],
+    clusters: &BTreeSet<&Cluster>,
+) -> Option<[f64; 2]> {
+    if clusters.len() < 3 {
+        return None;
+    }
+    let mut left_out = Vec::new();
+    for &cluster in clusters {
+        let others = || (0..x.len()).filter(|&point| cluster_of[point] != *cluster);
+        let other_x: Vec<_> = others().map(|point| x[point]).collect();
+        let other_y: Vec<_> = others().map(|point| y[point]).collect();
+        left_out.push(fisher_z(&other_x, &other_y)?);
+    }
+    Some(around(fisher_z(x, y)?, jackknife_margin(&left_out)?))
+}
+
+fn fisher_z(x: &[f64], y: &[f64]) -> Option<f64> {
+    finite(libm::atanh(pearson(x, y)?))
+}
+
+/// The correlations at z ± margin.
+fn around(z: f64, margin: f64) -> [f64; 2] {
+    [libm::tanh(z - margin), libm::tanh(z + margin)]
 }
 
 /// The indices that remain after dropping ⌊fraction × n⌋ of the highest values, non-finite ones first.
@@ -88,20 +116,15 @@ fn standardised(values: &[f64]) -> Option<Vec<f64>> {
 
 /// Tied values share the mean of their ranks.
 fn ranks(values: &[f64]) -> Option<Vec<f64>> {
-    let mut sorted = values
-        .iter()
-        .map(|&value| finite(value))
-        .collect::<Option<Vec<_>>>()?;
+    if !values.iter().all(|value| value.is_finite()) {
+        return None;
+    }
+    let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
-    let rank = |value| {
-        sorted.partition_point(|other| other < value)
-            + sorted.partition_point(|other| other <= value)
-            + 1
+    let rank = |value: &f64| {
+        let first = sorted.partition_point(|other| other < value) + 1;
+        let last = sorted.partition_point(|other| other <= value);
+        (first + last) as f64 / 2.0
     };
-    Some(
-        values
-            .iter()
-            .map(|value| rank(value) as f64 / 2.0)
-            .collect(),
-    )
+    Some(values.iter().map(rank).collect())
 }

@@ -12,11 +12,10 @@ use super::facts::{GAMMA, POLICY, TRAINED_ON};
 use super::inputs::SCORES_FILE;
 use super::parameters::{BelowOne, OneOrMany};
 use super::score::{Scores, inputs_behind};
-use crate::evaluation::correlation::{
-    VERSION, clustered_interval, interval, pearson, spearman, trimmed,
-};
+use crate::digest::Digest;
+use crate::evaluation::correlation::{Association, VERSION, trimmed};
 use crate::formats::table::{Rows, Table, as_numbers, column, table};
-use crate::kind::{Facts, Gathers, Inputs, Job, Kind, Output, Refusal, Role, Signature};
+use crate::kind::{Artifact, Facts, Gathers, Inputs, Job, Kind, Output, Refusal, Role, Signature};
 
 const CORRELATIONS_FILE: &str = "correlations.parquet";
 
@@ -87,6 +86,56 @@ table! {
     }
 }
 
+/// Refuses scores in which this column is null, or was measured against different things.
+fn check_comparable(inputs: &Inputs, field: &str, Metric(name): &Metric) -> Result<(), Refusal> {
+    for &fact in inputs_behind(name) {
+        let role = fact.name;
+        let mut first_by_target = HashMap::new();
+        for scores in inputs.group("scores").map(|scores| &scores.artifact) {
+            let Some(input) = scores.fact(fact) else {
+                let message = format!("`{name}` is null in these scores");
+                let help = format!("add `{role}` to the `score` stage");
+                return Err(Refusal::new(field, message, help));
+            };
+            let target = (scores.fact(POLICY), scores.fact(GAMMA).map(f64::to_bits));
+            let first = *first_by_target.entry(target).or_insert(input);
+            // True values belong to the rows that were scored, which may well differ.
+            if role != "oracle" && first != input {
+                let message = format!(
+                    "these scores have different `{role}` inputs, so their `{name}` cannot be compared"
+                );
+                let help = format!("give every `score` stage the same `{role}`");
+                return Err(Refusal::new(field, message, help));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The scores of one final network.
+struct Member {
+    last_row: RecordBatch,
+    trained_on: Option<Digest>,
+}
+
+impl Member {
+    fn read(job: &Job, scores: &Artifact) -> Result<Self> {
+        let table = Table::open(&job.path(scores, SCORES_FILE)?)?;
+        let last_batch = table.batches()?.last().context("no scores")??;
+        Ok(Self {
+            last_row: last_batch.slice(last_batch.num_rows() - 1, 1),
+            trained_on: scores.fact(TRAINED_ON),
+        })
+    }
+}
+
+fn values(members: &[&Member], name: &str) -> Result<Vec<f64>> {
+    members
+        .iter()
+        .map(|member| Ok(as_numbers(column(&member.last_row, name)?)?[0]))
+        .collect()
+}
+
 impl Kind for Correlate {
     const SIGNATURE: Signature = Signature {
         name: "correlate",
@@ -113,44 +162,12 @@ impl Kind for Correlate {
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
-        let others = [("y", &self.y)]
-            .into_iter()
-            .chain(self.trim.as_ref().map(|trim| ("trim", &trim.highest)));
-        for (field, Metric(name)) in self
-            .x
-            .all()
-            .iter()
-            .map(|metric| ("x", metric))
-            .chain(others)
-        {
-            for &fact in inputs_behind(name) {
-                let role = fact.name;
-                let mut yardsticks = HashMap::new();
-                for scores in inputs.group("scores").map(|scores| &scores.artifact) {
-                    let input = scores.fact(fact);
-                    if input.is_none() {
-                        let help = format!("add `{role}` to the `score` stage");
-                        return Err(Refusal::new(
-                            field,
-                            format!("`{name}` is null in these scores"),
-                            help,
-                        ));
-                    }
-                    let first = *yardsticks
-                        .entry((scores.fact(POLICY), scores.fact(GAMMA).map(f64::to_bits)))
-                        .or_insert(input);
-                    if role != "oracle" && first != input {
-                        let message = format!(
-                            "these scores have different `{role}` inputs, so their `{name}` cannot be compared"
-                        );
-                        return Err(Refusal::new(
-                            field,
-                            message,
-                            format!("give every `score` stage the same `{role}`"),
-                        ));
-                    }
-                }
-            }
+        for metric in self.x.all() {
+            check_comparable(inputs, "x", metric)?;
+        }
+        check_comparable(inputs, "y", &self.y)?;
+        if let Some(trim) = &self.trim {
+            check_comparable(inputs, "trim", &trim.highest)?;
         }
         Ok(Facts::new())
     }
@@ -162,63 +179,43 @@ impl Kind for Correlate {
     fn run(&self, job: &Job) -> Result<()> {
         // An axis that makes no difference, such as `tau` for BRM, must not pass for more evidence.
         let mut seen = HashSet::new();
-        let members: Vec<_> = job
-            .inputs
-            .group("scores")
-            .filter(|scores| seen.insert(scores.artifact.id))
-            .collect();
-        let finals = members.iter().map(|scores| {
-            let last = Table::open(&job.path(&scores.artifact, SCORES_FILE)?)?
-                .batches()?
-                .last()
-                .context("no scores")??;
-            Ok(last.slice(last.num_rows() - 1, 1))
-        });
-        let finals = finals.collect::<Result<Vec<RecordBatch>>>()?;
-        let values = |name: &str, members: &[usize]| -> Result<Vec<f64>> {
-            members
-                .iter()
-                .map(|&member| Ok(as_numbers(column(&finals[member], name)?)?[0]))
-                .collect()
-        };
-        let everyone: Vec<_> = (0..finals.len()).collect();
-        let kept = match &self.trim {
-            Some(trim) => trimmed(&values(&trim.highest.0, &everyone)?, trim.fraction.0),
-            None => everyone.clone(),
-        };
-        let (y, diverged) = (
-            values(&self.y.0, &kept)?,
-            values("diverged", &everyone)?.iter().sum::<f64>() as u64,
-        );
-        let datasets: Vec<_> = kept
-            .iter()
-            .map(|&member| members[member].artifact.fact(TRAINED_ON))
-            .collect();
-        let rows = self.x.all().iter().map(|Metric(name)| {
-            let x = values(name, &kept)?;
-            let r = pearson(&x, &y);
-            let interval = r.and_then(|r| interval(r, kept.len()));
-            let clustered = clustered_interval(&x, &y, &datasets);
-            Ok(Correlation {
+        let mut members = Vec::new();
+        let mut duplicates = 0;
+        for scores in job.inputs.group("scores") {
+            if seen.insert(scores.artifact.id) {
+                members.push(Member::read(job, &scores.artifact)?);
+            } else {
+                duplicates += 1;
+            }
+        }
+        let mut kept: Vec<_> = members.iter().collect();
+        let diverged = values(&kept, "diverged")?.iter().sum::<f64>() as u64;
+        if let Some(trim) = &self.trim {
+            let indices = trimmed(&values(&kept, &trim.highest.0)?, trim.fraction.0);
+            kept = indices.into_iter().map(|index| &members[index]).collect();
+        }
+
+        let y = values(&kept, &self.y.0)?;
+        let datasets: Vec<_> = kept.iter().map(|member| member.trained_on).collect();
+        let mut rows = Vec::new();
+        for Metric(name) in self.x.all() {
+            let association = Association::of(&values(&kept, name)?, &y, &datasets);
+            rows.push(Correlation {
                 x: name.clone(),
                 y: self.y.0.clone(),
                 n: kept.len() as u64,
-                dropped: (everyone.len() - kept.len()) as u64,
+                dropped: (members.len() - kept.len()) as u64,
                 diverged,
-                pearson: r,
-                spearman: spearman(&x, &y),
-                ci_low: interval.map(|[low, _]| low),
-                ci_high: interval.map(|[_, high]| high),
-                duplicates: (job.inputs.group("scores").count() - everyone.len()) as u64,
-                datasets: datasets.iter().collect::<HashSet<_>>().len() as u64,
-                dataset_ci_low: clustered.map(|[low, _]| low),
-                dataset_ci_high: clustered.map(|[_, high]| high),
-            })
-        });
-        Correlation::write(
-            &rows.collect::<Result<Vec<_>>>()?,
-            job.facts,
-            job.host.create(CORRELATIONS_FILE)?,
-        )
+                pearson: association.pearson,
+                spearman: association.spearman,
+                ci_low: association.interval.map(|[low, _]| low),
+                ci_high: association.interval.map(|[_, high]| high),
+                duplicates,
+                datasets: association.clusters as u64,
+                dataset_ci_low: association.clustered_interval.map(|[low, _]| low),
+                dataset_ci_high: association.clustered_interval.map(|[_, high]| high),
+            });
+        }
+        Correlation::write(&rows, job.facts, job.host.create(CORRELATIONS_FILE)?)
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::parameters::{AllOr, BelowOne, Formula, OneOrMany, Word};
 use crate::formats::table::{Rows, table};
 use crate::kind::{Facts, Inputs, Job, Kind, Output, Refusal, Signature};
-use crate::sim::tabular::Mdp;
+use crate::sim::tabular::{Mdp, distribution, pair_chances};
 use crate::spelling::suggest;
 
 const ERRORS_FILE: &str = "errors.parquet";
@@ -95,13 +95,13 @@ fn number(formula: &Formula, field: &str) -> Result<f64, Refusal> {
 fn position<T>(
     map: &BTreeMap<String, T>,
     name: &str,
-    sort: &str,
+    noun: &str,
     field: &str,
 ) -> Result<usize, Refusal> {
     map.keys().position(|key| key == name).ok_or_else(|| {
         Refusal::new(
             field,
-            format!("there is no {sort} `{name}`"),
+            format!("there is no {noun} `{name}`"),
             suggest(name, map.keys()),
         )
     })
@@ -112,25 +112,23 @@ impl Chances {
     fn over<T>(
         &self,
         options: &BTreeMap<String, T>,
-        sort: &str,
+        noun: &str,
         field: &str,
     ) -> Result<Vec<f64>, Refusal> {
         let mut chances = vec![0.0; options.len()];
         match self {
-            Self::Certain(name) => chances[position(options, &name.0, sort, field)?] = 1.0,
+            Self::Certain(name) => chances[position(options, &name.0, noun, field)?] = 1.0,
             Self::Each(each) => {
                 for (name, chance) in each {
-                    chances[position(options, name, sort, field)?] = number(chance, field)?;
+                    chances[position(options, name, noun, field)?] = number(chance, field)?;
                 }
             }
         }
-        let sum: f64 = chances.iter().sum();
-        if (sum - 1.0).abs() > 1e-9 || chances.iter().any(|&chance| chance < 0.0) {
+        distribution(&chances).ok_or_else(|| {
             let message =
                 format!("chances must be at least 0 and add up to 1, but these are {chances:?}");
-            return Err(Refusal::new(field, message, "a third is written `1/3`"));
-        }
-        Ok(chances.into_iter().map(|chance| chance / sum).collect())
+            Refusal::new(field, message, "a third is written `1/3`")
+        })
     }
 }
 
@@ -143,19 +141,13 @@ impl Tabular {
         })
     }
 
+    /// The index of a pair.
     fn pair(&self, state: &str, action: &str, field: &str) -> Result<usize, Refusal> {
-        let earlier = self
-            .mdp
-            .values()
-            .take(position(&self.mdp, state, "state", field)?)
-            .map(BTreeMap::len);
-        Ok(earlier.sum::<usize>()
-            + position(
-                &self.mdp[state],
-                action,
-                &format!("action of `{state}` named"),
-                field,
-            )?)
+        let state_index = position(&self.mdp, state, "state", field)?;
+        let noun = format!("action of `{state}` named");
+        let action_index = position(&self.mdp[state], action, &noun, field)?;
+        let earlier_pairs: usize = self.mdp.values().take(state_index).map(BTreeMap::len).sum();
+        Ok(earlier_pairs + action_index)
     }
 
     /// For each state, the chance of each of its actions. A state without actions is terminal.
@@ -163,30 +155,33 @@ impl Tabular {
         for state in self.policy.iter().flat_map(BTreeMap::keys) {
             position(&self.mdp, state, "state", &format!("policy.{state}"))?;
         }
-        let states = self.mdp.iter().map(|(state, actions)| {
-            match self.policy.as_ref().and_then(|it| it.get(state)) {
-                Some(chances) => chances.over(actions, "action", &format!("policy.{state}")),
-                None if actions.len() <= 1 => Ok(vec![1.0; actions.len()]),
-                None => Err(Refusal::new(
-                    "policy",
-                    format!(
+        let mut target = Vec::new();
+        for (state, actions) in &self.mdp {
+            let choice = self.policy.as_ref().and_then(|policy| policy.get(state));
+            target.push(match choice {
+                Some(chances) => chances.over(actions, "action", &format!("policy.{state}"))?,
+                None if actions.len() <= 1 => vec![1.0; actions.len()],
+                None => {
+                    let message = format!(
                         "the state `{state}` has several actions, and `policy` does not choose"
-                    ),
-                    format!("add `policy: {{{state}: ACTION}}`"),
-                )),
-            }
-        });
-        states.collect()
+                    );
+                    let help = format!("add `policy: {{{state}: ACTION}}`");
+                    return Err(Refusal::new("policy", message, help));
+                }
+            });
+        }
+        Ok(target)
     }
 
-    fn model(&self) -> Result<Mdp, Refusal> {
-        let (target, count) = (self.target()?, self.pairs().count());
+    fn numbered_mdp(&self) -> Result<Mdp, Refusal> {
+        let count = self.pairs().count();
         if count == 0 || count.max(self.mdp.len()) > MOST_PAIRS {
             let message = format!(
                 "an MDP has 1 to {MOST_PAIRS} states and state-action pairs, and this has {count}"
             );
             return Err(Refusal::new("mdp", message, ""));
         }
+        let target = self.target()?;
         let mut mdp = Mdp {
             gamma: self.gamma.0,
             reward: Vec::new(),
@@ -196,47 +191,55 @@ impl Tabular {
             let field = format!("mdp.{state}.{action}");
             mdp.reward
                 .push(number(&step.reward, &format!("{field}.reward"))?);
-            let next = step
-                .next
-                .as_ref()
-                .map(|next| next.over(&self.mdp, "state", &format!("{field}.next")));
-            let states = next
-                .transpose()?
-                .unwrap_or(vec![0.0; self.mdp.len()])
-                .into_iter()
-                .zip(&target);
-            mdp.successors.push(
-                states
-                    .flat_map(|(chance, actions)| actions.iter().map(move |it| chance * it))
-                    .collect(),
-            );
+            let next_states = match &step.next {
+                Some(next) => next.over(&self.mdp, "state", &format!("{field}.next"))?,
+                None => vec![0.0; self.mdp.len()],
+            };
+            mdp.successors.push(pair_chances(&next_states, &target));
         }
         Ok(mdp)
     }
 
-    fn function(&self, mdp: &Mdp, in_dataset: &[bool]) -> Result<Vec<f64>, Refusal> {
-        if let Some(Mislead {
-            state,
-            action,
-            value_error,
-        }) = &self.mislead
-        {
-            if self.q.is_some() {
-                return Err(Refusal::new(
-                    "mislead",
-                    "`mislead` builds `q` itself",
-                    "remove one of the two",
-                ));
+    /// For each pair.
+    fn in_dataset(&self) -> Result<Vec<bool>, Refusal> {
+        let count = self.pairs().count();
+        let Some(dataset) = self.dataset.only() else {
+            return Ok(vec![true; count]);
+        };
+        let mut in_dataset = vec![false; count];
+        for (state, actions) in dataset {
+            for action in actions.all() {
+                in_dataset[self.pair(state, &action.0, &format!("dataset.{state}"))?] = true;
             }
-            let (pair, error) = (
-                self.pair(&state.0, &action.0, "mislead")?,
-                number(value_error, "mislead.value_error")?,
-            );
-            return mdp.misleading(in_dataset, pair, error).ok_or_else(|| {
-                let message = "from this pair the target never leaves the dataset, so its Bellman error cannot mislead";
-                Refusal::new("mislead", message, "take a pair that the target reaches out of `dataset`")
-            });
         }
+        Ok(in_dataset)
+    }
+
+    fn misleading_q(
+        &self,
+        mislead: &Mislead,
+        mdp: &Mdp,
+        in_dataset: &[bool],
+    ) -> Result<Vec<f64>, Refusal> {
+        if self.q.is_some() {
+            return Err(Refusal::new(
+                "mislead",
+                "`mislead` builds `q` itself",
+                "remove one of the two",
+            ));
+        }
+        let pair = self.pair(&mislead.state.0, &mislead.action.0, "mislead")?;
+        let error = number(&mislead.value_error, "mislead.value_error")?;
+        mdp.misleading(in_dataset, pair, error).ok_or_else(|| {
+            Refusal::new(
+                "mislead",
+                "from this pair the target never leaves the dataset, so its Bellman error cannot mislead",
+                "take a pair that the target reaches out of `dataset`",
+            )
+        })
+    }
+
+    fn given_q(&self, mdp: &Mdp, in_dataset: &[bool]) -> Result<Vec<f64>, Refusal> {
         let mut given = vec![None; mdp.pairs()];
         for (state, values) in self.q.iter().flatten() {
             for (action, value) in values {
@@ -244,64 +247,52 @@ impl Tabular {
                 given[self.pair(state, action, &field)?] = Some(number(value, &field)?);
             }
         }
-        match self
-            .pairs()
-            .enumerate()
-            .find(|(pair, _)| given[*pair].is_none() && !in_dataset[*pair])
-        {
-            None => Ok(mdp.fitted(&given)),
-            Some((_, (state, action, _))) => Err(Refusal::new(
-                "q",
-                format!("the dataset lacks ({state}, {action}), so nothing decides its value"),
-                format!("give it one: `q: {{{state}: {{{action}: 0}}}}`"),
-            )),
+        for (pair, (state, action, _)) in self.pairs().enumerate() {
+            if given[pair].is_none() && !in_dataset[pair] {
+                return Err(Refusal::new(
+                    "q",
+                    format!("the dataset lacks ({state}, {action}), so nothing decides its value"),
+                    format!("give it one: `q: {{{state}: {{{action}: 0}}}}`"),
+                ));
+            }
         }
+        Ok(mdp.fitted(&given))
     }
 
     fn errors(&self) -> Result<Vec<Errors>, Refusal> {
-        let mdp = self.model()?;
-        let mut in_dataset = vec![self.dataset.only().is_none(); mdp.pairs()];
-        for (state, actions) in self.dataset.only().into_iter().flatten() {
-            for action in actions.all() {
-                in_dataset[self.pair(state, &action.0, &format!("dataset.{state}"))?] = true;
-            }
-        }
-        let (q, q_true) = (self.function(&mdp, &in_dataset)?, mdp.true_values());
-        let bellman = mdp.bellman_errors(&q);
-        if !q_true
-            .iter()
-            .chain(&bellman)
-            .all(|value| value.abs() < 1e300)
-        {
-            return Err(Refusal::new(
+        let mdp = self.numbered_mdp()?;
+        let in_dataset = self.in_dataset()?;
+        let q = match &self.mislead {
+            Some(mislead) => self.misleading_q(mislead, &mdp, &in_dataset)?,
+            None => self.given_q(&mdp, &in_dataset)?,
+        };
+        let errors = mdp.errors(&q).ok_or_else(|| {
+            Refusal::new(
                 "mdp",
                 "its values are too large for a float",
                 "scale the rewards and `q` down",
-            ));
-        }
-        let rows = self.pairs().zip(mdp.occupancies()).enumerate().map(
-            |(pair, ((state, action, _), occupancy))| Errors {
+            )
+        })?;
+        let mut rows = Vec::new();
+        for (pair, (state, action, _)) in self.pairs().enumerate() {
+            rows.push(Errors {
                 state: state.clone(),
                 action: action.clone(),
                 in_dataset: in_dataset[pair],
-                q: q[pair],
-                q_true: q_true[pair],
-                bellman_error: bellman[pair],
-                value_error: q[pair] - q_true[pair],
-                summed_bellman_error: occupancy
-                    .iter()
-                    .zip(&bellman)
-                    .map(|(share, error)| share * error)
-                    .sum::<f64>()
-                    / (1.0 - mdp.gamma),
-            },
-        );
-        let mut rows: Vec<_> = rows.collect();
+                q: errors[pair].q,
+                q_true: errors[pair].q_true,
+                bellman_error: errors[pair].bellman_error,
+                value_error: errors[pair].value_error,
+                summed_bellman_error: errors[pair].summed_bellman_error,
+            });
+        }
+        // As text, the state 10 would come before the state 2.
+        let as_number = |name: &str| name.parse::<i64>().ok();
         rows.sort_by_cached_key(|row| {
             (
-                row.state.parse::<i64>().ok(),
+                as_number(&row.state),
                 row.state.clone(),
-                row.action.parse::<i64>().ok(),
+                as_number(&row.action),
             )
         });
         Ok(rows)
