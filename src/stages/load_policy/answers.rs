@@ -205,7 +205,7 @@ impl LoadPolicy {
             ),
             Evidence::Nothing => (
                 all_forces,
-                "its weights for them are untrained, so they were zero in training",
+                "its weights for them look untrained, as if they had always been zero",
             ),
         };
         let remark = format!(

@@ -9,6 +9,8 @@ use crate::domain::{Normalization, PolicyWeights};
 
 /// How many standard errors apart two sizes of weights must be, to show that one set was trained.
 const STANDARD_ERRORS: f64 = 5.0;
+/// Weight decay takes unused weights towards zero. Below this share of the layer's size, theirs means nothing.
+const DECAYED: f64 = 1e-3;
 
 /// What a file shows of some inputs in training.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,8 +56,9 @@ fn weights_differ(
     };
     // That of the root mean square of Gaussian weights, as a share of it. Uniform ones vary less.
     let standard_error = (0.5 / (always_zero.len() * first.outputs()) as f64).sqrt();
-    root_mean_square(doubtful)
-        > root_mean_square(always_zero) * (1.0 + STANDARD_ERRORS * standard_error)
+    let size = root_mean_square(doubtful);
+    let has_decayed = size < DECAYED * root_mean_square(&(0..first.inputs()));
+    !has_decayed && size > root_mean_square(always_zero) * (1.0 + STANDARD_ERRORS * standard_error)
 }
 
 /// The policy then acts as it did with zeros at these inputs, if their mean is zero.
