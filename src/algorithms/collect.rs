@@ -9,13 +9,13 @@ use rayon::prelude::*;
 use super::trainer::Progress;
 use crate::domain::{Policy, Transition};
 use crate::random::{Stream, Streams};
-use crate::sim::{Model, rollout_from_reset};
+use crate::sim::{MujocoTask, rollout_from_reset};
 
 pub const VERSION: u32 = 1;
 
 /// Hands `emit` the first `count` transitions of episodes 0, 1, 2, …, in order.
 pub fn collect(
-    model: &Model,
+    model: &MujocoTask,
     policy: &dyn Policy,
     streams: Streams,
     count: usize,
@@ -51,7 +51,7 @@ pub fn collect(
 
 /// Appends up to `most` rows of one episode. The start state and all the noise come from `stream`.
 pub fn log_episode(
-    model: &Model,
+    model: &MujocoTask,
     policy: &dyn Policy,
     number: u64,
     most: usize,

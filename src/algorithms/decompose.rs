@@ -13,7 +13,7 @@ use crate::domain::{Policy, Transition, ValueFunction};
 use crate::evaluation::errors::Divergence;
 use crate::nn::Matrix;
 use crate::random::Streams;
-use crate::sim::{Model, rollout_from_state};
+use crate::sim::{MujocoTask, rollout_from_state};
 
 pub const VERSION: u32 = 2;
 
@@ -69,7 +69,7 @@ struct Path {
 }
 
 pub struct Decomposer<'a> {
-    pub model: &'a Model,
+    pub model: &'a MujocoTask,
     pub policy: &'a dyn Policy,
     pub q: &'a ValueFunction,
     pub distances: &'a Distances,

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::trainer::Progress;
 use crate::domain::{Behavior, Discounting, Policy, Transition};
 use crate::random::Streams;
-use crate::sim::{Model, rollout_from_state};
+use crate::sim::{MujocoTask, rollout_from_state};
 
 pub const VERSION: u32 = 1;
 
@@ -34,7 +34,7 @@ impl From<Transition> for Start {
 }
 
 pub struct Oracle<'a> {
-    pub model: &'a Model,
+    pub model: &'a MujocoTask,
     pub policy: &'a dyn Policy,
     pub discounting: Discounting,
     /// Above 0, rollouts follow the behaviour policy with this noise, and each value is one sample.

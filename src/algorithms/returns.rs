@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::domain::{Discounting, Policy};
 use crate::random::Stream;
-use crate::sim::{Model, rollout_from_reset};
+use crate::sim::{MujocoTask, rollout_from_reset};
 
 /// An episode is followed past its end for no more steps than this.
 const MOST_STEPS: usize = 100_000;
@@ -24,7 +24,7 @@ pub struct EpisodeReturn {
 
 /// One episode of at most `steps` steps. The start state and all the noise come from `stream`.
 pub fn episode_return(
-    model: &Model,
+    model: &MujocoTask,
     policy: &dyn Policy,
     gamma: f64,
     steps: usize,
@@ -58,6 +58,6 @@ pub fn episode_return(
 }
 
 /// The plain sum of one episode's rewards, up to the time limit.
-pub fn total_return(model: &Model, policy: &dyn Policy, stream: Stream) -> Result<f64> {
+pub fn total_return(model: &MujocoTask, policy: &dyn Policy, stream: Stream) -> Result<f64> {
     Ok(episode_return(model, policy, 1.0, model.time_limit, stream)?.total)
 }

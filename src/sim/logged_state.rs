@@ -9,7 +9,7 @@
 
 use anyhow::{Result, anyhow, bail};
 
-use super::model::{Model, Rules};
+use super::mujoco_task::{MujocoTask, Rules};
 use super::simulator::Simulator;
 use crate::domain::Transition;
 use crate::random::{Stream, Streams};
@@ -25,7 +25,7 @@ const SPREADS: f64 = 3.0;
 
 /// Completes the states of a dataset's rows, and checks that they reproduce the logged steps.
 pub struct LoggedStates<'a> {
-    model: &'a Model,
+    task: &'a MujocoTask,
     simulator: Simulator,
     /// Values may be off by this, times one plus their size.
     tolerance: f64,
@@ -68,10 +68,10 @@ struct Slack {
 }
 
 impl<'a> LoggedStates<'a> {
-    pub fn new(model: &'a Model, tolerance: f64) -> Self {
+    pub fn new(task: &'a MujocoTask, tolerance: f64) -> Self {
         Self {
-            model,
-            simulator: Simulator::new(model),
+            task,
+            simulator: Simulator::new(task),
             tolerance,
             rows: 0,
             wrong: Misses::default(),
@@ -109,7 +109,7 @@ impl<'a> LoggedStates<'a> {
                 "`qpos` and `qvel` do not reproduce {} of {rows} logged steps in {} to the `tolerance` of {tolerance}, \
                  so values from them would not be true. The first is {first}",
                 self.wrong.rows + self.lagging.rows,
-                self.model.name
+                self.task.name
             );
         }
         Ok(match self.lagging.rows + self.sensitive_rows {
@@ -128,7 +128,7 @@ impl<'a> LoggedStates<'a> {
     fn check(&mut self, row: &Transition, logged_state: &[f64]) -> Result<()> {
         let ours = self.step(&row.action)?;
         let lags =
-            matches!(self.model.rules, Rules::Gymnasium(task) if task.carries_a_lagging_value());
+            matches!(self.task.rules, Rules::Gymnasium(rules) if rules.carries_a_lagging_value());
         let mut slack = Slack {
             next_obs: vec![0.0; self.compared_observations()],
             reward: if lags { USUAL_LAG } else { 0.0 },
@@ -156,12 +156,12 @@ impl<'a> LoggedStates<'a> {
     }
 
     fn compared_observations(&self) -> usize {
-        match self.model.rules {
+        match self.task.rules {
             // Only the positions, which leave out x and y.
-            Rules::Gymnasium(task) if task.solver_stops_early() => {
-                self.model.mujoco.nq() as usize - 2
+            Rules::Gymnasium(rules) if rules.solver_stops_early() => {
+                self.task.mujoco.nq() as usize - 2
             }
-            _ => self.model.widths.0,
+            _ => self.task.widths.0,
         }
     }
 
@@ -237,7 +237,7 @@ impl<'a> LoggedStates<'a> {
             *value *= 1.0 + stream.between(-rounding, rounding);
         }
         let mut earlier_action = Vec::new();
-        for bounds in &self.model.bounds {
+        for bounds in &self.task.bounds {
             earlier_action.push(stream.between(bounds.low.into(), bounds.high.into()) as f32);
         }
         self.simulator.place(&state);

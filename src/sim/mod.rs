@@ -5,7 +5,7 @@ mod declared;
 pub mod expression;
 mod library;
 mod logged_state;
-mod model;
+mod mujoco_task;
 mod physics;
 mod rollout;
 mod rules;
@@ -16,7 +16,7 @@ mod variables;
 
 pub use declared::{Declaration, DeclarationError};
 pub use logged_state::LoggedStates;
-pub use model::Model;
+pub use mujoco_task::MujocoTask;
 pub use physics::{MUJOCO_VERSION, Outcome, compile_file, from_compiled};
 pub use rollout::{rollout_from_reset, rollout_from_state};
 pub use simulator::Simulator;

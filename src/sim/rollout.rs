@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::model::Model;
+use super::mujoco_task::MujocoTask;
 use super::simulator::Simulator;
 use crate::domain::{Env, Episodes, Policy, Rollout};
 use crate::nn::Matrix;
@@ -25,27 +25,27 @@ impl Env for Simulator {
 
 /// A new episode. Its start state and all its noise come from `stream`.
 pub fn rollout_from_reset<'a>(
-    model: &Model,
+    task: &MujocoTask,
     policy: &'a dyn Policy,
     mut stream: Stream,
 ) -> Result<Rollout<'a, Simulator>> {
-    let mut simulator = Simulator::new(model);
+    let mut simulator = Simulator::new(task);
     simulator.reset(&mut stream);
-    let obs = Matrix::from_values(1, model.widths.0, &simulator.observation_f32());
+    let obs = Matrix::from_values(1, task.widths.0, &simulator.observation_f32());
     Rollout::new(simulator, policy, obs, stream)
 }
 
 /// An episode that takes `action` in a saved state. It has no observation until that step is made.
 pub fn rollout_from_state<'a>(
-    model: &Model,
+    task: &MujocoTask,
     policy: &'a dyn Policy,
     state: &[f64],
     action: &[f32],
     stream: Stream,
 ) -> Rollout<'a, Simulator> {
-    let mut simulator = Simulator::new(model);
+    let mut simulator = Simulator::new(task);
     simulator.restore(state);
-    let obs = Matrix::zeros(1, model.widths.0);
+    let obs = Matrix::zeros(1, task.widths.0);
     let action = Matrix::from_values(1, action.len(), action);
     Rollout::with_first_actions(simulator, policy, obs, action, stream)
 }

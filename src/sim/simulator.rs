@@ -2,13 +2,13 @@
 
 use anyhow::{Result, ensure};
 
-use super::model::{Model, Rules};
+use super::mujoco_task::{MujocoTask, Rules};
 use super::physics::{Data, Outcome};
 use crate::random::Stream;
 
 /// A task without its time limit.
 pub struct Simulator {
-    model: Model,
+    task: MujocoTask,
     data: Data,
     /// What a step needs of the one before. It is part of the state: MuJoCo cannot recompute it from the rest.
     carried: Vec<f64>,
@@ -16,10 +16,10 @@ pub struct Simulator {
 }
 
 impl Simulator {
-    pub fn new(model: &Model) -> Self {
+    pub fn new(task: &MujocoTask) -> Self {
         Self {
-            model: model.clone(),
-            data: Data::new(model.mujoco.clone()),
+            task: task.clone(),
+            data: Data::new(task.mujoco.clone()),
             carried: Vec::new(),
             observation: Vec::new(),
         }
@@ -28,12 +28,12 @@ impl Simulator {
     /// The start state comes from `stream`, and so does all the randomness of the dynamics that follows.
     pub fn reset(&mut self, stream: &mut Stream) {
         self.data.reset();
-        match &self.model.rules {
-            Rules::Gymnasium(task) => task.perturb(&mut self.data, stream),
+        match &self.task.rules {
+            Rules::Gymnasium(rules) => rules.perturb(&mut self.data, stream),
             Rules::Declared(rules) => rules.perturb(&mut self.data, stream),
         }
         self.begin();
-        if let Rules::Declared(rules) = &self.model.rules {
+        if let Rules::Declared(rules) = &self.task.rules {
             rules.seed_noise(&mut self.carried, stream);
         }
     }
@@ -59,10 +59,10 @@ impl Simulator {
 
     fn begin(&mut self) {
         self.data.forward();
-        match &self.model.rules {
-            Rules::Gymnasium(task) => {
-                self.carried = vec![task.carried(&self.data)];
-                task.observe(&self.data, &mut self.observation);
+        match &self.task.rules {
+            Rules::Gymnasium(rules) => {
+                self.carried = vec![rules.carried(&self.data)];
+                rules.observe(&self.data, &mut self.observation);
             }
             Rules::Declared(rules) => {
                 self.data.rne_post_constraint();
@@ -84,16 +84,16 @@ impl Simulator {
 
     pub fn step(&mut self, action: &[f32]) -> Result<Outcome> {
         let Self {
-            model,
+            task,
             data,
             carried,
             observation,
         } = self;
         set_controls(data, action);
-        if let Rules::Declared(rules) = &model.rules {
+        if let Rules::Declared(rules) = &task.rules {
             rules.add_noise(data, carried);
         }
-        for _ in 0..model.frame_skip {
+        for _ in 0..task.frame_skip {
             data.step();
         }
         // MuJoCo answers a blow-up by resetting itself, which would pass for a transition.
@@ -101,21 +101,21 @@ impl Simulator {
         ensure!(
             is_stable,
             "the {} simulation became unstable after the action {action:?}",
-            model.name
+            task.name
         );
-        match &model.rules {
-            Rules::Gymnasium(task) => {
-                if task.uses_contact_forces() {
+        match &task.rules {
+            Rules::Gymnasium(rules) => {
+                if rules.uses_contact_forces() {
                     data.rne_post_constraint();
                 }
                 let before = carried[0];
-                carried[0] = task.carried(data);
-                let seconds = data.model().opt().timestep * model.frame_skip as f64;
+                carried[0] = rules.carried(data);
+                let seconds = data.model().opt().timestep * task.frame_skip as f64;
                 let velocity = (carried[0] - before) / seconds;
-                let is_healthy = task.is_healthy(data);
-                task.observe(data, observation);
+                let is_healthy = rules.is_healthy(data);
+                rules.observe(data, observation);
                 Ok(Outcome {
-                    reward: task.reward(data, action, before, velocity, is_healthy),
+                    reward: rules.reward(data, action, before, velocity, is_healthy),
                     terminal: !is_healthy,
                 })
             }
@@ -142,7 +142,7 @@ impl Simulator {
         }
     }
 
-    /// The state, laid out as [`Model::state_fields`] says.
+    /// The state, laid out as [`MujocoTask::state_fields`] says.
     pub fn save(&self) -> Vec<f64> {
         [
             self.data.qpos(),
@@ -163,7 +163,7 @@ impl Simulator {
         self.data.qvel_mut().copy_from_slice(qvel);
         self.data.qacc_warmstart_mut().copy_from_slice(warmstart);
         carried.clone_into(&mut self.carried);
-        if let Rules::Declared(rules) = &self.model.rules {
+        if let Rules::Declared(rules) = &self.task.rules {
             rules.restore(&mut self.data, carried);
         }
         self.observation.clear();

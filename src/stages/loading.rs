@@ -15,9 +15,9 @@ use crate::formats::tensors::TensorFile;
 use crate::formats::transitions;
 use crate::kind::{Artifact, Job};
 use crate::nn::Matrix;
-use crate::sim::{Model, Task};
+use crate::sim::{MujocoTask, Task};
 
-fn model_of(policy: &Artifact, file: &TensorFile) -> Result<Model> {
+fn model_of(policy: &Artifact, file: &TensorFile) -> Result<MujocoTask> {
     let env = policy.facts.required(ENV)?;
     if is_declared(&env) {
         model_in(&env, file)
@@ -42,7 +42,7 @@ pub fn optional_policy(job: &Job) -> Result<Option<Box<dyn Policy>>> {
 }
 
 /// The job's `policy` input, and its task.
-pub fn policy_in_task(job: &Job) -> Result<(Model, Box<dyn Policy>)> {
+pub fn policy_in_task(job: &Job) -> Result<(MujocoTask, Box<dyn Policy>)> {
     let file = TensorFile::read(&job.input("policy", POLICY_FILE)?)?;
     let model = model_of(job.inputs.get("policy"), &file)?;
     let policy = PerceptronPolicy::new(&file.policy()?, &model.bounds);

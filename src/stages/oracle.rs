@@ -21,7 +21,7 @@ use crate::facts::Known;
 use crate::formats::table::{Rows, table};
 use crate::formats::transitions;
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
-use crate::sim::{LoggedStates, Model};
+use crate::sim::{LoggedStates, MujocoTask};
 
 /// Computes each row's true value by simulation.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -88,7 +88,7 @@ pub(super) fn needs_states(inputs: &Inputs) -> Result<(), Refusal> {
 /// What `keep` takes of each row of the job's `dataset`, once the row has a whole state.
 pub(super) fn read_starts<T>(
     job: &Job,
-    model: &Model,
+    model: &MujocoTask,
     tolerance: f64,
     keep: fn(Transition) -> T,
 ) -> Result<Vec<T>> {

@@ -15,7 +15,7 @@ use crate::domain::PolicyWeights;
 use crate::facts::Known;
 use crate::formats::tensors::TensorFile;
 use crate::kind::{Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
-use crate::sim::{Declaration, DeclarationError, Model, Task, compile_file, from_compiled};
+use crate::sim::{Declaration, DeclarationError, MujocoTask, Task, compile_file, from_compiled};
 
 const TASK_FILE: &str = "task.safetensors";
 /// The model in MuJoCo's binary form. A policy for the task holds it too, and so brings its simulator along.
@@ -133,10 +133,8 @@ impl Kind for OwnTask {
         self.action_noise.take_if(|noise| noise.0 == 0.0);
         let compiled = self.compile().map_err(|cause| self.refuse_model(cause))?;
         let mujoco = from_compiled(&compiled).map_err(|cause| self.refuse_model(cause))?;
-        let model = self.declaration().model("", mujoco);
-        self.widths = model
-            .map_err(|error| self.refuse_declaration(error))?
-            .widths;
+        let task = self.declaration().compile("", mujoco);
+        self.widths = task.map_err(|error| self.refuse_declaration(error))?.widths;
         self.compiled_model = Digest::of(&compiled).to_string();
         Ok(())
     }
@@ -205,7 +203,7 @@ pub fn chosen(env: Option<&str>, inputs: &Inputs) -> Result<Option<Facts>, Refus
 }
 
 /// The task that the job's facts name.
-pub fn chosen_model(job: &Job) -> Result<Option<Model>> {
+pub fn chosen_model(job: &Job) -> Result<Option<MujocoTask>> {
     let Some(env) = job.facts.fact(ENV) else {
         return Ok(None);
     };
@@ -216,21 +214,21 @@ pub fn chosen_model(job: &Job) -> Result<Option<Model>> {
 }
 
 /// The declared task in a file of the store.
-pub fn model_in(env: &str, file: &TensorFile) -> Result<Model> {
+pub fn model_in(env: &str, file: &TensorFile) -> Result<MujocoTask> {
     let declaration: Declaration = serde_json::from_str(&file.field::<String>("task")?)?;
     declaration
-        .model(env, from_compiled(&file.values(MODEL_TENSOR)?)?)
+        .compile(env, from_compiled(&file.values(MODEL_TENSOR)?)?)
         .map_err(|error| error.cause)
 }
 
 /// A policy for the job's task.
-pub fn policy_file(job: &Job, model: &Model, policy: &PolicyWeights) -> Result<TensorFile> {
-    let mut file = TensorFile::from_policy(&model.name, policy);
-    if let Some(task) = job.inputs.optional("task") {
-        let task = TensorFile::read(&job.path(task, TASK_FILE)?)?;
-        file.put_file("", &task);
-        file.metadata.extend(task.metadata);
-        file.put_bounds(&model.bounds);
+pub fn policy_file(job: &Job, task: &MujocoTask, policy: &PolicyWeights) -> Result<TensorFile> {
+    let mut file = TensorFile::from_policy(&task.name, policy);
+    if let Some(declared) = job.inputs.optional("task") {
+        let task_file = TensorFile::read(&job.path(declared, TASK_FILE)?)?;
+        file.put_file("", &task_file);
+        file.metadata.extend(task_file.metadata);
+        file.put_bounds(&task.bounds);
     }
     Ok(file)
 }

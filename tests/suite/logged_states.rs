@@ -4,16 +4,16 @@
 use serde::Deserialize;
 use serde_json::Value;
 use trustbell::domain::Transition;
-use trustbell::sim::{LoggedStates, Model, Simulator, Task};
+use trustbell::sim::{LoggedStates, MujocoTask, Simulator, Task};
 
 use crate::support::{assert_contains, stream};
 
-fn model(name: &str) -> Model {
+fn compiled(name: &str) -> MujocoTask {
     Task::named(name).unwrap().compile().unwrap()
 }
 
-fn logged_step(model: &Model, simulator: &mut Simulator, action: Vec<f32>) -> Transition {
-    let [(_, positions), (_, velocities), ..] = model.state_fields();
+fn logged_step(task: &MujocoTask, simulator: &mut Simulator, action: Vec<f32>) -> Transition {
+    let [(_, positions), (_, velocities), ..] = task.state_fields();
     let exact = &simulator.save()[..positions + velocities];
     let state = exact.iter().map(|&value| f64::from(value as f32)).collect();
     let outcome = simulator.step(&action).unwrap();
@@ -28,36 +28,36 @@ fn logged_step(model: &Model, simulator: &mut Simulator, action: Vec<f32>) -> Tr
 }
 
 /// Random actions from a start state, with no regard to falls.
-fn log(model: &Model, steps: usize) -> Vec<Transition> {
+fn log(task: &MujocoTask, steps: usize) -> Vec<Transition> {
     let mut stream = stream(5);
-    let mut simulator = Simulator::new(model);
+    let mut simulator = Simulator::new(task);
     simulator.reset(&mut stream);
     let mut rows = Vec::new();
     for _ in 0..steps {
         let mut action = Vec::new();
-        for bounds in &model.bounds {
+        for bounds in &task.bounds {
             action.push(stream.between(bounds.low.into(), bounds.high.into()) as f32);
         }
-        rows.push(logged_step(model, &mut simulator, action));
+        rows.push(logged_step(task, &mut simulator, action));
     }
     rows
 }
 
 /// One of the few steps in tens of thousands of a shipped policy that `qpos` and `qvel` do not repeat closely.
-fn hard_step(model: &Model) -> Transition {
+fn hard_step(task: &MujocoTask) -> Transition {
     let steps: Value = serde_json::from_str(include_str!("../fixtures/hard_steps.json")).unwrap();
-    let step = &steps[&model.name];
-    let mut simulator = Simulator::new(model);
+    let step = &steps[&task.name];
+    let mut simulator = Simulator::new(task);
     simulator.restore(&Vec::deserialize(&step["state"]).unwrap());
     logged_step(
-        model,
+        task,
         &mut simulator,
         Vec::deserialize(&step["action"]).unwrap(),
     )
 }
 
-fn check(model: &Model, rows: &[Transition]) -> Result<String, String> {
-    let mut states = LoggedStates::new(model, 1e-3);
+fn check(task: &MujocoTask, rows: &[Transition]) -> Result<String, String> {
+    let mut states = LoggedStates::new(task, 1e-3);
     for row in rows {
         states.complete(&mut row.clone());
     }
@@ -66,11 +66,11 @@ fn check(model: &Model, rows: &[Transition]) -> Result<String, String> {
 
 #[test]
 fn a_rare_hard_impact_is_accepted_and_another_reward_function_is_not() {
-    let model = model("Ant-v4");
-    let mut rows = log(&model, 199);
-    rows.push(hard_step(&model));
+    let task = compiled("Ant-v4");
+    let mut rows = log(&task, 199);
+    rows.push(hard_step(&task));
     assert_contains(
-        &check(&model, &rows).unwrap(),
+        &check(&task, &rows).unwrap(),
         &["199 of 200", "the other 1 as closely"],
     );
 
@@ -79,24 +79,24 @@ fn a_rare_hard_impact_is_accepted_and_another_reward_function_is_not() {
         row.reward += 0.3;
     }
     assert_contains(
-        &check(&model, &shifted).unwrap_err(),
+        &check(&task, &shifted).unwrap_err(),
         &["11 of 200", "row 0", "its `reward` is"],
     );
 
     rows[120].reward += 1.5;
     assert_contains(
-        &check(&model, &rows).unwrap_err(),
+        &check(&task, &rows).unwrap_err(),
         &["row 120", "its `reward` is"],
     );
 }
 
 #[test]
 fn a_sensitive_step_is_accepted_and_one_wrong_row_is_not() {
-    let model = model("Humanoid-v4");
-    let mut rows = log(&model, 59);
-    rows.push(hard_step(&model));
+    let task = compiled("Humanoid-v4");
+    let mut rows = log(&task, 59);
+    rows.push(hard_step(&task));
     assert_contains(
-        &check(&model, &rows).unwrap(),
+        &check(&task, &rows).unwrap(),
         &["59 of 60", "the other 1 as closely"],
     );
 
@@ -111,7 +111,7 @@ fn a_sensitive_step_is_accepted_and_one_wrong_row_is_not() {
             let mut wrong = rows.clone();
             change(&mut wrong[number]);
             assert_contains(
-                &check(&model, &wrong).unwrap_err(),
+                &check(&task, &wrong).unwrap_err(),
                 &[&format!("row {number} ")],
             );
         }
@@ -121,13 +121,13 @@ fn a_sensitive_step_is_accepted_and_one_wrong_row_is_not() {
 #[test]
 fn states_from_after_the_step_are_refused() {
     for name in ["Ant-v5", "Humanoid-v4", "Hopper-v5"] {
-        let model = model(name);
-        let rows = log(&model, 31);
-        assert_contains(&check(&model, &rows).unwrap(), &["reproduce all 31"]);
+        let task = compiled(name);
+        let rows = log(&task, 31);
+        assert_contains(&check(&task, &rows).unwrap(), &["reproduce all 31"]);
         let mut late = rows[..30].to_vec();
         for (row, next) in late.iter_mut().zip(&rows[1..]) {
             row.state.clone_from(&next.state);
         }
-        assert_contains(&check(&model, &late).unwrap_err(), &["30 of 30", "row 0"]);
+        assert_contains(&check(&task, &late).unwrap_err(), &["30 of 30", "row 0"]);
     }
 }

@@ -8,7 +8,7 @@ use trustbell::domain::{
 use trustbell::formats::tensors::TensorFile;
 use trustbell::formats::transitions;
 use trustbell::nn::Matrix;
-use trustbell::sim::{Model, Simulator, Task};
+use trustbell::sim::{MujocoTask, Simulator, Task};
 
 use crate::support::{Project, random_policy, repository, stream};
 
@@ -181,7 +181,12 @@ fn an_unstable_simulation_is_an_error() {
     assert!(simulator.step(&[0.0; 6]).is_ok());
 }
 
-fn first_rows(model: &Model, target: &dyn Policy, noise: f64, count: usize) -> Vec<Transition> {
+fn first_rows(
+    model: &MujocoTask,
+    target: &dyn Policy,
+    noise: f64,
+    count: usize,
+) -> Vec<Transition> {
     let mut rows = Vec::new();
     log_episode(
         model,

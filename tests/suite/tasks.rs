@@ -1,7 +1,7 @@
 //! Tasks of the user's own.
 
 use trustbell::formats::tensors::TensorFile;
-use trustbell::sim::{Declaration, Model, Simulator, compile_file, from_compiled};
+use trustbell::sim::{Declaration, MujocoTask, Simulator, compile_file, from_compiled};
 
 use crate::support::{Project, assert_contains, edited, repository, stream};
 
@@ -52,7 +52,7 @@ fn a_declared_hopper_repeats_gymnasiums_steps() {
         .unwrap(),
     )
     .unwrap();
-    let mut simulator = Simulator::new(&declaration.model("mine", mujoco).unwrap());
+    let mut simulator = Simulator::new(&declaration.compile("mine", mujoco).unwrap());
     let recording =
         TensorFile::read(&repository().join("tests/fixtures/gymnasium/Hopper-v4.safetensors"))
             .unwrap();
@@ -193,7 +193,7 @@ fn a_model_with_meshes_gives_the_same_task_from_any_folder() {
 }
 
 /// A mass of 1 kg on a rail, so that its speed changes in a step of 1 s by just the force that acted.
-fn pushed_mass(action_noise: f64) -> Model {
+fn pushed_mass(action_noise: f64) -> MujocoTask {
     let project = Project::new("");
     project.write(
         "mass.xml",
@@ -212,7 +212,7 @@ fn pushed_mass(action_noise: f64) -> Model {
     };
     let compiled = compile_file(&project.path("mass.xml"), "".as_ref()).unwrap();
     declaration
-        .model("mass", from_compiled(&compiled).unwrap())
+        .compile("mass", from_compiled(&compiled).unwrap())
         .unwrap()
 }
 

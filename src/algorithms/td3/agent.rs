@@ -13,7 +13,7 @@ use crate::domain::{ActionSpace, PolicyWeights, Squash};
 use crate::formats::tensors::TensorFile;
 use crate::nn::{Activation, Engine, Isa, Matrix, NetworkState, Precision, Stack, Weights, fused};
 use crate::random::{Stream, Streams};
-use crate::sim::Model;
+use crate::sim::MujocoTask;
 
 const NETWORK_NAMES: [&str; 3] = ["actor.", "critic1.", "critic2."];
 
@@ -53,7 +53,7 @@ pub struct Agent {
 impl Agent {
     /// Starts from a checkpoint's networks, or from random ones.
     pub fn new(
-        model: &Model,
+        model: &MujocoTask,
         settings: &Settings,
         engine: Engine,
         checkpoint: Option<&TensorFile>,

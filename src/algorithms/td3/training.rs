@@ -12,7 +12,7 @@ use crate::evaluation::statistics::{mean, mean_of};
 use crate::formats::tensors::TensorFile;
 use crate::nn::{Engine, Weights};
 use crate::random::Streams;
-use crate::sim::{Model, Simulator};
+use crate::sim::{MujocoTask, Simulator};
 
 /// How long to train, and which policy to keep.
 #[derive(Clone, Copy)]
@@ -41,7 +41,7 @@ pub struct Trained {
 }
 
 pub fn train_policy(
-    model: &Model,
+    model: &MujocoTask,
     settings: &Settings,
     plan: Plan,
     engine: Engine,
@@ -79,7 +79,7 @@ pub fn train_policy(
 }
 
 struct Td3<'a> {
-    model: &'a Model,
+    model: &'a MujocoTask,
     plan: Plan,
     agent: Agent,
     replay: Replay,

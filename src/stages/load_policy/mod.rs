@@ -17,7 +17,7 @@ use crate::facts::Known;
 use crate::formats::tensors::TensorFile;
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Signature};
 use crate::random::Streams;
-use crate::sim::{Model, Task};
+use crate::sim::{MujocoTask, Task};
 use answers::Loaded;
 use parameters::Expected;
 
@@ -69,14 +69,9 @@ impl LoadPolicy {
             return Err(self.refusal(if self.env.is_some() { "env" } else { "path" }, cause, help));
         }
         if let Some(bounds) = &loaded.bounds
-            && let Ok(model) = Task::named(env).and_then(Task::compile)
+            && let Ok(task) = Task::named(env).and_then(Task::compile)
         {
-            self.same_bounds(
-                bounds,
-                &model.bounds,
-                "env",
-                &format!("those of {env} from"),
-            )?;
+            self.same_bounds(bounds, &task.bounds, "env", &format!("those of {env} from"))?;
         }
         Ok(())
     }
@@ -84,13 +79,13 @@ impl LoadPolicy {
 
 impl Expected {
     /// Returns what to tell the user.
-    fn try_out(&self, job: &Job, model: &Model, policy: &PolicyWeights) -> Result<String> {
-        let policy = PerceptronPolicy::new(policy, &model.bounds);
+    fn try_out(&self, job: &Job, task: &MujocoTask, policy: &PolicyWeights) -> Result<String> {
+        let policy = PerceptronPolicy::new(policy, &task.bounds);
         let streams = Streams::new("policy trial", &[]);
         let mut returns = Vec::new();
         for number in 0..TRIAL_EPISODES as u64 {
             job.host.progress(returns.len(), TRIAL_EPISODES)?;
-            returns.push(total_return(model, &policy, streams.stream(number))?);
+            returns.push(total_return(task, &policy, streams.stream(number))?);
         }
         let mean = mean(&returns);
         let [low, high] = match *self {
@@ -177,12 +172,12 @@ impl Kind for LoadPolicy {
         let bounds = bounds.unwrap_or_default();
         // Written afresh, so that the same policy saved another way reruns nothing downstream.
         let file = match chosen_model(job)? {
-            Some(model) => {
-                self.same_bounds(&bounds, &model.bounds, "task", "the task's from")?;
+            Some(task) => {
+                self.same_bounds(&bounds, &task.bounds, "task", "the task's from")?;
                 if let Some(expected) = &self.expect_return {
-                    remarks.push(expected.try_out(job, &model, &policy)?);
+                    remarks.push(expected.try_out(job, &task, &policy)?);
                 }
-                policy_file(job, &model, &policy)?
+                policy_file(job, &task, &policy)?
             }
             None => {
                 let mut file = TensorFile::from_policy("", &policy);

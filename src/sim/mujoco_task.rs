@@ -16,9 +16,9 @@ pub(super) enum Rules {
     Declared(Arc<Declared>),
 }
 
-/// Clones share the compiled model.
+/// One of Gymnasium's tasks or a declared one, with its compiled model, which clones share.
 #[derive(Clone)]
-pub struct Model {
+pub struct MujocoTask {
     pub name: String,
     pub(super) rules: Rules,
     /// Of an observation and of an action.
@@ -31,7 +31,7 @@ pub struct Model {
     pub mujoco: Arc<MjModel>,
 }
 
-impl Model {
+impl MujocoTask {
     /// The names and widths of the parts of a saved state, in order.
     pub fn state_fields(&self) -> [(&'static str, usize); 4] {
         let positions = self.mujoco.nq() as usize;
@@ -50,9 +50,9 @@ impl Model {
 }
 
 impl Task {
-    pub fn compile(self) -> Result<Model> {
+    pub fn compile(self) -> Result<MujocoTask> {
         let mujoco = Arc::new(from_text(self.xml())?);
-        Ok(Model {
+        Ok(MujocoTask {
             name: self.to_string(),
             rules: Rules::Gymnasium(self),
             widths: self.widths(),
@@ -65,11 +65,11 @@ impl Task {
 }
 
 impl Declaration {
-    pub fn model(&self, name: &str, mujoco: MjModel) -> Result<Model, DeclarationError> {
+    pub fn compile(&self, name: &str, mujoco: MjModel) -> Result<MujocoTask, DeclarationError> {
         let mujoco = Arc::new(mujoco);
         let rules = Declared::new(self, &mujoco)?;
         let bounds = action_bounds(&mujoco);
-        Ok(Model {
+        Ok(MujocoTask {
             name: name.into(),
             widths: (rules.observation_width(), bounds.len()),
             rules: Rules::Declared(Arc::new(rules)),
