@@ -58,6 +58,10 @@ fn draw_seed(stream: &mut Stream) -> f64 {
 }
 
 impl Declared {
+    pub fn has_terminals(&self) -> bool {
+        self.terminal.is_some()
+    }
+
     pub fn new(declaration: &Declaration, mujoco: &Arc<MjModel>) -> Result<Self, DeclarationError> {
         let at = |key| move |cause| DeclarationError { key, cause };
         check_model(mujoco).map_err(at("path"))?;

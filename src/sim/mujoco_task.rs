@@ -32,6 +32,14 @@ pub struct MujocoTask {
 }
 
 impl MujocoTask {
+    /// Whether an episode can end before the time limit.
+    pub fn has_terminals(&self) -> bool {
+        match &self.rules {
+            Rules::Gymnasium(task) => task.has_terminals(),
+            Rules::Declared(rules) => rules.has_terminals(),
+        }
+    }
+
     /// The names and widths of the parts of a saved state, in order.
     pub fn state_fields(&self) -> [(&'static str, usize); 4] {
         let positions = self.mujoco.nq() as usize;

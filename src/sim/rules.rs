@@ -180,6 +180,18 @@ impl Task {
         }
     }
 
+    /// Whether `is_healthy` can ever be false.
+    pub fn has_terminals(self) -> bool {
+        !matches!(
+            self.robot,
+            Robot::HalfCheetah
+                | Robot::Swimmer
+                | Robot::HumanoidStandup
+                | Robot::Reacher
+                | Robot::Pusher
+        )
+    }
+
     pub(super) fn is_healthy(self, data: &Data) -> bool {
         let qpos = data.qpos();
         let qvel = data.qvel();

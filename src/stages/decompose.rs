@@ -9,7 +9,7 @@ use super::inputs::{
     TARGET_POLICY, discounting_of, inference_code, max_rows, needs_network, pair_width,
     same_target, same_world, step_seconds, task_code,
 };
-use super::loading::{check_units, policy_in_task, read_logs, read_value_function};
+use super::loading::{check_against_policy, policy_in_task, read_logs, read_value_function};
 use super::oracle::{needs_states, read_starts, tolerance};
 use super::parameters::{Positive, Steps};
 use super::provenance::Provenance;
@@ -198,7 +198,7 @@ impl Kind for Decompose {
         let estimator = job.inputs.get("estimator");
         let q = read_value_function(job, estimator)?;
         let training = read_logs(job, "training")?;
-        check_units(&training, policy.action_space())?;
+        check_against_policy(job, job.inputs.get("training"), &training, &*policy)?;
         let decomposer = Decomposer {
             model: &model,
             policy: &*policy,

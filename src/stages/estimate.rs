@@ -10,7 +10,7 @@ use super::inputs::{
     needs_whole_episodes, pair_width, refuse_label_clash, same_horizon, same_target, same_world,
 };
 use super::loading::{
-    check_units, job_discounting, read_policy, read_value_function, read_whole_episodes,
+    check_against_policy, job_discounting, read_policy, read_value_function, read_whole_episodes,
 };
 use super::parameters::Positive;
 use super::provenance::Provenance;
@@ -147,7 +147,7 @@ impl Estimate {
     fn rows(&self, job: &Job, logs: &Logs, target: &Artifact) -> Result<Vec<PolicyValue>> {
         let discounting = job_discounting(job)?;
         let policy = read_policy(job, target)?;
-        check_units(logs, policy.action_space())?;
+        check_against_policy(job, job.inputs.get("dataset"), logs, &*policy)?;
         let pairs = TargetPairs::new(logs, &*policy)?;
         let mut estimators = Vec::new();
         for estimator in made_for(job.inputs, "estimator", target) {

@@ -20,6 +20,12 @@ pub const WHOLE_EPISODES: Fact<bool> = Fact::named("whole_episodes");
 pub const STATE: Fact<State> = Fact::named("state");
 pub const HAS_NEXT_ACTION: Fact<bool> = Fact::named("has_next_action");
 pub const BEHAVIOR_LOGP: Fact<Density> = Fact::named("behavior_logp");
+/// The task that an imported dataset names, with the options and wrappers that make it another one.
+pub const ALTERED_TASK: Fact<String> = Fact::named("altered_task");
+/// An import had no task to hold its actions to, so a stage holds them to its policy.
+pub const ARE_ACTIONS_UNCHECKED: Fact<bool> = Fact::named("are_actions_unchecked");
+/// Likewise its terminals, to the policy's task.
+pub const ARE_TERMINALS_UNCHECKED: Fact<bool> = Fact::named("are_terminals_unchecked");
 /// The policy that `collect` added noise to. An imported dataset has none.
 pub const BEHAVIOR_POLICY: Fact<Digest> = Fact::named("behavior_policy");
 pub const NOISE: Fact<f64> = Fact::named("noise");

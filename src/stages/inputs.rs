@@ -1,8 +1,9 @@
 //! What the kinds pass to each other, and the checks that inputs belong together.
 
 use super::facts::{
-    ACTION_WIDTH, BEHAVIOR_POLICY, ENV, GAMMA, HAS_NEXT_ACTION, MAX_ROWS, NOISE, OBS_WIDTH, POLICY,
-    PREDICTS, SOURCE, Target, WHOLE_EPISODES, discounting,
+    ACTION_WIDTH, ALTERED_TASK, ARE_ACTIONS_UNCHECKED, ARE_TERMINALS_UNCHECKED, BEHAVIOR_POLICY,
+    ENV, GAMMA, HAS_NEXT_ACTION, MAX_ROWS, NOISE, OBS_WIDTH, POLICY, PREDICTS, SOURCE, Target,
+    WHOLE_EPISODES, discounting,
 };
 use crate::digest::Digest;
 use crate::domain::Discounting;
@@ -91,11 +92,18 @@ pub fn max_rows(dataset: &Artifact) -> usize {
     dataset.fact(MAX_ROWS).unwrap_or(0)
 }
 
-/// A dataset's facts as its file repeats them. The bound on rows depends on the format that they
-/// were imported from, and the same transitions must give the same bytes.
+/// A dataset's facts as its file repeats them. The same transitions must give the same bytes, so
+/// it leaves out those that depend on where they were imported from.
 pub fn metadata(known: &Facts) -> Facts {
     let mut metadata = known.clone();
-    metadata.remove(MAX_ROWS.name);
+    for name in [
+        MAX_ROWS.name,
+        ALTERED_TASK.name,
+        ARE_ACTIONS_UNCHECKED.name,
+        ARE_TERMINALS_UNCHECKED.name,
+    ] {
+        metadata.remove(name);
+    }
     metadata
 }
 
@@ -113,6 +121,18 @@ pub fn same_world(inputs: &Inputs) -> Result<Facts, Refusal> {
     let env = agreed(inputs, ENV, |[role, first_role], [own, first]| {
         format!("`{role}` is from {own}, but `{first_role}` is for {first}")
     })?;
+    for input in &inputs.0 {
+        if let (Some(env), Some(altered)) = (&env, input.artifact.fact(ALTERED_TASK)) {
+            return Err(Refusal::new(
+                &*input.role,
+                format!(
+                    "`{}` is from {altered}, but the other inputs are for plain {env}",
+                    input.role
+                ),
+                "load the policy without a task, or give `load_dataset` `same_as_plain_task: true` if that changed none of its steps",
+            ));
+        }
+    }
     let mut known = Facts::new();
     known.set(ENV, env);
     for (fact, what) in [(OBS_WIDTH, "observations"), (ACTION_WIDTH, "actions")] {

@@ -8,21 +8,28 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use super::facts::{
-    BEHAVIOR_LOGP, Density, ENV, HAS_NEXT_ACTION, MAX_ROWS, STATE, State, WHOLE_EPISODES,
+    ALTERED_TASK, ARE_ACTIONS_UNCHECKED, ARE_TERMINALS_UNCHECKED, BEHAVIOR_LOGP, Density, ENV,
+    HAS_NEXT_ACTION, MAX_ROWS, STATE, State, WHOLE_EPISODES,
 };
 use super::inputs::{TRANSITIONS_FILE, metadata, widths, world};
-use super::parameters::{Count, OneOrMany, Word};
-use super::task::{OWN_TASK, TaskName, chosen};
+use super::parameters::{Count, OneOrMany, Positive, Word};
+use super::task::{OWN_TASK, TaskName, chosen, chosen_model};
 use crate::facts::Known;
-use crate::formats::import::dataset::{Dataset, Field, Options, Tally};
+use crate::formats::import::dataset::{
+    DatasetFile, Field, Findings, Late, Options, Outline, Rescaling, Resets, RowOrder, TaskEndings,
+    Terminals, check_action_units,
+};
 use crate::formats::transitions;
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Signature};
 use crate::sim::Task;
 
+/// Raise this when any file is read differently.
+const VERSION: u32 = 2;
+
 /// Brings logged transitions into the study.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct LoadDataset {
-    /// A Minari folder, or a file of D4RL or d3rlpy, or a table as Parquet, Arrow, NPZ, HDF5 or CSV.
+    /// A Minari folder, a file of D4RL or d3rlpy, or a table as Parquet, Arrow, NPZ, HDF5, CSV or JSON lines.
     path: PathBuf,
     /// Its task, if it has a simulator. A Minari dataset names its own.
     #[serde(default)]
@@ -34,77 +41,202 @@ pub struct LoadDataset {
     /// The length at which episodes were cut, where the file does not show it.
     #[serde(default)]
     time_limit: Option<Count>,
+    /// The order of the rows, where they do not show it.
+    #[serde(default)]
+    order: Option<RowOrder>,
+    /// The number of environments whose rows take turns, where no column shows it.
+    #[serde(default)]
+    interleaved: Option<Count>,
+    /// Where the environment was reset, if the rows do not show it: `at_flags`, `at_jumps`, or in Gymnasium's autoreset mode `next_step` or `same_step`.
+    #[serde(default)]
+    resets: Option<Resets>,
+    /// What was logged one row after its step: `nothing`, `rewards` (with the flags), or `flags` alone.
+    #[serde(default)]
+    late: Option<Late>,
+    /// Keeps terminals and cuts as they are flagged, though the rows speak against that.
+    #[serde(default)]
+    terminals: Option<Terminals>,
+    /// Each logged action becomes `offset` + `scale` × action. `{scale: 1}` confirms their units.
+    #[serde(default)]
+    rescale_actions: Option<RescaleActions>,
+    /// Says that the options and wrappers of a Minari dataset's task changed none of its steps.
+    #[serde(default)]
+    same_as_plain_task: Option<bool>,
+}
+
+/// One number for all components of an action, or one for each.
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct RescaleActions {
+    scale: OneOrMany<Positive>,
+    #[serde(default)]
+    offset: Option<OneOrMany<f64>>,
 }
 
 fn columns_schema(generator: &mut SchemaGenerator) -> Schema {
     let names = OneOrMany::<Word>::json_schema(generator);
     let properties: serde_json::Map<_, _> = Field::ALL
         .iter()
-        .map(|(field, _)| (field.name().into(), names.clone().into()))
+        .map(|field| (field.name().into(), names.clone().into()))
         .collect();
     json_schema!({"type": "object", "properties": properties})
 }
 
 impl LoadDataset {
-    fn open(&self, path: &Path) -> Result<Dataset> {
-        let names =
-            |names: &OneOrMany<Word>| names.all().iter().map(|name| name.0.clone()).collect();
-        let options = Options {
-            columns: self
-                .columns
-                .iter()
-                .map(|(field, own)| (*field, names(own)))
-                .collect(),
+    fn options(&self) -> Options {
+        let mut columns = BTreeMap::new();
+        for (&field, names) in &self.columns {
+            columns.insert(
+                field,
+                names.all().iter().map(|name| name.0.clone()).collect(),
+            );
+        }
+        let task = self.env.as_ref().and_then(|env| Task::named(&env.0).ok());
+        Options {
+            columns,
             time_limit: self.time_limit.as_ref().map(|limit| limit.0),
-            task_time_limit: self
-                .env
-                .as_ref()
-                .and_then(|env| Task::named(&env.0).ok())
-                .map(Task::time_limit),
-        };
-        Dataset::open(path, &options)
+            order: self.order,
+            interleaved: self.interleaved.as_ref().map(|count| count.0),
+            resets: self.resets,
+            late: self.late,
+            terminals: self.terminals,
+            rescaling: self.rescale_actions.as_ref().map(|given| Rescaling {
+                scale: given.scale.all().iter().map(|scale| scale.0).collect(),
+                offset: given
+                    .offset
+                    .as_ref()
+                    .map_or(vec![0.0], |offset| offset.all().to_vec()),
+            }),
+            task: task.map(|task| TaskEndings {
+                name: task.to_string(),
+                time_limit: task.time_limit(),
+                has_terminals: task.has_terminals(),
+            }),
+        }
+    }
+
+    fn open(&self, path: &Path) -> Result<DatasetFile> {
+        DatasetFile::open(path, self.options())
     }
 
     fn cannot(&self) -> String {
         format!("cannot use {} as a dataset", self.path.display())
     }
+
+    fn refusal(&self, field: &str, cause: String, help: &str) -> Refusal {
+        Refusal::new(field, format!("{}: {cause}", self.cannot()), help)
+    }
+
+    /// The task with its options and wrappers, unless the user has said that they do not matter.
+    fn altered_task<'a>(&self, outline: &'a Outline, inputs: &Inputs) -> Option<&'a str> {
+        let is_settled = self.same_as_plain_task == Some(true) || inputs.optional("task").is_some();
+        outline.altered_task.as_deref().filter(|_| !is_settled)
+    }
+
+    /// The task that the stage or the file names, and the widths.
+    fn world(&self, outline: &Outline, inputs: &Inputs) -> Result<Facts, Refusal> {
+        let own_widths = outline.layout.widths;
+        let given = self.env.as_ref().map(|env| env.0.as_str());
+        let is_ours = |env: &&str| Task::named(env).is_ok_and(|task| task.widths() == own_widths);
+        let stored = outline.env.as_deref().filter(is_ours);
+        if let (Some(given), Some(stored)) = (given, stored)
+            && given != stored
+        {
+            return Err(self.refusal("env", format!("it is from {stored}"), "remove `env`"));
+        }
+        if let (Some(given), Some(altered)) = (given, self.altered_task(outline, inputs)) {
+            let cause = format!("it is from {altered}, and not from plain {given}");
+            let help =
+                "remove `env`, or add `same_as_plain_task: true` if that changed none of its steps";
+            return Err(self.refusal("env", cause, help));
+        }
+        let env = given.or(stored.filter(|_| inputs.optional("task").is_none()));
+        let known = chosen(env, inputs)?.unwrap_or(world(None, own_widths));
+        let (obs, action) = widths(&known);
+        if own_widths != (obs, action) {
+            let cause = format!(
+                "it has {} observations and {} actions, but {} has {obs} and {action}",
+                own_widths.0,
+                own_widths.1,
+                known.fact(ENV).unwrap_or_default()
+            );
+            return Err(self.refusal("env", cause, ""));
+        }
+        Ok(known)
+    }
+
+    fn import(&self, job: &Job) -> Result<()> {
+        let file = self.open(&job.host.source("path")?)?;
+        let layout = file.outline.layout.clone();
+        let most_rows = file.outline.rows;
+        let origin = file.outline.origin;
+        let ignored = ignored_columns(&file.outline);
+        let model = chosen_model(job)?;
+        let task = model.as_ref().map(|model| TaskEndings {
+            name: model.name.clone(),
+            time_limit: model.time_limit,
+            has_terminals: model.has_terminals(),
+        });
+        let bounds = model
+            .map(|model| model.bounds)
+            .filter(|_| self.rescale_actions.is_none());
+
+        let output = job.host.create(TRANSITIONS_FILE)?;
+        let mut writer = transitions::Writer::new(&layout, &metadata(job.facts), output)?;
+        let mut actions = Vec::new();
+        let mut done = 0;
+        let findings = file.read(task, &mut |transition| {
+            done += 1;
+            job.host.progress(done.min(most_rows), most_rows)?;
+            if bounds.is_some() {
+                actions.extend_from_slice(&transition.action);
+            }
+            writer.push(transition)
+        })?;
+        if let Some(bounds) = bounds {
+            check_action_units(actions.chunks_exact(bounds.len()), &bounds, "the task's")?;
+        }
+
+        job.host.remark(summary(origin, layout.widths, &findings));
+
+        for remark in findings.remarks().chain(ignored) {
+            job.host.remark(remark);
+        }
+        writer.finish(findings.is_unordered)
+    }
 }
 
-fn summary(origin: &str, (obs, action): (usize, usize), tally: &Tally) -> String {
-    let Tally {
+fn summary(origin: &str, (obs, action): (usize, usize), findings: &Findings) -> String {
+    let Findings {
         episodes,
+        starts,
         transitions,
         terminals,
-        without_next,
-        jumps,
-        cut_by_count,
-        is_broken,
-    } = tally;
-    let mut parts = vec![format!(
-        "read as {origin}: {episodes} episodes, {transitions} transitions, {terminals} terminals; widths {obs} and {action}"
-    )];
-    let details = [
-        (
-            without_next,
-            "rows have no next observation, and only complete the transition before them",
-        ),
-        (
-            jumps,
-            "rows are not continued by the next one, so their episodes are cut there",
-        ),
-        (
-            cut_by_count,
-            "episodes were cut by counting steps up to the time limit",
-        ),
-    ];
-    parts.extend(
-        details
-            .iter()
-            .filter(|(count, _)| **count > 0)
-            .map(|(count, text)| format!("{count} {text}")),
-    );
-    parts.extend(is_broken.then(|| "its episodes are not whole".into()));
-    parts.join("; ")
+        ..
+    } = findings;
+    let counts = format!("{episodes} episodes, {transitions} transitions, {terminals} terminals");
+    let caveat = if findings.is_unordered {
+        "; its episodes are not whole, so its rows serve for `train` and `score`, but not for `estimate`".into()
+    } else if starts < episodes {
+        format!("; {starts} start states")
+    } else {
+        String::new()
+    };
+    format!("read as {origin}: {counts}; widths {obs} and {action}{caveat}")
+}
+
+fn ignored_columns(outline: &Outline) -> Option<String> {
+    let names = &outline.ignored_columns;
+    let quote = |name: &String| match name.as_str() {
+        "" => "one without a name".into(),
+        name => format!("`{name}`"),
+    };
+    let quoted: Vec<_> = names.iter().map(quote).collect();
+    (!names.is_empty()).then(|| {
+        format!(
+            "ignored columns: {} (unless one explains the rows' order)",
+            quoted.join(", ")
+        )
+    })
 }
 
 impl Kind for LoadDataset {
@@ -117,48 +249,15 @@ impl Kind for LoadDataset {
     };
 
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
-        let refusal = |field, cause: String, help| {
-            Refusal::new(field, format!("{}: {cause}", self.cannot()), help)
-        };
-        let dataset = self.open(&self.path).map_err(|error| {
-            refusal(
+        let file = self.open(&self.path).map_err(|error| {
+            self.refusal(
                 "path",
                 format!("{error:#}"),
                 "docs/import.md lists the layouts",
             )
         })?;
-        let (outline, given) = (
-            &dataset.outline,
-            self.env.as_ref().map(|env| env.0.as_str()),
-        );
-        let own = outline.layout.widths;
-        // Options of a task can change its widths, and then it is no longer ours.
-        let stored = outline
-            .env
-            .as_deref()
-            .filter(|env| Task::named(env).is_ok_and(|task| task.widths() == own));
-        if let Some((_, stored)) = given.zip(stored).filter(|(given, stored)| given != stored) {
-            return Err(refusal(
-                "env",
-                format!("it is from {stored}"),
-                "remove `env`",
-            ));
-        }
-        let mut known = chosen(
-            given.or(stored.filter(|_| inputs.optional("task").is_none())),
-            inputs,
-        )?
-        .unwrap_or(world(None, own));
-        let (obs, action) = widths(&known);
-        if own != (obs, action) {
-            let cause = format!(
-                "it has {} observations and {} actions, but {} has {obs} and {action}",
-                own.0,
-                own.1,
-                known.fact(ENV).unwrap_or_default()
-            );
-            return Err(refusal("env", cause, ""));
-        }
+        let outline = &file.outline;
+        let mut known = self.world(outline, inputs)?;
         let has_state = !outline.layout.state.is_empty();
         known.set(MAX_ROWS, outline.rows);
         known.set(WHOLE_EPISODES, true);
@@ -179,21 +278,35 @@ impl Kind for LoadDataset {
                 Density::None
             },
         );
+        known.set(
+            ALTERED_TASK,
+            self.altered_task(outline, inputs).map(String::from),
+        );
+        if known.fact(ENV).is_none() {
+            known.set(ARE_ACTIONS_UNCHECKED, self.rescale_actions.is_none());
+            known.set(ARE_TERMINALS_UNCHECKED, self.terminals.is_none());
+        }
         Ok(known)
     }
 
+    fn notices(&self, _: &Inputs) -> Vec<String> {
+        let file = self.open(&self.path).ok();
+        let notice = file.and_then(|file| ignored_columns(&file.outline));
+        notice.into_iter().collect()
+    }
+
     fn code(&self, _: &Inputs) -> Vec<(&'static str, String)> {
-        vec![("load_dataset", 1.to_string())]
+        vec![("load_dataset", VERSION.to_string())]
     }
 
     fn cost(&self, _: &Inputs) -> Cost {
-        // A folder is read an episode at a time.
-        let size = self
+        // A folder is most often Minari's, which is read an episode at a time.
+        let file = self
             .path
             .metadata()
             .ok()
-            .filter(|it| it.is_file())
-            .map_or(100 << 20, |it| it.len());
+            .filter(|metadata| metadata.is_file());
+        let size = file.map_or(100 << 20, |metadata| metadata.len());
         Cost {
             seconds: 0.05 + size as f64 * 3e-8,
             memory: (256 << 20) + 6 * size,
@@ -202,22 +315,6 @@ impl Kind for LoadDataset {
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let dataset = self
-            .open(&job.host.source("path")?)
-            .with_context(|| self.cannot())?;
-        let (origin, most, mut done) = (dataset.outline.origin, dataset.outline.rows, 0);
-        let mut writer = transitions::Writer::new(
-            &dataset.outline.layout,
-            &metadata(job.facts),
-            job.host.create(TRANSITIONS_FILE)?,
-        )?;
-        let tally = dataset.read(&mut |row| {
-            done += 1;
-            job.host.progress(done.min(most), most)?;
-            writer.push(row)
-        });
-        let tally = tally.with_context(|| self.cannot())?;
-        job.host.remark(summary(origin, widths(job.facts), &tally));
-        writer.finish(tally.is_broken)
+        self.import(job).with_context(|| self.cannot())
     }
 }

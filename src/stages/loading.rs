@@ -2,15 +2,14 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::facts::{ALGORITHM, ENV, discounting};
+use super::facts::{ALGORITHM, ARE_ACTIONS_UNCHECKED, ARE_TERMINALS_UNCHECKED, ENV, discounting};
 use super::inputs::{ESTIMATOR_FILE, POLICY_FILE, TRANSITIONS_FILE};
 use super::parameters::MOST_MEMBERS;
 use super::task::{is_declared, model_in};
 use crate::algorithms::estimators::ensemble::ENSEMBLE;
-use crate::domain::{
-    ActionSpace, Discounting, Logs, PerceptronPolicy, Policy, ValueFunction, actions_at,
-};
+use crate::domain::{Discounting, Logs, PerceptronPolicy, Policy, ValueFunction, actions_at};
 use crate::facts::Known;
+use crate::formats::import::dataset::check_action_units;
 use crate::formats::tensors::TensorFile;
 use crate::formats::transitions;
 use crate::kind::{Artifact, Job};
@@ -58,7 +57,7 @@ pub fn read_whole_episodes(job: &Job) -> Result<Logs> {
     let is_broken = transitions::is_broken(&job.input("dataset", TRANSITIONS_FILE)?)?;
     ensure!(
         !is_broken,
-        "this stage needs whole episodes, and this dataset's rows have gaps or are in no order"
+        "this stage needs whole episodes, and this dataset's rows are in no order that shows them"
     );
     read_logs(job, "dataset")
 }
@@ -68,23 +67,33 @@ pub fn next_actions(job: &Job, logs: &Logs, policy: Option<&dyn Policy>) -> Resu
     let Some(policy) = policy else {
         return transitions::read_next_actions(&job.input("dataset", TRANSITIONS_FILE)?);
     };
-    check_units(logs, policy.action_space())?;
+    check_against_policy(job, job.inputs.get("dataset"), logs, policy)?;
     actions_at(policy, &logs.next_obs, logs.obs_width())
 }
 
-/// Actions that were logged before clipping may stray outside the bounds, but not most of them by far.
-pub fn check_units(logs: &Logs, space: &ActionSpace) -> Result<()> {
-    let mut far = 0;
-    for row in 0..logs.rows() {
-        for (value, bounds) in logs.action(row).iter().zip(&space.bounds) {
-            let excess = (value - bounds.high).max(bounds.low - value);
-            far += usize::from(excess > 4.0 * bounds.half_width());
-        }
+/// A dataset that was imported without a task meets bounds and a time limit only with a policy.
+pub fn check_against_policy(
+    job: &Job,
+    dataset: &Artifact,
+    logs: &Logs,
+    policy: &dyn Policy,
+) -> Result<()> {
+    if dataset.fact(ARE_ACTIONS_UNCHECKED) == Some(true) {
+        let actions = (0..logs.rows()).map(|row| logs.action(row));
+        check_action_units(actions, &policy.action_space().bounds, "the policy's")?;
     }
-    ensure!(
-        2 * far <= logs.rows() * space.width(),
-        "most logged actions lie far outside the policy's range: are they in other units?"
-    );
+    let task = job.facts.fact(ENV).and_then(|env| Task::named(&env).ok());
+    if let Some(task) = task.filter(|_| dataset.fact(ARE_TERMINALS_UNCHECKED) == Some(true)) {
+        let last_step = task.time_limit() as u64 - 1;
+        let at_limit = || (0..logs.rows()).filter(|&row| logs.step[row] == last_step);
+        let is_limit_flagged = at_limit().count() > 1 && at_limit().all(|row| logs.terminal[row]);
+        let is_impossible = !task.has_terminals() && logs.terminal.contains(&true);
+        ensure!(
+            !is_limit_flagged && !is_impossible,
+            "the dataset has terminals where {task} only cuts an episode. Give `load_dataset` `env: {task}`, which \
+             reads them as cuts, or `terminals: as_logged`"
+        );
+    }
     Ok(())
 }
 

@@ -18,6 +18,7 @@ ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "40"))
 LIMITS = {"memory": 500 << 20, "timeout": 60}
 POLICIES = ["model.zip", "actor", "old_actor", "protocol2.pkl", "protocol5.pkl", "policy.hdf5", "own.safetensors"]
 DATASETS = ["d4rl.hdf5", "d3rlpy.h5", "logs.npz", "logs.csv", "logs.parquet", "logs.arrow"]
+DATASETS += ["logs.feather", "logs.csv.gz", "logs.jsonl"]
 FILES = [*POLICIES, "vecnormalize.pkl", *DATASETS]
 EXTREMES = [b"\xff" * 8, b"\xff\xff\xff\x7f", b"\0" * 4, struct.pack("<Q", 1 << 40), b"99999999999", b"(" * 500]
 
@@ -38,6 +39,9 @@ def originals(tmp_path_factory):
     makers.widened(steps).to_csv(folder / "logs.csv")
     steps.to_parquet(folder / "logs.parquet")
     steps.to_feather(folder / "logs.arrow", compression="uncompressed")
+    steps.to_feather(folder / "logs.feather")
+    makers.widened(steps).to_csv(folder / "logs.csv.gz")
+    steps.to_json(folder / "logs.jsonl", orient="records", lines=True)
     return folder
 
 

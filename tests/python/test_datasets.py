@@ -1,3 +1,7 @@
+import json
+import uuid
+
+import h5py
 import makers
 import numpy as np
 import pandas
@@ -72,6 +76,30 @@ def as_arrays(steps):
     return {name: np.stack(steps[name]) for name in PLAIN}
 
 
+def with_ids(steps, name):
+    return steps.assign(episode=[name(number) for number in steps.episode])
+
+
+def names(steps):
+    return [f"run {number}" for number in steps.episode]
+
+
+def write_hdf5(file, arrays, **options):
+    with h5py.File(file, "w") as opened:
+        for name, array in arrays.items():
+            opened.create_dataset(name, data=array, **options)
+
+
+def write_batches(steps, file):
+    for _, rows in as_lists(steps).groupby("episode"):
+        file.write(json.dumps(rows[PLAIN].to_dict("list")).encode() + b"\n")
+
+
+def savetxt(steps, file, **options):
+    wide = makers.widened(steps[PLAIN])
+    np.savetxt(file, wide.astype(float), header=options.get("delimiter", " ").join(wide), **options)
+
+
 WRITERS = {
     "pandas lists": lambda steps, file: steps.to_parquet(file),
     "pandas wide, zstd": lambda steps, file: makers.widened(steps).to_parquet(file, compression="zstd", index=True),
@@ -97,15 +125,69 @@ WRITERS = {
     "a German spreadsheet": lambda steps, file: makers.widened(steps).to_csv(
         file, sep=";", decimal=",", encoding="utf-8-sig", lineterminator="\r\n", index=False
     ),
+    "savetxt": savetxt,
+    "savetxt with commas": lambda steps, file: savetxt(steps, file, delimiter=","),
+    "csv.gz": lambda steps, file: makers.widened(steps).to_csv(file, compression="gzip"),
+    "feather": lambda steps, file: steps.to_feather(file),
+    "zstd arrow": lambda steps, file: polars.from_pandas(steps).write_ipc(file, compression="zstd"),
+    "brotli parquet": lambda steps, file: steps.to_parquet(file, compression="brotli"),
+    "lzf hdf5": lambda steps, file: write_hdf5(file, as_arrays(steps), compression="lzf", shuffle=True),
+    "json lines": lambda steps, file: steps.to_json(file, orient="records", lines=True, double_precision=15),
+    "json lines of episodes": write_batches,
+    "flags as words": lambda steps, file: steps.assign(
+        terminal=steps.terminal.astype(str), truncated=np.where(steps.truncated, "yes", "no")
+    ).to_parquet(file),
+    "flags as words, npz": lambda steps, file: np.savez(
+        file, **as_arrays(steps) | {"terminal": np.where(steps.terminal, "True", "False")}
+    ),
+    "ids as uuids": lambda steps, file: with_ids(steps, lambda number: uuid.UUID(int=number)).to_parquet(file),
+    "ids as times": lambda steps, file: with_ids(steps, lambda n: pandas.Timestamp(n, tz="CET")).to_parquet(file),
+    "ids as categories": lambda steps, file: steps.assign(episode=pandas.Categorical(names(steps))).to_feather(file),
+    "ids as text, npz": lambda steps, file: np.savez(file, **as_arrays(steps), episode=names(steps)),
+    "ids as objects, npz": lambda steps, file: np.savez(file, **as_arrays(steps), episode=np.array(names(steps), "O")),
+    "ids past 2^53, npz": lambda steps, file: np.savez(file, **as_arrays(steps), episode=steps.episode + 2**62),
+    "ids as text, hdf5": lambda steps, file: write_hdf5(file, as_arrays(steps) | {"episode": names(steps)}),
+    "ids as bytes, hdf5": lambda steps, file: write_hdf5(
+        file, as_arrays(steps) | {"episode": np.array(names(steps), "S")}
+    ),
     "tabs and capitals": lambda steps, file: makers.widened(steps).rename(columns=str.upper).to_csv(file, sep="\t"),
 }
 
 
 @pytest.mark.parametrize("writer", WRITERS)
 def test_tables(study, steps, writer):
-    with open(study.folder / "logs", "wb") as file:
+    with open(study.folder / "logs", "w+b") as file:
         WRITERS[writer](steps, file)
     assert_loads_as(steps, study, "logs")
+
+
+def test_a_folder_of_parquet_parts(study, steps):
+    (study.folder / "parts").mkdir()
+    (study.folder / "parts/_SUCCESS").touch()
+    for number, start in enumerate(range(0, len(steps), 30)):
+        steps[PLAIN][start : start + 30].to_parquet(study.folder / f"parts/part-{number}.parquet")
+    assert_loads_as(steps, study, "parts")
+    steps.drop(columns=["next_obs", "truncated"]).to_parquet(study.folder / "keyed", partition_cols=["episode"])
+    assert_loads_as(without_the_cut_rows(steps), study, "keyed")
+
+
+def test_one_hot_observations_pack_far_better_than_others(study):
+    states = np.arange(10_001) // 10
+    obs = np.eye(1001, dtype="u1")[states]
+    flags = {"terminal": np.zeros(10_000), "truncated": np.zeros(10_000)}
+    np.savez_compressed(study.folder / "logs.npz", obs=obs[1:], action=states[1:] % 2, reward=np.ones(10_000), **flags)
+    assert 8 * obs.size > (64 << 20) + 100 * (study.folder / "logs.npz").stat().st_size
+    assert "9999 transitions" in loading(study, "logs.npz").run()
+
+
+def test_a_file_that_holds_no_table_is_called_what_it_is(study, steps):
+    steps.to_pickle(study.folder / "logs.pkl")
+    steps.to_pickle(study.folder / "logs.pkl.gz")
+    steps.to_json(study.folder / "logs.json", indent=1)
+    np.save(study.folder / "logs.npy", np.zeros(3))
+    called = {"pkl": "it is a pickle", "pkl.gz": "unpacked it is a pickle", "json": "it is JSON", "npy": "NumPy array"}
+    for ending, words in called.items():
+        assert words in loading(study, f"logs.{ending}").refusal()
 
 
 def test_a_lone_done_is_asked_about(study, steps):
@@ -183,7 +265,10 @@ def test_what_a_table_leaves_open_is_asked(study, steps):
 
 def test_step_numbers_show_gaps_and_disorder(study, steps):
     steps[COLUMNS[1:]].sample(frac=1, random_state=0).to_parquet(study.folder / "logs")
-    assert "not whole" in loading(study, "logs").run()
+    loading(study, "logs").run()
+    loaded = study.table("data")
+    assert sorted(zip(loaded.reward, loaded.step, strict=True)) == sorted(zip(steps.reward, steps.step, strict=True))
+    assert loaded.episode.nunique() == steps.episode.nunique()
     rows = steps[COLUMNS[:6]].assign(done=steps.terminal | steps.truncated)
     rows[rows.step != 3].to_parquet(study.folder / "logs")
     assert f" {(steps.terminal & (steps.step < 19)).sum()} terminals" in loading(study, "logs", time_limit=20).run()

@@ -10,6 +10,7 @@ mod generated;
 mod golden;
 mod linear;
 mod logged_states;
+mod logs;
 mod manifests;
 mod networks;
 mod policies;

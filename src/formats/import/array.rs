@@ -4,6 +4,8 @@ use std::cell::Cell;
 
 use anyhow::{Context, Result, bail, ensure};
 
+const MOST_DIMENSIONS: usize = 8;
+
 #[derive(Clone, Default)]
 pub struct Array {
     pub shape: Vec<usize>,
@@ -17,44 +19,55 @@ impl Array {
     }
 }
 
-/// The bytes that may still be unpacked from one file. Real data compresses by far less than this allows.
-pub struct Budget(Cell<u64>);
+/// The bytes that may still be unpacked from one file.
+#[derive(Clone)]
+pub struct Budget {
+    left: Cell<u64>,
+    limit: u64,
+}
 
 impl Budget {
-    const FREE: u64 = 64 << 20;
-    const RATIO: u64 = 100;
+    fn new(limit: u64) -> Self {
+        Self {
+            left: Cell::new(limit),
+            limit,
+        }
+    }
 
+    /// Weights and measurements compress by far less than this allows.
     pub fn for_file(size: u64) -> Self {
-        Self(Cell::new(
-            size.saturating_mul(Self::RATIO).saturating_add(Self::FREE),
-        ))
+        Self::new(size.saturating_mul(100).saturating_add(64 << 20))
+    }
+
+    /// One-hot observations pack up to a thousand times, and each byte of them becomes eight.
+    pub fn for_table(size: u64) -> Self {
+        let sparse = size.saturating_mul(10_000).min(8 << 30);
+        Self::new(Self::for_file(size).limit.max(sparse))
     }
 
     pub fn left(&self) -> usize {
-        self.0.get() as usize
+        self.left.get() as usize
     }
 
     /// Refuses early what could not be read later.
     pub fn allows(&self, bytes: u64) -> Result<()> {
-        Self(self.0.clone()).spend(bytes)
+        self.clone().spend(bytes)
     }
 
     pub fn spend(&self, bytes: u64) -> Result<()> {
-        let left = self.0.get().checked_sub(bytes).with_context(|| {
+        let left = self.left.get().checked_sub(bytes).with_context(|| {
             format!(
-                "it claims {bytes} bytes, past the limit of 64 MiB plus {} times the file's size",
-                Self::RATIO
+                "it claims {bytes} bytes, past the limit of {} MiB for a file of its size",
+                self.limit >> 20
             )
         })?;
-        self.0.set(left);
+        self.left.set(left);
         Ok(())
     }
 
     /// An empty vector with room for an array of this shape, and the number of its values.
     pub fn reserve<T>(&self, shape: &[usize]) -> Result<(Vec<T>, usize)> {
-        let count = shape
-            .iter()
-            .fold(1, |count: usize, &length| count.saturating_mul(length));
+        let count = count_values(shape);
         self.spend(count.saturating_mul(size_of::<T>()) as u64)?;
         let mut room = Vec::new();
         room.try_reserve_exact(count)
@@ -119,36 +132,24 @@ impl Element {
         by_columns: bool,
         budget: &Budget,
     ) -> Result<Array> {
-        let after = |axis: usize| {
-            if by_columns {
-                &shape[..axis]
-            } else {
-                &shape[axis + 1..]
-            }
-        };
-        let product = |lengths: &[usize]| {
-            lengths
-                .iter()
-                .fold(1, |count: usize, &length| count.saturating_mul(length))
-        };
         ensure!(
             shape.len() <= MOST_DIMENSIONS,
             "an array has more than {MOST_DIMENSIONS} dimensions"
         );
         ensure!(
-            product(shape).saturating_mul(self.size) == bytes.len(),
+            count_values(shape).saturating_mul(self.size) == bytes.len(),
             "an array of shape {shape:?} has {} bytes",
             bytes.len()
         );
-        self.strided(
-            bytes,
-            0,
-            shape,
-            &(0..shape.len())
-                .map(|axis| product(after(axis)))
-                .collect::<Vec<_>>(),
-            budget,
-        )
+        let stride = |axis: usize| {
+            if by_columns {
+                count_values(&shape[..axis])
+            } else {
+                count_values(&shape[axis + 1..])
+            }
+        };
+        let strides: Vec<_> = (0..shape.len()).map(stride).collect();
+        self.strided(bytes, 0, shape, &strides, budget)
     }
 
     /// A view into `bytes`. The offset and the strides count values.
@@ -175,15 +176,18 @@ impl Element {
             "an array of shape {shape:?} reaches past the end of its data"
         );
         let (mut values, count) = budget.reserve(shape)?;
-        let (mut index, mut place) = (vec![0; shape.len()], offset);
+        let mut index = vec![0; shape.len()];
+        let mut place = offset;
         for _ in 0..count {
             values.push(self.decode(&bytes[place * self.size..][..self.size]));
             for axis in (0..shape.len()).rev() {
                 if index[axis] + 1 < shape[axis] {
-                    (index[axis], place) = (index[axis] + 1, place + strides[axis]);
+                    index[axis] += 1;
+                    place += strides[axis];
                     break;
                 }
-                (index[axis], place) = (0, place - index[axis] * strides[axis]);
+                place -= index[axis] * strides[axis];
+                index[axis] = 0;
             }
         }
         Ok(Array {
@@ -193,4 +197,8 @@ impl Element {
     }
 }
 
-const MOST_DIMENSIONS: usize = 8;
+pub fn count_values(shape: &[usize]) -> usize {
+    shape
+        .iter()
+        .fold(1, |count, &length| count.saturating_mul(length))
+}

@@ -51,7 +51,7 @@ impl FileType {
         Ok(Self::of_start(&start))
     }
 
-    fn of_start(start: &[u8]) -> Self {
+    pub(super) fn of_start(start: &[u8]) -> Self {
         match start {
             [] => Self::Foreign("empty"),
             // The length of a safetensors header may start with any bytes, so this comes first.

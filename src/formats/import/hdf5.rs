@@ -4,22 +4,37 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use hdf5_reader::error::Error;
 use hdf5_reader::group::Group;
-use hdf5_reader::{ByteOrder, Dataset, Datatype, Hdf5File, OpenOptions};
+use hdf5_reader::{ByteOrder, Dataset, Datatype, FilterRegistry, Hdf5File, OpenOptions};
 
 use super::array::{Array, Budget, Element};
 
+/// The number under which h5py registers its LZF compression.
+const LZF_FILTER: u16 = 32000;
+/// LZF's longest match is 264 bytes, and takes 3.
+const LZF_MOST_GROWTH: usize = 88;
+
 pub fn open(path: &Path, budget: &Budget) -> Result<Hdf5File> {
+    let size = fs_err::metadata(path)?.len();
+    let mut filters = FilterRegistry::new();
+    filters.register(LZF_FILTER, Box::new(|_, chunk, _| unpack_lzf(chunk)));
     let options = OpenOptions::default()
+        .with_filter_registry(filters)
         .with_chunk_cache_bytes(0)
-        .with_max_chunk_bytes(budget.left());
-    let file = Hdf5File::open_with_options(path, options.with_max_read_bytes(budget.left()));
-    let file = file.context("it is not a whole HDF5 file")?;
-    ensure!(
-        fs_err::metadata(path)?.len() >= file.superblock().eof_address,
-        "it is cut short"
-    );
+        .with_max_chunk_bytes(budget.left().min(Budget::for_file(size).left()))
+        .with_max_read_bytes(budget.left());
+    let file = Hdf5File::open_with_options(path, options).context("it is not a whole HDF5 file")?;
+    ensure!(size >= file.superblock().eof_address, "it is cut short");
     Ok(file)
+}
+
+fn unpack_lzf(chunk: &[u8]) -> Result<Vec<u8>, Error> {
+    let mut bytes = vec![0; chunk.len() * LZF_MOST_GROWTH];
+    let length = lzf_rust::decompress(chunk, &mut bytes)
+        .map_err(|error| Error::DecompressionError(error.to_string()))?;
+    bytes.truncate(length);
+    Ok(bytes)
 }
 
 /// A group's datasets, and those of the groups in it as `group/dataset`.
@@ -60,24 +75,39 @@ fn element(datatype: &Datatype) -> Result<Element> {
         Datatype::Enum { base, .. } => return element(base),
         _ => bail!("it does not hold plain numbers"),
     };
-    Element::parse(&format!(
-        "{}{letter}{size}",
-        if *order == ByteOrder::BigEndian {
-            '>'
-        } else {
-            '<'
-        }
-    ))
+    let order = if *order == ByteOrder::BigEndian {
+        '>'
+    } else {
+        '<'
+    };
+    Element::parse(&format!("{order}{letter}{size}"))
 }
 
 pub fn read(dataset: &Dataset, budget: &Budget) -> Result<Array> {
     let read = || {
         let element = element(dataset.dtype())?;
-        let (mut bytes, length) =
-            budget.reserve(&[&shape(dataset)[..], &[element.size]].concat())?;
-        bytes.resize(length, 0);
-        dataset.read_raw_bytes_into(&mut bytes)?;
-        element.dense(&bytes, &shape(dataset), false, budget)
+        element.dense(
+            &read_bytes(dataset, budget)?,
+            &shape(dataset),
+            false,
+            budget,
+        )
     };
     read().with_context(|| format!("cannot read `{}`", dataset.name()))
+}
+
+/// The values as the file stores them.
+pub fn read_bytes(dataset: &Dataset, budget: &Budget) -> Result<Vec<u8>> {
+    let (mut bytes, length) = budget.reserve(&[dataset.raw_byte_len()?])?;
+    bytes.resize(length, 0);
+    dataset.read_raw_bytes_into(&mut bytes)?;
+    Ok(bytes)
+}
+
+pub fn read_texts(dataset: &Dataset, budget: &Budget) -> Result<Vec<String>> {
+    let handles = dataset
+        .num_elements()?
+        .saturating_mul(size_of::<String>() as u64);
+    budget.spend(handles.saturating_add(dataset.raw_byte_len()? as u64))?;
+    Ok(dataset.read_strings()?)
 }

@@ -1,357 +1,323 @@
-//! Which columns of a flat table hold which part of a transition.
+//! Which columns of a flat table hold which part of a step. All that is asked here shows in the header.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::{Deserialize, Serialize};
 
-use super::episodes::Steps;
-use super::sheet::{Column, Sheet};
-use super::{Options, Outline};
+use super::field::Field;
+use super::log::Log;
+use super::names::{Hint, first_number, matching, next_obs_by_another_name, stray_component};
+use super::options::Options;
+use super::sheets::{Column, Reading, Request, Sheet};
 use crate::formats::transitions::Layout;
 use crate::spelling::suggest;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Field {
-    Obs,
-    Action,
-    Reward,
-    NextObs,
-    Terminal,
-    Truncated,
-    /// The episode ends here, for either reason.
-    Done,
-    Episode,
-    Step,
-    NextAction,
-    BehaviorLogp,
-    Qpos,
-    Qvel,
-}
-
-/// The user's own names. `none` says that there is no such column.
-pub type ColumnChoices = BTreeMap<Field, Vec<String>>;
-
-impl Field {
-    /// Each field with its usual names, our own first.
-    pub const ALL: [(Self, &[&str]); 13] = [
-        (
-            Self::Obs,
-            &["obs", "observation", "observations", "state", "states"],
-        ),
-        (Self::Action, &["action", "actions", "act"]),
-        (Self::Reward, &["reward", "rewards", "rew"]),
-        (
-            Self::NextObs,
-            &[
-                "next_obs",
-                "next_observation",
-                "next_observations",
-                "next_state",
-                "next_states",
-                "obs_next",
-            ],
-        ),
-        (
-            Self::Terminal,
-            &[
-                "terminal",
-                "terminals",
-                "terminated",
-                "termination",
-                "terminations",
-            ],
-        ),
-        (
-            Self::Truncated,
-            &[
-                "truncated",
-                "truncation",
-                "truncations",
-                "timeout",
-                "timeouts",
-            ],
-        ),
-        (Self::Done, &["done", "dones", "episode_terminals"]),
-        (Self::Episode, &["episode", "episodes", "episode_id"]),
-        (Self::Step, &["step"]),
-        (Self::NextAction, &["next_action"]),
-        (Self::BehaviorLogp, &["behavior_logp"]),
-        (Self::Qpos, &["qpos", "infos/qpos"]),
-        (Self::Qvel, &["qvel", "infos/qvel"]),
-    ];
-
-    pub fn name(self) -> &'static str {
-        Self::ALL[self as usize].1[0]
-    }
-
-    fn is_vector(self) -> bool {
-        matches!(
-            self,
-            Self::Obs | Self::Action | Self::NextObs | Self::NextAction | Self::Qpos | Self::Qvel
-        )
-    }
-}
-
-/// The column `name`, or the columns `name_0`, `name_1`, … in order.
-fn matching(name: &str, known: &[String]) -> Result<Vec<String>> {
-    if let Some(whole) = known
-        .iter()
-        .find(|it| *it == name)
-        .or_else(|| known.iter().find(|it| it.eq_ignore_ascii_case(name)))
-    {
-        return Ok(vec![whole.clone()]);
-    }
-    let number = |column: &String| {
-        let rest = column
-            .get(name.len()..)
-            .filter(|_| column[..name.len()].eq_ignore_ascii_case(name))?;
-        rest.trim_start_matches(['_', '.', '[', ' '])
-            .trim_end_matches(']')
-            .parse::<usize>()
-            .ok()
-    };
-    let mut parts: Vec<_> = known
-        .iter()
-        .filter_map(|column| Some((number(column)?, column.clone())))
-        .collect();
-    parts.sort();
-    if let Some(pair) = parts
-        .windows(2)
-        .find(|pair| pair[0].0.checked_add(1) != Some(pair[1].0))
-    {
-        bail!(
-            "`{}` is followed by `{}`, so a column is missing or repeated",
-            pair[0].1,
-            pair[1].1
-        );
-    }
-    Ok(parts.into_iter().map(|(_, column)| column).collect())
-}
+type Choices = BTreeMap<Field, Vec<String>>;
 
 pub struct Fields {
-    columns: BTreeMap<Field, (Vec<String>, usize)>,
-    rows: usize,
-    time_limit: Option<usize>,
+    choices: Choices,
+    widths: BTreeMap<Field, usize>,
+    /// The columns that no field takes.
+    pub unused: Vec<String>,
+    /// At most.
+    pub rows: usize,
+    /// Where episodes are cut by counting.
+    pub time_limit: Option<usize>,
 }
 
 impl Fields {
     pub fn find(sheet: &mut dyn Sheet, options: &Options) -> Result<Self> {
         let known = sheet.names();
-        let mut chosen = BTreeMap::new();
-        for (field, names) in &options.columns {
-            let columns = names
-                .iter()
-                .filter(|name| *name != "none" || known.contains(name))
-                .map(|name| {
-                    let columns = matching(name, &known)?;
-                    ensure!(
-                        !columns.is_empty(),
-                        "it has no column `{name}`; {}",
-                        suggest(name, &known)
-                    );
-                    Ok(columns)
-                });
-            chosen.insert(*field, columns.collect::<Result<Vec<_>>>()?.concat());
-        }
-        let free: Vec<_> = known
-            .iter()
-            .filter(|name| !chosen.values().flatten().any(|taken| taken == *name))
-            .cloned()
-            .collect();
-        for (field, usual) in Field::ALL
-            .into_iter()
-            .filter(|(field, _)| !options.columns.contains_key(field))
-        {
-            let mut found = usual
-                .iter()
-                .map(|name| matching(name, &free))
-                .collect::<Result<Vec<_>>>()?;
-            found.retain(|columns| !columns.is_empty());
-            if let [first, second, ..] = &found[..] {
-                let (name, first, second) = (field.name(), &first[0], &second[0]);
-                bail!(
-                    "both `{first}` and `{second}` could be `{name}`: choose with `columns: {{{name}: {first}}}`"
-                );
-            }
-            chosen.extend(found.pop().map(|columns| (field, columns)));
+        let mut choices = chosen_by_user(options, &known)?;
+        choose_by_format(&mut choices, &known);
+        choose_by_usual_names(&mut choices, &known)?;
+        choices.retain(|_, names| !names.is_empty());
+        if choices.contains_key(&Field::Qpos) != choices.contains_key(&Field::Qvel) {
+            choices.retain(|field, _| !matches!(field, Field::Qpos | Field::Qvel));
         }
         let mut fields = Self {
-            columns: BTreeMap::new(),
+            choices: Choices::new(),
+            widths: BTreeMap::new(),
+            unused: known,
             rows: 0,
             time_limit: options.time_limit,
         };
-        for (field, names) in chosen.into_iter().filter(|(_, names)| !names.is_empty()) {
-            let shapes = names
-                .iter()
-                .map(|name| sheet.shape(name))
-                .collect::<Result<Vec<_>>>()?;
-            let width = shapes
-                .iter()
-                .fold(0, |width: usize, shape| width.saturating_add(shape.1));
-            ensure!(
-                width == 1 || field.is_vector() && width > 0,
-                "`{}` has {width} values in a row",
-                names[0]
-            );
-            if names.len() > 1 && width > names.len() && !options.columns.contains_key(&field) {
-                let (name, first, second) = (field.name(), &names[0], &names[1]);
-                bail!(
-                    "`{first}` and `{second}` are whole vectors: say with `columns` which of them make up `{name}`"
-                );
+        for (field, names) in choices {
+            if field != Field::BehaviorLogp || !has_many_nulls(sheet, &names[0])? {
+                fields.add(field, names, sheet, options)?;
             }
-            fields.rows = fields.rows.max(shapes[0].0);
-            fields.columns.insert(field, (names, width));
         }
-        fields.check(&known, options)?;
+        fields.check_present(sheet)?;
+        fields.check_flags(options)?;
+        fields.find_cuts(sheet, options)?;
+        fields.check_vectors(options)?;
         Ok(fields)
     }
 
-    fn width(&self, field: Field) -> Option<usize> {
-        self.columns.get(&field).map(|(_, width)| *width)
+    pub fn has(&self, field: Field) -> bool {
+        self.choices.contains_key(&field)
     }
 
-    /// Asks for whatever would otherwise have to be guessed.
-    fn check(&mut self, known: &[String], options: &Options) -> Result<()> {
-        let has = |field| self.columns.contains_key(&field);
-        if let Some(name) = [Field::Obs, Field::Action, Field::Reward]
-            .into_iter()
-            .find(|&it| !has(it))
-            .map(Field::name)
-        {
+    fn add(
+        &mut self,
+        field: Field,
+        names: Vec<String>,
+        sheet: &mut dyn Sheet,
+        options: &Options,
+    ) -> Result<()> {
+        let mut width: usize = 0;
+        for name in &names {
+            let shape = sheet.shape(name)?;
+            width = width.saturating_add(shape.width);
+            self.rows = self.rows.max(shape.rows);
+        }
+        let is_users = options.columns.contains_key(&field);
+        let is_compound_id = field == Field::Episode && is_users && width == names.len();
+        ensure!(
+            width == 1 || field.is_vector() && width > 0 || is_compound_id,
+            "`{}` has {width} values in a row: give the table one row for each step",
+            names[0]
+        );
+        if names.len() > 1 && width > names.len() && !is_users {
             bail!(
-                "no column looks like `{name}`: name one with `columns: {{{name}: COLUMN}}`, and {}",
-                suggest("", known)
+                "`{}` and `{}` are whole vectors: say with `columns` which of them make up `{}`",
+                names[0],
+                names[1],
+                field.name()
             );
         }
-        for (next, own) in [
-            (Field::NextObs, Field::Obs),
-            (Field::NextAction, Field::Action),
-        ] {
-            if let Some((a, b)) = self
-                .width(next)
-                .zip(self.width(own))
-                .filter(|(a, b)| a != b)
-            {
-                bail!(
-                    "`{}` has {a} values in a row, but `{}` has {b}",
-                    next.name(),
-                    own.name()
-                );
-            }
+        self.unused.retain(|name| !names.contains(name));
+        self.choices.insert(field, names);
+        self.widths.insert(field, width);
+        Ok(())
+    }
+
+    fn check_present(&self, sheet: &dyn Sheet) -> Result<()> {
+        for field in [Field::Obs, Field::Action, Field::Reward] {
+            let name = field.name();
+            ensure!(
+                self.has(field),
+                "no column looks like `{name}`: name one with `columns: {{{name}: COLUMN}}`, and {}",
+                suggest("", sheet.names())
+            );
         }
-        let says_terminal = has(Field::Terminal) || options.columns.contains_key(&Field::Terminal);
-        let done_means_cut = self
-            .columns
-            .get(&Field::Truncated)
-            .is_some_and(|(names, _)| {
-                Field::ALL[Field::Done as usize]
-                    .1
-                    .iter()
-                    .any(|done| names[0].eq_ignore_ascii_case(done))
-            });
-        match self.columns.get(&Field::Done).map(|(names, _)| &names[0]) {
-            Some(done) if !says_terminal && !has(Field::Truncated) && self.time_limit.is_none() => {
-                bail!(
-                    "`{done}` may mean that nothing follows, or only that the episode was cut. Say which: \
+        Ok(())
+    }
+
+    /// Whether the flags can tell a terminal from a cut.
+    fn check_flags(&self, options: &Options) -> Result<()> {
+        if self.has(Field::Terminal) || options.columns.contains_key(&Field::Terminal) {
+            return Ok(());
+        }
+        if let Some(names) = self.choices.get(&Field::Done) {
+            let done = &names[0];
+            ensure!(
+                self.has(Field::Truncated) || self.time_limit.is_some(),
+                "`{done}` may mean that nothing follows, or only that the episode was cut. Say which: \
                  `columns: {{terminal: {done}}}`, `columns: {{truncated: {done}}}`, or `time_limit: STEPS` if it \
                  marks both and cuts come at that length"
-                )
-            }
-            None if !says_terminal && !done_means_cut => bail!(
-                "no column looks like `terminal`: name one with `columns: {{terminal: COLUMN}}`, or say that episodes \
-                 are only ever cut with `columns: {{terminal: none}}`"
-            ),
-            _ => {}
+            );
+            return Ok(());
         }
-        let shows_cuts = [
+        let is_done = |name: &String| {
+            Field::Done
+                .usual_names()
+                .contains(&name.to_lowercase().as_str())
+        };
+        ensure!(
+            self.choices
+                .get(&Field::Truncated)
+                .is_some_and(|names| is_done(&names[0])),
+            "no column looks like `terminal`: name one with `columns: {{terminal: COLUMN}}`, or say that episodes \
+             are only ever cut with `columns: {{terminal: none}}`"
+        );
+        Ok(())
+    }
+
+    /// Something must show where an episode was cut short, or the next episode would seem to go on from it.
+    fn find_cuts(&mut self, sheet: &mut dyn Sheet, options: &Options) -> Result<()> {
+        let signs = [
             Field::NextObs,
             Field::Truncated,
             Field::Done,
             Field::Episode,
             Field::Step,
-        ]
-        .into_iter()
-        .any(has);
-        if !shows_cuts && !options.columns.contains_key(&Field::Truncated) {
-            self.time_limit = Some(self.time_limit.or(options.task_time_limit).context(
-                "nothing shows where an episode was cut short: give `time_limit: STEPS`, or say that none was with \
-                 `columns: {truncated: none}`",
-            )?);
+        ];
+        if signs.iter().any(|&sign| self.has(sign))
+            || options.columns.contains_key(&Field::Truncated)
+        {
+            return Ok(());
         }
-        if has(Field::Qpos) != has(Field::Qvel) {
-            self.columns
-                .retain(|field, _| !matches!(field, Field::Qpos | Field::Qvel));
+        self.time_limit = self
+            .time_limit
+            .or(options.task.as_ref().map(|task| task.time_limit));
+        if self.time_limit.is_some() {
+            return Ok(());
+        }
+        if !options.columns.contains_key(&Field::NextObs)
+            && let Some(names) = next_obs_by_another_name(&self.choices[&Field::Obs], &self.unused)
+            && ["next", "new"]
+                .iter()
+                .any(|word| names[0].to_lowercase().contains(word))
+        {
+            return self.add(Field::NextObs, names, sheet, options);
+        }
+        let hinted = self.unused.iter().find_map(|name| match Hint::of(name)? {
+            Hint::Step => Some(format!("`columns: {{step: {name}}}`, or ")),
+            Hint::Stream => Some(format!("`columns: {{episode: {name}}}`, or ")),
+            Hint::Index | Hint::Time => None,
+        });
+        bail!(
+            "nothing shows where an episode was cut short: give {}`time_limit: STEPS`, or say that none was with \
+             `columns: {{truncated: none}}`",
+            hinted.unwrap_or_default()
+        )
+    }
+
+    fn check_vectors(&self, options: &Options) -> Result<()> {
+        for field in [Field::Obs, Field::Action] {
+            let parts = &self.choices[&field];
+            let name = field.name();
+            let is_spelled_out = options
+                .columns
+                .get(&field)
+                .is_some_and(|given| given == parts);
+            if is_spelled_out || self.widths[&field] != parts.len() {
+                continue;
+            }
+            let listed = parts.join(", ");
+            if let Some(stray) = stray_component(parts, &self.unused) {
+                bail!(
+                    "`{stray}` looks like a part of `{name}`. List the parts in their order, with it or without it: \
+                     `columns: {{{name}: [{listed}, {stray}]}}`"
+                );
+            }
+            if first_number(parts).is_some_and(|number| number > 1) {
+                bail!(
+                    "`{name}` starts at `{}`, so its first columns are missing. If it is whole, say \
+                     `columns: {{{name}: [{listed}]}}`",
+                    parts[0]
+                );
+            }
+        }
+        for (next, own) in [
+            (Field::NextObs, Field::Obs),
+            (Field::NextAction, Field::Action),
+        ] {
+            let own_width = self.widths[&own];
+            let next_width = self.widths.get(&next).copied().unwrap_or(own_width);
+            ensure!(
+                next_width == own_width,
+                "`{}` has {next_width} values in a row, but `{}` has {own_width}",
+                next.name(),
+                own.name()
+            );
         }
         Ok(())
     }
 
-    pub fn outline(&self, origin: &'static str) -> Outline {
+    pub fn layout(&self) -> Layout {
         let state = [Field::Qpos, Field::Qvel]
             .into_iter()
-            .filter_map(|field| Some((field.name(), self.width(field)?)));
-        let layout = Layout {
-            widths: (
-                self.width(Field::Obs).unwrap_or(0),
-                self.width(Field::Action).unwrap_or(0),
-            ),
+            .filter_map(|field| Some((field.name(), *self.widths.get(&field)?)));
+        Layout {
+            widths: (self.widths[&Field::Obs], self.widths[&Field::Action]),
             state: state.collect(),
-            has_next_action: self.columns.contains_key(&Field::NextAction),
-        };
-        Outline {
-            origin,
-            env: None,
-            layout,
-            has_logp: self.columns.contains_key(&Field::BehaviorLogp),
-            rows: self.rows,
+            has_next_action: self.has(Field::NextAction),
         }
     }
 
-    pub fn read(&self, sheet: &mut dyn Sheet) -> Result<Steps> {
-        let names: Vec<_> = self
-            .columns
-            .values()
-            .flat_map(|(names, _)| names)
-            .cloned()
-            .collect();
-        let labels = self
-            .columns
-            .get(&Field::Episode)
-            .map(|(names, _)| names[0].as_str());
-        let read = sheet.read(&names, labels)?;
-        let rows = read[0].rows();
-        if let Some((name, column)) = names
-            .iter()
-            .zip(&read)
-            .find(|(_, column)| column.rows() != rows)
-        {
-            bail!(
-                "`{name}` has {} rows, but `{}` has {rows}",
+    pub fn read(&self, sheet: &mut dyn Sheet) -> Result<Log> {
+        let mut requests = Vec::new();
+        for (field, names) in &self.choices {
+            let reading = match field {
+                Field::Episode => Reading::Labels,
+                Field::Step => Reading::Times,
+                _ => Reading::Numbers,
+            };
+            requests.extend(names.iter().map(|name| Request { name, reading }));
+        }
+        let columns = sheet.read(&requests)?;
+        let rows = columns.first().context("it has no columns")?.rows();
+        for (request, column) in requests.iter().zip(&columns) {
+            ensure!(
+                column.rows() == rows,
+                "`{}` has {} rows, but `{}` has {rows}",
+                request.name,
                 column.rows(),
-                names[0]
+                requests[0].name
             );
         }
-        let mut read = read.into_iter();
-        let columns = self.columns.iter().map(|(field, (names, width))| {
-            let mut parts: Vec<_> = read.by_ref().take(names.len()).collect();
-            if parts.len() > 1 {
-                let values = (0..rows)
-                    .flat_map(|row| parts.iter().flat_map(move |part| part.row(row)))
-                    .copied()
-                    .collect();
-                parts = vec![Column {
-                    width: *width,
-                    values,
-                }];
-            }
-            (*field, (names.clone(), parts.remove(0)))
-        });
-        Ok(Steps {
-            rows,
-            columns: columns.collect(),
-            time_limit: self.time_limit,
-            is_one_episode: false,
-        })
+        let mut log = Log::new(rows);
+        let mut columns = columns.into_iter();
+        for (&field, names) in &self.choices {
+            let parts = columns.by_ref().take(names.len()).collect();
+            log.insert(field, names.clone(), Column::joined(parts));
+        }
+        Ok(log)
     }
+}
+
+/// A field that the user said `none` for gets an empty list.
+fn chosen_by_user(options: &Options, known: &[String]) -> Result<Choices> {
+    let mut choices = Choices::new();
+    for (&field, names) in &options.columns {
+        let chosen = choices.entry(field).or_default();
+        for name in names
+            .iter()
+            .filter(|&name| name != "none" || known.contains(name))
+        {
+            let columns = matching(name, known)?;
+            ensure!(
+                !columns.is_empty(),
+                "it has no column `{name}`; {}",
+                suggest(name, known)
+            );
+            chosen.extend(columns);
+        }
+    }
+    Ok(choices)
+}
+
+/// SCOPE-RL calls the time limit `terminal`. Its `step_per_trajectory` shows that a file is of its making.
+fn choose_by_format(choices: &mut Choices, known: &[String]) {
+    let is_scope_rl = ["step_per_trajectory", "terminal", "done"]
+        .iter()
+        .all(|name| known.iter().any(|column| column == name));
+    if is_scope_rl && !Field::FLAGS.iter().any(|flag| choices.contains_key(flag)) {
+        choices.insert(Field::Truncated, vec!["terminal".into()]);
+    }
+}
+
+fn choose_by_usual_names(choices: &mut Choices, known: &[String]) -> Result<()> {
+    let mut free = known.to_vec();
+    free.retain(|name| !choices.values().any(|taken| taken.contains(name)));
+    for field in Field::ALL {
+        if choices.contains_key(&field) {
+            continue;
+        }
+        let mut found = Vec::new();
+        for name in field.usual_names() {
+            found.push(matching(name, &free)?);
+        }
+        found.retain(|columns| !columns.is_empty());
+        if let [first, second, ..] = &found[..] {
+            let name = field.name();
+            bail!(
+                "both `{}` and `{}` could be `{name}`: choose with `columns: {{{name}: {}}}`",
+                first[0],
+                second[0],
+                first.join(", ")
+            );
+        }
+        choices.extend(found.pop().map(|columns| (field, columns)));
+    }
+    Ok(())
+}
+
+/// An export has a null `behavior_logp` wherever the behaviour had no density. A stray null is a mistake.
+fn has_many_nulls(sheet: &mut dyn Sheet, name: &str) -> Result<bool> {
+    let column = sheet.read(&[Request::numbers(name)])?.remove(0);
+    let nulls = column.values.iter().filter(|value| value.is_nan()).count();
+    Ok(nulls == column.values.len() || nulls > 1 && 100 * nulls > column.values.len())
 }

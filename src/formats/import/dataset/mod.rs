@@ -1,52 +1,63 @@
-//! Datasets as other libraries and spreadsheets save them.
+//! Datasets as other libraries and spreadsheets save them. A flat table goes through five steps:
 //!
-//! A file is opened as one `Sheet` of named columns, or one for each episode. `fields` finds what the columns mean,
-//! and `episodes` cuts the rows into transitions.
+//! 1. `sheets` opens it as named columns.
+//! 2. `fields` finds what the columns mean, and reads them into a `Log`.
+//! 3. `order` leaves out padding, and sorts the rows if they show that they need it.
+//! 4. `structure` proves where episodes begin and end.
+//! 5. `convert` makes the transitions.
+//!
+//! Minari and d3rlpy store each episode by itself, so `episodic` stands in for the first three.
 
-mod columnar;
-mod delimited;
-mod episodes;
+mod convert;
 mod episodic;
+mod field;
 mod fields;
-mod sheet;
+mod findings;
+mod log;
+mod measures;
+mod minari;
+mod names;
+mod options;
+mod order;
+mod sheets;
+mod structure;
+mod units;
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, ensure};
 
-pub use episodes::Tally;
-pub use fields::{ColumnChoices, Field};
+pub use field::Field;
+pub use findings::Findings;
+pub use options::{Late, Options, Resets, RowOrder, TaskEndings, Terminals};
+pub use units::{Rescaling, check_action_units};
 
-use super::array::Budget;
-use super::{FileType, guarded, hdf5};
-use crate::domain::Transition;
+use super::guarded;
 use crate::formats::transitions::Layout;
-use episodes::Cutter;
+use convert::{Visit, to_transitions};
 use episodic::Episodic;
 use fields::Fields;
-use sheet::{Hdf5Sheet, NpzSheet, Sheet};
+use order::Spare;
+use sheets::{Request, Sheet};
 
-pub struct Options {
-    pub columns: ColumnChoices,
-    /// The user's.
-    pub time_limit: Option<usize>,
-    /// The task's, for a file that gives no other sign of where episodes were cut.
-    pub task_time_limit: Option<usize>,
-}
-
-/// What can be told without reading the rows.
+/// What can be told before the rows are read.
 pub struct Outline {
     pub origin: &'static str,
+    /// The task that the file names.
     pub env: Option<String>,
+    /// The task with its options and wrappers, if the file names some.
+    pub altered_task: Option<String>,
     pub layout: Layout,
     pub has_logp: bool,
     /// At most.
     pub rows: usize,
+    pub ignored_columns: Vec<String>,
 }
 
-pub struct Dataset {
+pub struct DatasetFile {
     pub outline: Outline,
     content: Content,
+    options: Options,
 }
 
 enum Content {
@@ -54,84 +65,151 @@ enum Content {
     Episodic(Episodic),
 }
 
-fn open_sheet(path: &Path) -> Result<(&'static str, Box<dyn Sheet>)> {
-    let budget = Budget::for_file(fs_err::metadata(path)?.len());
-    Ok(match FileType::of(path)? {
-        FileType::Hdf5 => (
-            "HDF5",
-            Box::new(Hdf5Sheet::new(
-                &hdf5::open(path, &budget)?.root_group()?,
-                budget.into(),
-            )?),
-        ),
-        FileType::Npz => ("NPZ", Box::new(NpzSheet::open(path, budget)?)),
-        FileType::Parquet => (
-            "Parquet",
-            Box::new(columnar::Columnar::parquet(path, budget)?),
-        ),
-        FileType::Arrow => ("Arrow", Box::new(columnar::Columnar::arrow(path, budget)?)),
-        FileType::Pickle => bail!("it is a pickle: save it as Parquet or NPZ"),
-        FileType::Text => ("CSV", Box::new(delimited::Delimited::open(path)?)),
-        other => bail!("it is {other}"),
-    })
-}
+impl DatasetFile {
+    pub fn open(path: &Path, options: Options) -> Result<Self> {
+        let file = guarded(|| match Episodic::open(path)? {
+            Some(episodic) => Self::episodic(episodic, options),
+            None => Self::flat(path, options),
+        })?;
+        if let Some(rescaling) = &file.options.rescaling {
+            rescaling.check_width(file.outline.layout.widths.1)?;
+        }
+        Ok(file)
+    }
 
-impl Dataset {
-    pub fn open(path: &Path, options: &Options) -> Result<Self> {
-        guarded(|| {
-            if let Some(mut episodic) = Episodic::open(path)? {
-                if !options.columns.is_empty() || options.time_limit.is_some() {
-                    bail!(
-                        "it names its own columns and episodes: remove `columns` and `time_limit`"
-                    );
-                }
-                return Ok(Self {
-                    outline: episodic.outline()?,
-                    content: Content::Episodic(episodic),
-                });
-            }
-            let (origin, mut sheet) = open_sheet(path)?;
-            let fields = Fields::find(sheet.as_mut(), options)?;
-            Ok(Self {
-                outline: fields.outline(origin),
-                content: Content::Flat(sheet, fields),
-            })
+    fn flat(path: &Path, options: Options) -> Result<Self> {
+        let mut sheet = sheets::open(path)?;
+        let origin = sheet.origin();
+        let fields =
+            Fields::find(sheet.as_mut(), &options).with_context(|| format!("read as {origin}"))?;
+        Ok(Self {
+            outline: Outline {
+                origin,
+                env: None,
+                altered_task: None,
+                layout: fields.layout(),
+                has_logp: fields.has(Field::BehaviorLogp),
+                rows: fields.rows,
+                ignored_columns: fields.unused.clone(),
+            },
+            content: Content::Flat(sheet, fields),
+            options,
         })
     }
 
-    pub fn read(self, visit: &mut dyn FnMut(Transition) -> Result<()>) -> Result<Tally> {
-        let mut cutter = Cutter::new(visit);
+    fn episodic(mut episodic: Episodic, options: Options) -> Result<Self> {
+        ensure!(
+            !options.describes_a_table(),
+            "it names its own columns and episodes: remove `columns`, `time_limit`, `order`, `interleaved` and `resets`"
+        );
+        let (layout, ignored_columns) = episodic.columns()?;
+        Ok(Self {
+            outline: Outline {
+                origin: episodic.origin(),
+                env: episodic.metadata.env.clone(),
+                altered_task: episodic.metadata.altered_task.clone(),
+                layout,
+                has_logp: false,
+                rows: episodic.rows()?,
+                ignored_columns,
+            },
+            content: Content::Episodic(episodic),
+            options,
+        })
+    }
+
+    /// Hands each transition to `visit`, in order. `task` is the one that the dataset turned out to have.
+    pub fn read(mut self, task: Option<TaskEndings>, visit: Visit) -> Result<Findings> {
+        self.options.task = task;
+        let mut findings = Findings::default();
         guarded(|| match self.content {
             Content::Flat(mut sheet, fields) => {
-                cutter.cut(&fields.read(sheet.as_mut())?, &|row| sheet.place(row))
+                read_table(sheet.as_mut(), &fields, &self.options, &mut findings, visit)
             }
-            Content::Episodic(episodic) => episodic.read(&self.outline, &mut cutter),
+            Content::Episodic(episodic) => read_episodes(
+                episodic,
+                &self.outline.layout,
+                &self.options,
+                &mut findings,
+                visit,
+            ),
         })?;
-        cutter.finish()
+        ensure!(findings.transitions > 0, "it holds no transition");
+        Ok(findings)
     }
+}
+
+fn read_table(
+    sheet: &mut dyn Sheet,
+    fields: &Fields,
+    options: &Options,
+    findings: &mut Findings,
+    visit: Visit,
+) -> Result<()> {
+    let mut log = fields.read(sheet)?;
+    let mut spare = Spare {
+        sheet,
+        names: &fields.unused,
+        rows: log.rows(),
+    };
+    let opens_group = order::put_in_order(&mut log, &mut spare, options, findings)?;
+    let has_unused = |name: &str| fields.unused.iter().any(|unused| unused == name);
+    let place = |row| sheet.place(row);
+    let table = structure::Table {
+        opens_group,
+        time_limit: fields.time_limit,
+        is_old_d3rlpy: has_unused("discrete_action")
+            && !has_unused("version")
+            && sheet.origin() == "HDF5",
+        place: &place,
+    };
+    let structure = structure::of_table(&mut log, table, options, findings)?;
+    if let Some(rescaling) = &options.rescaling {
+        rescaling.apply(&mut log);
+    }
+    to_transitions(&log, &structure, &place, findings, visit)
+}
+
+fn read_episodes(
+    episodic: Episodic,
+    layout: &Layout,
+    options: &Options,
+    findings: &mut Findings,
+    visit: Visit,
+) -> Result<()> {
+    for (number, mut episode) in episodic.episodes {
+        let mut log = episode
+            .read(layout)
+            .with_context(|| format!("in episode {number}"))?;
+        let place = |row| format!("row {row} of episode {number}");
+        log.check_structure_columns(&place)?;
+        let structure = structure::of_episode(&mut log, options, findings)?;
+        if let Some(rescaling) = &options.rescaling {
+            rescaling.apply(&mut log);
+        }
+        to_transitions(&log, &structure, &place, findings, visit)?;
+    }
+    Ok(())
 }
 
 /// Columns of single numbers, from a table in any of these formats.
 pub fn read_columns(path: &Path, names: &[&str]) -> Result<Vec<Vec<f64>>> {
     guarded(|| {
-        let mut sheet = open_sheet(path)?.1;
+        let mut sheet = sheets::open(path)?;
         let known = sheet.names();
         for name in names {
-            anyhow::ensure!(
-                known.iter().any(|it| it == name),
+            ensure!(
+                known.iter().any(|column| column == name),
                 "it has no column `{name}`, only {}",
                 known.join(", ")
             );
-            anyhow::ensure!(
-                sheet.shape(name)?.1 == 1,
+            ensure!(
+                sheet.shape(name)?.width == 1,
                 "its column `{name}` has several values in a row"
             );
         }
-        let names: Vec<_> = names.iter().map(|&name| name.to_owned()).collect();
-        Ok(sheet
-            .read(&names, None)?
-            .into_iter()
-            .map(|column| column.values)
-            .collect())
+        let requests: Vec<_> = names.iter().map(|name| Request::numbers(name)).collect();
+        let columns = sheet.read(&requests)?;
+        Ok(columns.into_iter().map(|column| column.values).collect())
     })
 }

@@ -1,0 +1,207 @@
+//! CSV, as pandas, polars, NumPy and spreadsheets write it.
+
+use std::io::Read;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use csv::ByteRecord;
+
+use super::cells::{ColumnBuilder, Decimals, width_of_cell};
+use super::sheet::{Column, Reading, Request, Shape, Sheet, usual_width};
+use super::text::TextFile;
+use crate::formats::import::array::Budget;
+
+const MOST_LINES_ABOVE_HEADER: usize = 50;
+const SAMPLED_ROWS: usize = 9;
+/// An observation, an action and a reward. A line with fewer cells is a title.
+const FEWEST_NAMES: usize = 3;
+
+pub struct Delimited {
+    file: TextFile,
+    header: Header,
+    names: Vec<String>,
+    first_rows: Vec<ByteRecord>,
+    /// At most.
+    rows: usize,
+    /// Where each row that was read starts.
+    lines: Vec<u64>,
+}
+
+/// Where the header is.
+#[derive(Clone, Copy)]
+struct Header {
+    offset: usize,
+    lines_above: u64,
+    delimiter: u8,
+}
+
+impl Header {
+    /// The first line that is followed by a row of as many cells, with a number among them. Failing that, the
+    /// first line that has any text.
+    fn find(start: &[u8], line_end: u8) -> Option<Self> {
+        let mut candidates = Vec::new();
+        let mut stated_delimiter = None;
+        let mut offset = 0;
+        let lines = start.split_inclusive(|&byte| byte == line_end);
+        for (line, lines_above) in lines.take(MOST_LINES_ABOVE_HEADER).zip(0..) {
+            // `numpy.savetxt` writes its header as a comment.
+            let comment_mark = [&b"# "[..], b"#"]
+                .into_iter()
+                .find(|mark| line.starts_with(mark))
+                .unwrap_or_default();
+            match line.trim_ascii() {
+                // Excel's own way to name the delimiter.
+                [b's', b'e', b'p', b'=', delimiter] => stated_delimiter = Some(*delimiter),
+                [] => {}
+                _ => candidates.push(Self {
+                    offset: offset + comment_mark.len(),
+                    lines_above,
+                    delimiter: stated_delimiter.unwrap_or_else(|| commonest_delimiter(line)),
+                }),
+            }
+            offset += line.len();
+        }
+        let fitting = candidates.iter().find(|header| header.fits(start));
+        fitting.or(candidates.first()).copied()
+    }
+
+    fn fits(self, start: &[u8]) -> bool {
+        let mut records = self.records(&start[self.offset..]).flatten();
+        let (Some(names), Some(row)) = (records.next(), records.next()) else {
+            return false;
+        };
+        let named = names.iter().filter(|name| !name.trim_ascii().is_empty());
+        named.count() >= FEWEST_NAMES
+            && has_cells_for(&row, names.len())
+            && row.iter().any(|cell| self.is_number(cell))
+    }
+
+    fn is_number(self, cell: &[u8]) -> bool {
+        let cell = String::from_utf8_lossy(cell);
+        let mut builder = ColumnBuilder::new(Reading::Numbers, width_of_cell(&cell));
+        let parsed = builder.push_text(&cell, &mut Decimals::between(self.delimiter));
+        parsed.is_ok() && cell.contains(|sign: char| sign.is_ascii_digit())
+    }
+
+    /// Without the rows of empty cells that spreadsheets leave.
+    fn records<R: Read>(self, text: R) -> impl Iterator<Item = csv::Result<ByteRecord>> + use<R> {
+        let reader = csv::ReaderBuilder::new()
+            .has_headers(false)
+            .flexible(true)
+            .delimiter(self.delimiter)
+            .from_reader(text);
+        let is_empty = |record: &ByteRecord| record.as_slice().trim_ascii().is_empty();
+        reader
+            .into_byte_records()
+            .filter(move |record| !record.as_ref().is_ok_and(is_empty))
+    }
+}
+
+/// Spaces, which `numpy.savetxt` uses, count only where there is no other.
+fn commonest_delimiter(line: &[u8]) -> u8 {
+    let count = |delimiter: &u8| line.iter().filter(|&byte| byte == delimiter).count();
+    let commonest = b"|\t;,".iter().copied().max_by_key(count);
+    commonest
+        .filter(|delimiter| count(delimiter) > 0)
+        .unwrap_or(b' ')
+}
+
+/// A row may end in further empty cells.
+fn has_cells_for(row: &ByteRecord, columns: usize) -> bool {
+    row.len() >= columns && row.iter().skip(columns).all(<[u8]>::is_empty)
+}
+
+impl Delimited {
+    pub fn open(file: TextFile, budget: &Budget) -> Result<Self> {
+        let start = file.start()?;
+        let line_end = if start.contains(&b'\n') { b'\n' } else { b'\r' };
+        let header = Header::find(&start, line_end).context("it is empty")?;
+        let rows = file.count_lines(line_end, budget)?;
+        let mut records = header.records(file.reader_from(header.offset)?);
+        let names = records.next().context("it is empty")??;
+        ensure!(
+            !names.iter().all(|name| header.is_number(name)),
+            "it has no header: add a first line that names its columns, such as `obs_0,obs_1,action,reward,terminal`"
+        );
+        let name = |name| String::from_utf8_lossy(name).trim().to_owned();
+        Ok(Self {
+            file,
+            header,
+            names: names.iter().map(name).collect(),
+            first_rows: records.take(SAMPLED_ROWS).collect::<Result<_, _>>()?,
+            rows,
+            lines: Vec::new(),
+        })
+    }
+
+    fn index(&self, name: &str) -> Result<usize> {
+        let mut matches = (0..self.names.len()).filter(|&index| self.names[index] == name);
+        let index = matches
+            .next()
+            .with_context(|| format!("it has no column `{name}`"))?;
+        ensure!(
+            matches.next().is_none(),
+            "it has two columns named `{name}`"
+        );
+        Ok(index)
+    }
+}
+
+impl Sheet for Delimited {
+    fn origin(&self) -> &'static str {
+        "CSV"
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.names.clone()
+    }
+
+    fn shape(&mut self, name: &str) -> Result<Shape> {
+        let index = self.index(name)?;
+        let cells = self.first_rows.iter().filter_map(|row| row.get(index));
+        let width = usual_width(cells.map(|cell| width_of_cell(&String::from_utf8_lossy(cell))));
+        Ok(Shape {
+            rows: self.rows,
+            width: width.context("it has no rows with as many cells as its header")?,
+        })
+    }
+
+    fn read_each(&mut self, requests: &[Request]) -> Result<Vec<Result<Column>>> {
+        let mut indices = Vec::new();
+        let mut builders = Vec::new();
+        for request in requests {
+            indices.push(self.index(request.name)?);
+            let width = self.shape(request.name)?.width;
+            builders.push(Ok(ColumnBuilder::new(request.reading, width)));
+        }
+        let mut decimals = Decimals::between(self.header.delimiter);
+        let text = self.file.reader_from(self.header.offset)?;
+        self.lines.clear();
+        for (row, record) in self.header.records(text).skip(1).enumerate() {
+            let record = record?;
+            let line = record.position().map_or(0, csv::Position::line);
+            self.lines.push(line + self.header.lines_above);
+            ensure!(
+                has_cells_for(&record, self.names.len()),
+                "{} has {} cells, but the header has {}",
+                self.place(row),
+                record.len(),
+                self.names.len()
+            );
+            for (slot, &index) in builders.iter_mut().zip(&indices) {
+                let Ok(builder) = slot else { continue };
+                let cell = String::from_utf8_lossy(&record[index]);
+                if let Err(error) = builder.push_text(&cell, &mut decimals) {
+                    let name = &self.names[index];
+                    *slot = Err(anyhow!("`{name}` in {} {error}", self.place(row)));
+                }
+            }
+        }
+        let columns = builders.into_iter().map(|builder| Ok(builder?.column));
+        Ok(columns.collect())
+    }
+
+    fn place(&self, row: usize) -> String {
+        let line = self.lines.get(row).copied().unwrap_or_default();
+        format!("row {row} (line {line})")
+    }
+}
