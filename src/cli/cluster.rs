@@ -34,22 +34,26 @@ fn variable(name: &str) -> Option<PathBuf> {
 
 /// The site's profile, where `--profile` names none.
 pub fn usual_profile(manifest: &Path) -> Result<Option<PathBuf>> {
+    let named = variable("TRUSTBELL_PROFILE");
+    if named.is_some() {
+        return Ok(named);
+    }
     let manifest = std::path::absolute(manifest)?;
-    let home = variable("XDG_CONFIG_HOME").or(variable("HOME").map(|home| home.join(".config")));
-    let mut usual = manifest
-        .ancestors()
-        .skip(1)
-        .map(|folder| folder.join(PROFILE_FILE))
-        .chain(home.map(|it| it.join("trustbell/slurm.yaml")));
-    Ok(variable("TRUSTBELL_PROFILE").or_else(|| usual.find(|path| path.is_file())))
+    let folders = manifest.ancestors().skip(1);
+    let mut usual: Vec<_> = folders.map(|folder| folder.join(PROFILE_FILE)).collect();
+    let in_home = variable("HOME").map(|home| home.join(".config"));
+    if let Some(config) = variable("XDG_CONFIG_HOME").or(in_home) {
+        usual.push(config.join("trustbell/slurm.yaml"));
+    }
+    Ok(usual.into_iter().find(|path| path.is_file()))
 }
 
 pub fn cluster(arguments: &Run) -> Result<Cluster> {
     let usual = usual_profile(&arguments.targets.study.manifest)?;
-    let path = arguments.profile.clone().or(usual);
-    let profile = path.map_or(Ok(Profile::default()), |path| {
-        read_section(&path, "profile")
-    })?;
+    let profile = match arguments.profile.clone().or(usual) {
+        Some(path) => read_section(&path, "profile")?,
+        None => Profile::default(),
+    };
     Ok(Cluster {
         profile,
         program: THIS_PROGRAM.into(),
@@ -66,22 +70,18 @@ pub fn is_detached_driver() -> Result<bool> {
 }
 
 pub fn detach(store: &Store, study: &Study, out: &mut String) -> Result<u8> {
-    let (log, path) = (
-        store.open_driver_log(study)?,
-        text::path(&store.driver_log(study)),
-    );
-    let mut command = Command::new(THIS_PROGRAM);
-    command
+    let log = store.open_driver_log(study)?;
+    let path = text::path(&store.driver_log(study));
+    let mut driver = Command::new(THIS_PROGRAM)
         .arg0("trustbell")
         .args(std::env::args_os().skip(1))
-        .env(DETACHED, "1");
-    let mut driver = command
+        .env(DETACHED, "1")
         .stdin(Stdio::null())
         .stdout(log.try_clone()?)
         .stderr(log)
         .spawn()?;
     let process = rustix::process::Pid::from_child(&driver);
-    // A moment more, to catch a submission that Slurm refuses.
+    // A moment more once it has left the terminal, to catch a submission that Slurm refuses.
     let mut ticks_left = 20;
     while ticks_left > 0 {
         match driver.try_wait()? {
@@ -95,9 +95,9 @@ pub fn detach(store: &Store, study: &Study, out: &mut String) -> Result<u8> {
             Some(_) => bail!("the driver stopped: {path} says why"),
             None => std::thread::sleep(Duration::from_millis(50)),
         }
-        ticks_left -= usize::from(
-            rustix::process::getsid(Some(process)).is_ok_and(|session| session == process),
-        );
+        if rustix::process::getsid(Some(process)) == Ok(process) {
+            ticks_left -= 1;
+        }
     }
     writeln!(
         out,
@@ -114,14 +114,10 @@ pub fn detach(store: &Store, study: &Study, out: &mut String) -> Result<u8> {
 
 /// It does not read the manifest, which may have been edited since.
 pub fn cancel(store: &Store, arguments: &StudyArguments, out: &mut String) -> Result<u8> {
-    let queued = slurm::cancel(
-        store,
-        &Study::new(store, &arguments.manifest, &arguments.sets)?,
-    )?;
-    let (instances, arrays) = (
-        text::count(queued.running + queued.pending, "instance"),
-        text::count(queued.arrays.len(), "job array"),
-    );
+    let study = Study::new(store, &arguments.manifest, &arguments.sets)?;
+    let queued = slurm::cancel(store, &study)?;
+    let instances = text::count(queued.running + queued.pending, "instance");
+    let arrays = text::count(queued.arrays.len(), "job array");
     writeln!(
         out,
         "cancelled {instances} in {arrays}; finished results and checkpoints are kept"
@@ -134,25 +130,22 @@ pub fn work(folder: &Path, index: usize, kinds: &[Registration]) -> Result<u8> {
         Store::around_submission(folder).context("this is not the folder of a submission")?;
     let store = Store::open(root)?;
     let worker = Worker::open(&store, name)?;
-    let (engine, cpus, memory, checkpoint_interval) = worker.requested();
+    let requested = worker.requested();
     let machine = Machine {
         jobs: 1,
-        cores: cpus,
-        memory,
+        cores: requested.cpus,
+        memory: requested.memory,
         // Only tasks that stack their jobs have asked for a GPU. If it is missing, those jobs say so.
-        device_memory: machine::device_memory(engine).unwrap_or(0),
-        engine: engine.into(),
+        device_memory: machine::device_memory(&requested.engine).unwrap_or(0),
+        engine: requested.engine.clone(),
         host: machine::host_name(),
         environment: std::env::vars_os().collect(),
-        checkpoint_interval,
+        checkpoint_interval: requested.checkpoint_interval,
         interrupt: signals::watch_for_interrupt(
             WORKER_GRACE,
             "stopped before a checkpoint could be saved",
         )?,
     };
-    Ok(if worker.work(index, kinds, &machine)? {
-        SUCCESS
-    } else {
-        INTERRUPTED
-    })
+    let has_finished = worker.work(index, kinds, &machine)?;
+    Ok(if has_finished { SUCCESS } else { INTERRUPTED })
 }

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::plan::Artifacts;
-use super::run::view_entries;
-use super::{Plan, Selection};
-use crate::store::{Store, Study};
+use super::plan::{Artifacts, Plan};
+use super::selection::Selection;
+use crate::store::{Store, Study, Transfer};
 
 #[derive(Default)]
 pub struct Copied {
@@ -26,37 +25,38 @@ pub fn copy(
     to: &Store,
     study: &Study,
 ) -> Result<Copied> {
-    let (writer, mut copied, mut artifacts) = (
-        to.writer(study, plan.fingerprint())?,
-        Copied::default(),
-        Artifacts::new(),
-    );
+    let writer = to.writer(study, plan.fingerprint(), plan.manifest.text())?;
+    let mut transfer = Transfer::new(from, &writer);
+    let mut copied = Copied::default();
+    let mut artifacts = Artifacts::new();
     for id in plan.ids() {
-        let mut stored = None;
-        if let Some(key) = plan
-            .inputs(id, &artifacts)
-            .map(|inputs| plan.description(id, &inputs).key())
-        {
-            writer.root_keys([plan.rooted(id, key)].into_iter())?;
-            stored = to.look_up(key)?;
-            copied.present += usize::from(stored.is_some() && selection.wants(id));
-            let wanted = stored.is_none() && selection.wants(id) && from.look_up(key)?.is_some();
-            if let Some(record) = if wanted { from.record(key)? } else { None } {
-                let staging = writer.stage()?;
-                for (name, file) in &record.files {
-                    let adopted = staging.adopt(name, &from.path(file), file.digest);
-                    adopted.with_context(|| {
-                        format!("cannot copy {name} of {}", plan.manifest.name_of(id))
-                    })?;
-                    copied.bytes += file.size;
-                }
-                stored = Some(writer.publish(staging, &record)?);
+        let is_wanted = selection.wants(id);
+        let Some(key) = plan.key(id, &artifacts) else {
+            copied.missing += usize::from(is_wanted);
+            artifacts.push(None);
+            continue;
+        };
+        writer.root_keys([plan.rooted(id, key)])?;
+        let mut artifact = transfer.look_up(key)?;
+        if is_wanted {
+            if artifact.is_some() {
+                copied.present += 1;
+            } else if from.look_up(key)?.is_some()
+                && let Some(record) = from.record(key)?
+            {
                 copied.results += 1;
+                copied.bytes += record.files.values().map(|file| file.size).sum::<u64>();
+                artifact = Some(record.artifact());
+                transfer.add(record, &plan.manifest.name_of(id))?;
+            } else {
+                copied.missing += 1;
             }
         }
-        copied.missing += usize::from(stored.is_none() && selection.wants(id));
-        artifacts.push(stored.map(Arc::new));
+        artifacts.push(artifact.map(Arc::new));
     }
-    writer.show(&writer.view(study)?, &view_entries(plan, &artifacts))?;
+    transfer.flush()?;
+    // Read back, since a run beside this copy may have stored a key first.
+    let (_, artifacts) = plan.stored(to)?;
+    writer.show(&writer.view()?, &plan.view_entries(&artifacts))?;
     Ok(copied)
 }

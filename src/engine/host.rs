@@ -1,7 +1,7 @@
 //! What a running job may ask for.
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -9,10 +9,10 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::job::Runner;
-use super::order::Order;
+use super::machine::{Machine, Stop};
+use super::order::Assignment;
 use crate::kind::{Environment, Host, Interrupted, Shared, StoredFile};
-use crate::store::Staging;
+use crate::store::{Key, Staging, Writer};
 
 /// Data that the first job to ask loads for all.
 pub(super) type SharedSlot = Arc<Mutex<Option<Shared>>>;
@@ -31,6 +31,11 @@ pub(super) struct Progress {
 }
 
 impl Progress {
+    fn report(&self, fraction: f64) {
+        self.now.store(fraction.to_bits(), Relaxed);
+        self.first.get_or_init(|| fraction);
+    }
+
     pub fn fraction(&self) -> f64 {
         f64::from_bits(self.now.load(Relaxed))
     }
@@ -41,48 +46,83 @@ impl Progress {
     }
 }
 
-#[derive(Clone, Copy, Default)]
-pub(super) enum Checkpoints {
+/// A job that has been given a thread.
+pub(super) struct Started {
+    pub assignment: Assignment,
+    pub shared: SharedSlot,
+    pub progress: Arc<Progress>,
+}
+
+#[derive(Clone, Copy)]
+enum Checkpoints {
     /// The job has never asked whether one is due.
-    #[default]
     Unused,
     Since(Instant),
     /// The job has been told to save its last one.
     Closing,
 }
 
+/// What a job has said besides its files.
+#[derive(Default)]
+pub(super) struct Said {
+    pub notes: BTreeMap<String, String>,
+    pub remarks: Vec<String>,
+    pub log: String,
+}
+
 pub(super) struct LocalHost<'a> {
-    pub runner: &'a Runner<'a>,
-    pub order: &'a Order,
+    writer: &'a Writer<'a>,
+    machine: &'a Machine,
+    stop: &'a Stop<'a>,
+    pub job: &'a Started,
     pub staging: Staging<'a>,
-    pub shared: &'a SharedSlot,
-    pub progress: &'a Progress,
-    pub checkpoints: Mutex<Checkpoints>,
-    pub notes: Mutex<BTreeMap<String, String>>,
-    pub remarks: Mutex<Vec<String>>,
-    pub log: Mutex<String>,
+    pub said: Mutex<Said>,
+    checkpoints: Mutex<Checkpoints>,
+}
+
+impl<'a> LocalHost<'a> {
+    pub fn new(
+        writer: &'a Writer<'a>,
+        machine: &'a Machine,
+        stop: &'a Stop<'a>,
+        job: &'a Started,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            writer,
+            machine,
+            stop,
+            job,
+            staging: writer.stage()?,
+            said: Mutex::default(),
+            checkpoints: Mutex::new(Checkpoints::Unused),
+        })
+    }
+
+    fn key(&self) -> Key {
+        self.job.assignment.order.key
+    }
+
+    /// A job that runs only to be compared starts afresh, and leaves no checkpoint.
+    fn is_repeat(&self) -> bool {
+        self.job.assignment.order.is_repeat
+    }
 }
 
 impl Host for LocalHost<'_> {
     fn path(&self, file: &StoredFile) -> PathBuf {
-        self.runner.writer.store().path(file)
+        self.writer.store().path(file)
     }
 
     fn source(&self, parameter: &str) -> Result<PathBuf> {
+        let order = &self.job.assignment.order;
         let copies = self.staging.scratch()?;
-        for (name, path) in self
-            .order
-            .sources
-            .iter()
-            .filter(|(name, _)| name.split('/').next() == Some(parameter))
-        {
-            let digest = self.order.source_digest(name);
-            let kept = self.runner.writer.kept_source(digest);
-            self.runner.writer.store().freeze(
-                kept.as_ref().unwrap_or(path),
-                digest,
-                &copies.join(name),
-            )?;
+        for (name, path) in &order.sources {
+            if name.split('/').next() == Some(parameter) {
+                let digest = order.source_digest(name);
+                let source = self.writer.source_path(path, digest);
+                let copy = copies.join(name);
+                self.writer.store().freeze(&source, digest, &copy)?;
+            }
         }
         Ok(copies.join(parameter))
     }
@@ -92,11 +132,11 @@ impl Host for LocalHost<'_> {
     }
 
     fn environment(&self) -> &Environment {
-        &self.runner.machine.environment
+        &self.machine.environment
     }
 
     fn log(&self, text: &str) {
-        lock(&self.log).push_str(text);
+        lock(&self.said).log.push_str(text);
     }
 
     fn create(&self, name: &str) -> Result<Box<dyn Write + Send + '_>> {
@@ -104,59 +144,55 @@ impl Host for LocalHost<'_> {
     }
 
     fn progress(&self, done: usize, total: usize) -> Result<()> {
-        let fraction = done as f64 / total.max(1) as f64;
-        self.progress.now.store(fraction.to_bits(), Relaxed);
-        self.progress.first.get_or_init(|| fraction);
+        self.job.progress.report(done as f64 / total.max(1) as f64);
         // A job that keeps checkpoints gets one more round, in which it saves.
-        if self.runner.is_stopping() && !matches!(*lock(&self.checkpoints), Checkpoints::Since(_)) {
+        if self.stop.is_due() && !matches!(*lock(&self.checkpoints), Checkpoints::Since(_)) {
             return Err(Interrupted.into());
         }
         Ok(())
     }
 
     fn checkpoint_due(&self) -> bool {
-        if self.order.is_repeat {
+        if self.is_repeat() {
             return false;
         }
         let mut checkpoints = lock(&self.checkpoints);
-        let (next, due) = match *checkpoints {
-            Checkpoints::Unused => (Checkpoints::Since(Instant::now()), false),
-            _ if self.runner.is_stopping() => (Checkpoints::Closing, true),
-            Checkpoints::Since(last)
-                if last.elapsed() < self.runner.machine.checkpoint_interval =>
-            {
-                (Checkpoints::Since(last), false)
+        match *checkpoints {
+            Checkpoints::Unused => {
+                *checkpoints = Checkpoints::Since(Instant::now());
+                false
             }
-            _ => (Checkpoints::Since(Instant::now()), true),
-        };
-        *checkpoints = next;
-        due
+            _ if self.stop.is_due() => {
+                *checkpoints = Checkpoints::Closing;
+                true
+            }
+            Checkpoints::Since(last) if last.elapsed() < self.machine.checkpoint_interval => false,
+            _ => {
+                *checkpoints = Checkpoints::Since(Instant::now());
+                true
+            }
+        }
     }
 
     fn save_checkpoint(&self, part: &str, bytes: &[u8]) -> Result<()> {
-        self.runner
-            .writer
-            .save_checkpoint_progress(self.order.key, self.progress.fraction())?;
-        Ok(self
-            .runner
-            .writer
-            .save_checkpoint(self.order.key, part, bytes)?)
+        let fraction = self.job.progress.fraction();
+        self.writer.save_checkpoint_progress(self.key(), fraction)?;
+        Ok(self.writer.save_checkpoint(self.key(), part, bytes)?)
     }
 
     fn load_checkpoint(&self, part: &str) -> Result<Option<Vec<u8>>> {
-        Ok(if self.order.is_repeat {
-            None
-        } else {
-            self.runner.writer.load_checkpoint(self.order.key, part)?
-        })
+        if self.is_repeat() {
+            return Ok(None);
+        }
+        Ok(self.writer.store().load_checkpoint(self.key(), part)?)
     }
 
     fn drop_checkpoint(&self, part: &str) -> Result<()> {
-        Ok(self.runner.writer.drop_checkpoint(self.order.key, part)?)
+        Ok(self.writer.drop_checkpoint(self.key(), part)?)
     }
 
     fn shared(&self, load: &dyn Fn() -> Result<Shared>) -> Result<Shared> {
-        let mut slot = lock(self.shared);
+        let mut slot = lock(&self.job.shared);
         match &*slot {
             Some(data) => Ok(data.clone()),
             None => Ok(slot.insert(load()?).clone()),
@@ -164,10 +200,10 @@ impl Host for LocalHost<'_> {
     }
 
     fn note(&self, name: &str, text: String) {
-        lock(&self.notes).insert(name.to_owned(), text);
+        lock(&self.said).notes.insert(name.to_owned(), text);
     }
 
     fn remark(&self, text: String) {
-        lock(&self.remarks).push(text);
+        lock(&self.said).remarks.push(text);
     }
 }

@@ -1,34 +1,32 @@
 //! Runs a job, or a group of them, in this process, and publishes the results.
 
+use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, anyhow};
 
-use super::Machine;
-use super::host::{LocalHost, Progress, SharedSlot, lock};
+use super::host::{LocalHost, Started, lock};
+use super::machine::{Machine, Stop};
 use super::order::{Assignment, Ending, Order};
 use crate::digest::Digest;
-use crate::kind::{Interrupted, Job, Products, StoredFile};
+use crate::kind::{Inputs, Interrupted, Job, Products, StoredFile};
 use crate::store::{Made, Record, Writer};
 
-pub(super) struct Started {
-    pub assignment: Assignment,
-    pub shared: SharedSlot,
-    pub progress: Arc<Progress>,
-}
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// What all jobs of a process have in common.
+/// What all jobs of a run have in common.
 pub(super) struct Runner<'a> {
     pub writer: &'a Writer<'a>,
     pub machine: &'a Machine,
-    /// Set by `--fail-fast`, and when the run itself fails.
-    stopping: AtomicBool,
-    /// The objects that this run has hashed or written.
+    pub stop: Stop<'a>,
+    /// Whether this run has hashed or written an object. Each has its own lock, so that two jobs never hash the
+    /// same one, and never wait for different ones.
     confirmed: Mutex<HashMap<Digest, Arc<Mutex<bool>>>>,
 }
 
@@ -37,180 +35,145 @@ impl<'a> Runner<'a> {
         Self {
             writer,
             machine,
-            stopping: AtomicBool::new(false),
+            stop: Stop::new(machine),
             confirmed: Mutex::default(),
         }
     }
 
-    pub fn stop(&self) {
-        self.stopping.store(true, Relaxed);
-    }
-
-    pub fn is_stopping(&self) -> bool {
-        self.stopping.load(Relaxed) || self.machine.interrupt.load(Relaxed)
-    }
-
     /// Each job's ending, or `None` where another run is working on it.
     pub fn execute(&self, group: &[Started]) -> Vec<Option<Ending>> {
-        let is_ours = |order: &Order| order.is_repeat || self.writer.claim(order.key);
-        let (mut endings, mut hosts) = (vec![None; group.len()], Vec::new());
-        for (index, job) in group
-            .iter()
-            .enumerate()
-            .filter(|(_, job)| is_ours(&job.assignment.order))
-        {
-            match self.prepare(job) {
-                Ok(Ok(host)) => hosts.push((index, host)),
-                Ok(Err(ending)) => endings[index] = Some(ending),
-                Err(error) => {
-                    endings[index] = Some(self.failure(&job.assignment.order, &error, ""))
+        let mut endings = vec![None; group.len()];
+        let mut claimed = Vec::new();
+        let mut positions = Vec::new();
+        let mut hosts = Vec::new();
+        for (position, job) in group.iter().enumerate() {
+            let order = &job.assignment.order;
+            if !order.is_repeat {
+                if !self.writer.claim(order.key) {
+                    continue;
                 }
+                claimed.push(order.key);
+            }
+            match self.prepare(job) {
+                Ok(ControlFlow::Continue(host)) => {
+                    positions.push(position);
+                    hosts.push(host);
+                }
+                Ok(ControlFlow::Break(ending)) => endings[position] = Some(ending),
+                Err(error) => endings[position] = Some(self.failure(order, &error, "")),
             }
         }
-        let started = Instant::now();
-        let results = self.run(
-            hosts
-                .iter()
-                .map(|(index, host)| (&group[*index].assignment, host))
-                .collect(),
-        );
-        let seconds = started.elapsed().as_secs_f64() / hosts.len() as f64;
-        for ((index, host), result) in hosts.into_iter().zip(results) {
-            let (assignment, log) = (
-                &group[index].assignment,
-                std::mem::take(&mut *lock(&host.log)),
-            );
-            let ending = result.and_then(|()| self.publish(assignment, host, seconds));
-            endings[index] =
-                Some(ending.unwrap_or_else(|error| self.failure(&assignment.order, &error, &log)));
+        for (position, ending) in positions.into_iter().zip(self.run_and_publish(hosts)) {
+            endings[position] = Some(ending);
         }
-        for (job, _) in group
-            .iter()
-            .zip(&endings)
-            .filter(|(job, ending)| ending.is_some() && !job.assignment.order.is_repeat)
-        {
-            self.writer.release(job.assignment.order.key);
+        for key in claimed {
+            self.writer.release(key);
         }
         endings
     }
 
     /// A host for the job, or why it need not or cannot run.
-    fn prepare<'b>(&'b self, job: &'b Started) -> Result<Result<LocalHost<'b>, Ending>> {
-        let (Assignment { order, inputs, .. }, store) = (&job.assignment, self.writer.store());
-        if !order.is_repeat && store.look_up(order.key)?.is_some() {
-            return Ok(Err(Ending::Found));
+    fn prepare<'b>(&'b self, job: &'b Started) -> Result<ControlFlow<Ending, LocalHost<'b>>> {
+        let Assignment { order, inputs, .. } = &job.assignment;
+        if !order.is_repeat && self.writer.store().look_up(order.key)?.is_some() {
+            return Ok(ControlFlow::Break(Ending::Found));
         }
-        let mut intact = true;
-        for file in inputs
-            .0
-            .iter()
-            .flat_map(|input| input.artifact.files.values())
-        {
-            let entry = lock(&self.confirmed)
-                .entry(file.digest)
-                .or_default()
-                .clone();
-            let mut confirmed = lock(&entry);
-            *confirmed = *confirmed || store.confirm(file.digest)?;
-            intact &= *confirmed;
+        if !self.are_intact(inputs)? {
+            return Ok(ControlFlow::Break(Ending::InputLost));
         }
-        if !intact {
-            return Ok(Err(Ending::InputLost));
-        }
-        let (staging, (checkpoints, notes, log)) = (self.writer.stage()?, Default::default());
-        Ok(Ok(LocalHost {
-            runner: self,
-            order,
-            staging,
-            shared: &job.shared,
-            progress: &job.progress,
-            checkpoints,
-            notes,
-            remarks: Mutex::default(),
-            log,
-        }))
+        let host = LocalHost::new(self.writer, self.machine, &self.stop, job)?;
+        Ok(ControlFlow::Continue(host))
     }
 
-    fn run(&self, members: Vec<(&Assignment, &LocalHost)>) -> Vec<Result<()>> {
-        let engine = &self.machine.engine;
-        let jobs: Vec<_> = members
-            .iter()
-            .map(|(it, host)| Job {
-                inputs: &it.inputs,
-                facts: &it.order.facts,
-                engine,
-                host: *host,
-            })
-            .collect();
-        let jobs: Vec<_> = members
-            .iter()
-            .zip(&jobs)
-            .map(|((assignment, _), job)| (&*assignment.params.work, job))
-            .collect();
-        let results = catch_unwind(AssertUnwindSafe(|| {
-            jobs.first().map_or(Vec::new(), |(work, _)| work.run(&jobs))
-        }));
-        results.unwrap_or_else(|panic| {
-            let text = panic
-                .downcast_ref::<String>()
-                .map(String::as_str)
-                .or(panic.downcast_ref::<&str>().copied());
-            jobs.iter()
-                .map(|_| {
-                    Err(anyhow!(
-                        "the stage panicked, which is a bug: {}",
-                        text.unwrap_or("no message")
-                    ))
-                })
-                .collect()
+    /// Goes through all files, so that every damaged one is removed in this round.
+    fn are_intact(&self, inputs: &Inputs) -> io::Result<bool> {
+        let mut are_intact = true;
+        for input in &inputs.0 {
+            for file in input.artifact.files.values() {
+                let flag = self.confirmation(file.digest);
+                let mut is_confirmed = lock(&flag);
+                if !*is_confirmed {
+                    *is_confirmed = self.writer.store().confirm(file.digest)?;
+                }
+                are_intact &= *is_confirmed;
+            }
+        }
+        Ok(are_intact)
+    }
+
+    fn confirmation(&self, digest: Digest) -> Arc<Mutex<bool>> {
+        lock(&self.confirmed).entry(digest).or_default().clone()
+    }
+
+    fn run_and_publish(&self, hosts: Vec<LocalHost>) -> Vec<Ending> {
+        let started = Instant::now();
+        let results = self.run(&hosts);
+        let seconds_each = started.elapsed().as_secs_f64() / hosts.len() as f64;
+        let mut endings = Vec::new();
+        for (host, result) in hosts.into_iter().zip(results) {
+            let order = &host.job.assignment.order;
+            let log = std::mem::take(&mut lock(&host.said).log);
+            let ending = result.and_then(|()| self.publish(host, seconds_each));
+            endings.push(ending.unwrap_or_else(|error| self.failure(order, &error, &log)));
+        }
+        endings
+    }
+
+    fn run(&self, hosts: &[LocalHost]) -> Vec<Result<()>> {
+        let mut works = Vec::new();
+        let mut jobs = Vec::new();
+        for host in hosts {
+            let assignment = &host.job.assignment;
+            works.push(&*assignment.params.work);
+            jobs.push(Job {
+                inputs: &assignment.inputs,
+                facts: &assignment.order.facts,
+                engine: &self.machine.engine,
+                host,
+            });
+        }
+        let group: Vec<_> = works.into_iter().zip(&jobs).collect();
+        let Some((work, _)) = group.first() else {
+            return Vec::new();
+        };
+        catch_unwind(AssertUnwindSafe(|| work.run(&group))).unwrap_or_else(|panic| {
+            let message = panic_message(&*panic);
+            let error = || anyhow!("the stage panicked, which is a bug: {message}");
+            hosts.iter().map(|_| Err(error())).collect()
         })
     }
 
-    fn publish(
-        &self,
-        Assignment { order, params, .. }: &Assignment,
-        host: LocalHost,
-        seconds: f64,
-    ) -> Result<Ending> {
-        let files = host
-            .staging
-            .seal(params.products.files().map(|(name, _)| name))?;
-        let expected_seconds = order.cost.seconds * (1.0 - host.progress.inherited());
-        let made = Made {
-            version: env!("CARGO_PKG_VERSION").into(),
-            host: self.machine.host.clone(),
-            finished_at: SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs(),
-            seconds,
-            expected_seconds,
-            notes: std::mem::take(&mut lock(&host.notes)),
-            ..order.made.clone()
-        };
-        let (description, facts, id) = (
-            order.description.clone(),
-            order.facts.clone(),
-            identity(&params.products, &files),
-        );
+    fn publish(&self, host: LocalHost, seconds: f64) -> Result<Ending> {
+        let Assignment { order, params, .. } = &host.job.assignment;
+        let names = params.products.files().map(|(name, _)| name);
+        let files = host.staging.seal(names)?;
+        let said = std::mem::take(&mut *lock(&host.said));
+        let expected_seconds = order.cost.seconds * (1.0 - host.job.progress.inherited());
         let record = Record {
             key: order.key,
-            description,
-            facts,
+            description: order.description.clone(),
+            facts: order.facts.clone(),
+            id: identity(&params.products, &files),
             files,
-            id,
-            remarks: std::mem::take(&mut lock(&host.remarks)),
-            made,
+            remarks: said.remarks,
+            made: Made {
+                version: VERSION.into(),
+                host: self.machine.host.clone(),
+                finished_at: SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs(),
+                seconds,
+                expected_seconds,
+                notes: said.notes,
+                ..order.made.clone()
+            },
         };
-        let outputs = self.writer.publish(host.staging, &record)?;
-        lock(&self.confirmed).extend(
-            record
-                .files
-                .values()
-                .map(|file| (file.digest, Arc::new(Mutex::new(true)))),
-        );
-        let differing = record
-            .files
-            .iter()
-            .filter(|(name, file)| outputs.files.get(*name) != Some(file));
-        let differing = differing.map(|(name, _)| name.clone()).collect();
+        let stored = self.writer.publish(host.staging, &record)?;
+        let mut differing = Vec::new();
+        for (name, file) in &record.files {
+            *lock(&self.confirmation(file.digest)) = true;
+            if stored.files.get(name) != Some(file) {
+                differing.push(name.clone());
+            }
+        }
         Ok(Ending::Ran {
             seconds,
             expected_seconds,
@@ -229,15 +192,21 @@ impl<'a> Runner<'a> {
     }
 
     fn write_log(&self, order: &Order, error: &anyhow::Error, log: &str) -> Option<PathBuf> {
-        let (description, version) = (
-            serde_json::to_string_pretty(&order.description).ok()?,
-            env!("CARGO_PKG_VERSION"),
-        );
-        let (name, Machine { engine, host, .. }) = (order.name(), self.machine);
+        let description = serde_json::to_string_pretty(&order.description).ok()?;
+        let name = order.name();
+        let Machine { engine, host, .. } = self.machine;
         let text = format!(
-            "{name} failed under trustbell {version}, engine {engine}, on {host}\n\n{error:?}\n\n{log}{description}\n"
+            "{name} failed under trustbell {VERSION}, engine {engine}, on {host}\n\n\
+             {error:?}\n\n{log}{description}\n"
         );
         self.writer.write_log(order.key, &text).ok()
+    }
+}
+
+fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    match panic.downcast_ref::<String>() {
+        Some(message) => message,
+        None => panic.downcast_ref::<&str>().unwrap_or(&"no message"),
     }
 }
 
@@ -245,20 +214,17 @@ impl<'a> Runner<'a> {
 fn identity(products: &Products, files: &BTreeMap<String, StoredFile>) -> Digest {
     let passed_on = products.files().filter(|(_, passed_on)| *passed_on);
     let digests: Vec<_> = passed_on.map(|(name, _)| files[name].digest).collect();
-    // A program that takes these files finds them by name.
-    let names = products
-        .named
-        .iter()
-        .flat_map(|name| name.bytes().chain([0]));
-    match digests[..] {
-        [only] if products.named.is_empty() => only,
-        _ => Digest::of(
-            &digests
-                .iter()
-                .flat_map(Digest::as_bytes)
-                .copied()
-                .chain(names)
-                .collect::<Vec<_>>(),
-        ),
+    if digests.len() == 1 && products.named.is_empty() {
+        return digests[0];
     }
+    let mut bytes = Vec::new();
+    for digest in &digests {
+        bytes.extend(digest.as_bytes());
+    }
+    // A program that takes these files finds them by name.
+    for name in &products.named {
+        bytes.extend(name.as_bytes());
+        bytes.push(0);
+    }
+    Digest::of(&bytes)
 }

@@ -5,21 +5,29 @@
 
 pub mod background;
 mod copy;
+mod executor;
 mod frontier;
 mod host;
 mod job;
+mod machine;
 mod order;
+mod outcome;
+mod pace;
 mod plan;
 mod pool;
 mod queue;
 mod run;
 mod selection;
+mod settings;
 pub mod slurm;
 mod status;
 mod threads;
 
 pub use copy::{Copied, copy};
+pub use machine::Machine;
+pub use outcome::{Activity, Failure, Observer, Outcome};
 pub use plan::{Artifacts, Plan};
-pub use run::{Activity, Failure, Machine, Observer, Outcome, Report, Settings, run};
+pub use run::{Report, run};
 pub use selection::Selection;
+pub use settings::Settings;
 pub use status::{Forecast, Prospect, forecast};

@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use crate::digest::Digest;
 use crate::kind::{
-    Artifact, Background, Cost, Facts, Input, Inputs, Labels, Params, Products, Registration,
-    Together,
+    Artifact, Background, Cost, Facts, Input, Inputs, Labels, Output, Params, Products,
+    Registration, Together,
 };
 use crate::manifest::{Resources, instance_name};
 use crate::store::{Description, Key, Made};
@@ -58,7 +58,7 @@ pub(super) struct Assignment {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Packed {
-    order: Order,
+    pub order: Order,
     params: Value,
     inputs: Vec<PackedInput>,
 }
@@ -77,32 +77,10 @@ struct PackedInput {
 
 impl Assignment {
     pub fn pack(&self) -> Packed {
-        let inputs = self.inputs.0.iter().cloned().map(
-            |Input {
-                 role,
-                 labels,
-                 artifact,
-                 background,
-                 products,
-             }| PackedInput {
-                role,
-                labels,
-                artifact,
-                background,
-                kind: products.kind.into(),
-                makes: products.makes.clone(),
-                outputs: products
-                    .outputs
-                    .iter()
-                    .map(|output| output.name.into())
-                    .collect(),
-                named: products.named.clone(),
-            },
-        );
         Packed {
             order: self.order.clone(),
             params: self.params.given.clone(),
-            inputs: inputs.collect(),
+            inputs: self.inputs.0.iter().map(PackedInput::of).collect(),
         }
     }
 }
@@ -110,50 +88,59 @@ impl Assignment {
 impl Packed {
     /// The same program packed it, so `kinds` has all that it names.
     pub fn unpack(self, kinds: &[Registration], seconds_to_end: f64) -> Result<Assignment> {
-        let kind = |name: &str| {
-            kinds
-                .iter()
-                .find(|kind| kind.signature.name == name)
-                .with_context(|| format!("there is no kind `{name}`"))
-        };
-        let inputs = self.inputs.into_iter().map(
-            |PackedInput {
-                 role,
-                 labels,
-                 artifact,
-                 background,
-                 kind: name,
-                 makes,
-                 outputs,
-                 named,
-             }| {
-                let mut products = Products {
-                    makes,
-                    named,
-                    ..Products::of(&kind(&name)?.signature)
-                };
-                products
-                    .outputs
-                    .retain(|output| outputs.iter().any(|name| name == output.name));
-                Ok(Input {
-                    role,
-                    labels,
-                    artifact,
-                    background,
-                    products: Arc::new(products),
-                })
-            },
-        );
+        let kind = kind_named(kinds, &self.order.description.kind)?;
+        let mut inputs = Vec::new();
+        for input in self.inputs {
+            inputs.push(input.unpack(kinds)?);
+        }
         Ok(Assignment {
-            inputs: Inputs(inputs.collect::<Result<_>>()?),
-            params: Arc::new((kind(&self.order.description.kind)?.parse)(self.params)?),
             order: self.order,
+            params: Arc::new((kind.parse)(self.params)?),
+            inputs: Inputs(inputs),
             seconds_to_end,
             feeds_a_group: false,
             must_run_here: true,
             resources: Arc::default(),
         })
     }
+}
+
+impl PackedInput {
+    fn of(input: &Input) -> Self {
+        let products = &input.products;
+        Self {
+            role: input.role.clone(),
+            labels: input.labels.clone(),
+            artifact: input.artifact.clone(),
+            background: input.background.clone(),
+            kind: products.kind.into(),
+            makes: products.makes.clone(),
+            outputs: products.outputs.iter().map(|it| it.name.into()).collect(),
+            named: products.named.clone(),
+        }
+    }
+
+    fn unpack(self, kinds: &[Registration]) -> Result<Input> {
+        let mut products = Products {
+            makes: self.makes,
+            named: self.named,
+            ..Products::of(&kind_named(kinds, &self.kind)?.signature)
+        };
+        let is_written = |output: &Output| self.outputs.iter().any(|name| name == output.name);
+        products.outputs.retain(is_written);
+        Ok(Input {
+            role: self.role,
+            labels: self.labels,
+            artifact: self.artifact,
+            background: self.background,
+            products: Arc::new(products),
+        })
+    }
+}
+
+fn kind_named<'k>(kinds: &'k [Registration], name: &str) -> Result<&'k Registration> {
+    let kind = kinds.iter().find(|kind| kind.signature.name == name);
+    kind.with_context(|| format!("there is no kind `{name}`"))
 }
 
 /// How a job ended.

@@ -10,8 +10,14 @@ use crate::kind::{Cost, Together};
 const LARGEST_GROUP: usize = 16;
 pub(super) const LARGEST_DEVICE_GROUP: usize = 128;
 
-/// Milliseconds to the end, shared data (so that equal jobs on one dataset are neighbours), and order of arrival.
-type Place = (Reverse<u64>, Option<Digest>, usize);
+/// A job's place in the queue. The fields are compared in this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    milliseconds_to_end: Reverse<u64>,
+    /// So that equal jobs on one dataset are neighbours.
+    shared: Option<Digest>,
+    arrival: usize,
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Needs {
@@ -43,9 +49,8 @@ pub(super) struct Queue<T> {
 
 impl<T> Queue<T> {
     pub fn new(memory_limit: u64, device_memory_limit: u64) -> Self {
-        let (ready, sharers) = Default::default();
         Self {
-            ready,
+            ready: BTreeMap::new(),
             pushed: 0,
             memory_limit,
             device_memory_limit,
@@ -53,18 +58,19 @@ impl<T> Queue<T> {
             running: 0,
             on_device: 0,
             feeders: 0,
-            sharers,
+            sharers: HashMap::new(),
         }
     }
 
     pub fn push(&mut self, seconds_to_end: f64, needs: Needs, job: T) {
         self.pushed += 1;
         self.feeders += usize::from(needs.feeds_a_group);
-        let shared = needs.cost.shared.map(|(digest, _)| digest);
-        self.ready.insert(
-            (Reverse((seconds_to_end * 1e3) as u64), shared, self.pushed),
-            (needs, job),
-        );
+        let place = Place {
+            milliseconds_to_end: Reverse((seconds_to_end * 1e3) as u64),
+            shared: needs.cost.shared.map(|(digest, _)| digest),
+            arrival: self.pushed,
+        };
+        self.ready.insert(place, (needs, job));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -77,11 +83,10 @@ impl<T> Queue<T> {
 
     /// What a job adds to those that are running.
     fn memory_of(&self, cost: &Cost) -> u64 {
-        cost.memory
-            + cost
-                .shared
-                .filter(|(digest, _)| !self.is_shared(*digest))
-                .map_or(0, |(_, size)| size)
+        match cost.shared {
+            Some((digest, size)) if !self.is_shared(digest) => cost.memory + size,
+            _ => cost.memory,
+        }
     }
 
     /// A job that is too large for the limit runs alone.
@@ -89,54 +94,58 @@ impl<T> Queue<T> {
         self.running == 0 || self.memory_used + self.memory_of(&needs.cost) <= self.memory_limit
     }
 
+    fn may_start(&self, needs: &Needs) -> bool {
+        let waits_for_feeders = needs.together.is_some() && self.feeders > 0;
+        let waits_for_device = needs.device_memory().is_some() && self.on_device > 0;
+        !waits_for_feeders && !waits_for_device && self.fits(needs)
+    }
+
+    fn waiting(&self) -> impl Iterator<Item = (Place, Needs)> {
+        self.ready
+            .iter()
+            .map(|(place, (needs, _))| (*place, *needs))
+    }
+
     /// The next job, with those that are to run together with it. `idle` counts the threads that want work.
     pub fn start(&mut self, idle: usize) -> Vec<T> {
-        let may_start = |needs: &Needs| {
-            let must_wait = needs.together.is_some() && self.feeders > 0
-                || needs.device_memory().is_some() && self.on_device > 0;
-            !must_wait && self.fits(needs)
-        };
-        let Some((&first, &(needs, _))) =
-            self.ready.iter().find(|(_, (needs, _))| may_start(needs))
-        else {
+        let Some((first, needs)) = self.waiting().find(|(_, needs)| self.may_start(needs)) else {
             return Vec::new();
         };
         let Some(together) = needs.together else {
-            return self.take(first).into_iter().collect();
+            return Vec::from_iter(self.take(first));
         };
-        let is_fellow = |needs: &Needs| {
-            needs
-                .together
-                .is_some_and(|own| own.group == together.group)
+        let is_fellow = |needs: &Needs| needs.together.is_some_and(|it| it.group == together.group);
+        let mut fellows: Vec<_> = self.waiting().filter(|(_, it)| is_fellow(it)).collect();
+        // The first job, then those on its data, then the others dataset by dataset.
+        fellows.sort_by_key(|(it, _)| (*it != first, it.shared != first.shared, it.shared));
+        let size = if together.device_memory.is_some() {
+            let groups = fellows.len().div_ceil(LARGEST_DEVICE_GROUP);
+            fellows.len().div_ceil(groups)
+        } else {
+            fellows.len().div_ceil(idle).min(LARGEST_GROUP)
         };
-        let mut fellows: Vec<_> = self
-            .ready
-            .iter()
-            .filter(|(_, (needs, _))| is_fellow(needs))
-            .map(|(place, (needs, _))| (*place, *needs))
-            .collect();
-        fellows.sort_by_key(|(place, _)| (*place != first, place.1 != first.1, place.1));
-        let size = match together.device_memory {
-            Some(_) => fellows
-                .len()
-                .div_ceil(fellows.len().div_ceil(LARGEST_DEVICE_GROUP)),
-            None => fellows.len().div_ceil(idle).min(LARGEST_GROUP),
-        };
-        let (mut group, mut on_device, mut device_memory) = (Vec::new(), HashSet::new(), 0);
-        for (place, needs) in fellows.into_iter().take(size) {
+        self.take_what_fits(&fellows[..size])
+    }
+
+    /// At least the first.
+    fn take_what_fits(&mut self, fellows: &[(Place, Needs)]) -> Vec<T> {
+        let mut group = Vec::new();
+        let mut data_on_device = HashSet::new();
+        let mut device_memory = 0;
+        for (place, needs) in fellows {
             if let Some(own) = needs.device_memory() {
-                device_memory += own
-                    + needs
-                        .cost
-                        .shared
-                        .filter(|(digest, _)| on_device.insert(*digest))
-                        .map_or(0, |(_, size)| size);
+                device_memory += own;
+                if let Some((digest, size)) = needs.cost.shared
+                    && data_on_device.insert(digest)
+                {
+                    device_memory += size;
+                }
             }
-            if !group.is_empty() && (!self.fits(&needs) || device_memory > self.device_memory_limit)
-            {
+            let fits = self.fits(needs) && device_memory <= self.device_memory_limit;
+            if !fits && !group.is_empty() {
                 break;
             }
-            group.extend(self.take(place));
+            group.extend(self.take(*place));
         }
         group
     }
@@ -169,7 +178,7 @@ mod tests {
     use super::*;
 
     /// Each takes 10 bytes of the device, and each dataset 100.
-    fn queue_of(datasets: &[u8], device_memory_limit: u64) -> (Queue<Needs>, Needs) {
+    fn queue_of(datasets: &[u8], device_memory_limit: u64) -> Queue<Needs> {
         let mut queue = Queue::new(u64::MAX, device_memory_limit);
         let together = Some(Together {
             group: Digest::of(b""),
@@ -186,28 +195,28 @@ mod tests {
             };
             queue.push(1.0, needs, needs);
         }
-        (
-            queue,
-            Needs {
-                cost: Cost::default(),
-                together: None,
-                feeds_a_group: true,
-            },
-        )
+        queue
     }
 
     #[test]
     fn one_group_at_a_time_fills_the_device() {
-        let (mut queue, _) = queue_of(&[0, 1, 2, 0, 1, 2, 0, 1, 2], 255);
+        let mut queue = queue_of(&[0, 1, 2, 0, 1, 2, 0, 1, 2], 255);
         let first = queue.start(8);
         assert_eq!((first.len(), queue.start(8).len()), (5, 0));
-        first.iter().for_each(|needs| queue.finish(needs));
+        for needs in &first {
+            queue.finish(needs);
+        }
         assert_eq!(queue.start(8).len(), 4);
     }
 
     #[test]
     fn a_group_waits_for_the_data_of_further_members() {
-        let (mut queue, feeder) = queue_of(&[0, 0], 1000);
+        let mut queue = queue_of(&[0, 0], 1000);
+        let feeder = Needs {
+            cost: Cost::default(),
+            together: None,
+            feeds_a_group: true,
+        };
         queue.push(0.0, feeder, feeder);
         assert!(queue.start(2)[0].feeds_a_group && queue.start(1).is_empty());
         queue.finish(&feeder);

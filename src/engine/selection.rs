@@ -13,14 +13,33 @@ pub struct Selection {
 }
 
 /// How an instance stands to the `--where` filters.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Standing {
     /// It, or something that it gathers, has a filtered axis.
-    concerned: bool,
+    is_concerned: bool,
     /// It has a value that a filter rules out.
-    mismatched: bool,
+    is_ruled_out: bool,
     /// It needs a group with a member that is ruled out.
-    incomplete: bool,
+    is_incomplete: bool,
+}
+
+impl Standing {
+    /// From whether a point matches the filters, if any of them concerns it.
+    fn of(matches: Option<bool>) -> Self {
+        Self {
+            is_concerned: matches.is_some(),
+            is_ruled_out: matches == Some(false),
+            is_incomplete: false,
+        }
+    }
+
+    fn take_input(&mut self, input: Self, gathers: Gathers) {
+        self.is_incomplete |= input.is_incomplete;
+        if gathers != Gathers::Nothing {
+            self.is_concerned |= input.is_concerned;
+            self.is_incomplete |= input.is_ruled_out;
+        }
+    }
 }
 
 impl Selection {
@@ -31,65 +50,47 @@ impl Selection {
         filters: &[(String, String)],
     ) -> Result<Self, Error> {
         let filter = manifest.filter(filters)?;
-        let judge = |point| {
-            let verdict = filter.judge(point);
-            Standing {
-                concerned: verdict.is_some(),
-                mismatched: verdict == Some(false),
-                incomplete: false,
-            }
-        };
         let mut standings: Vec<Standing> = Vec::new();
         for instance in &manifest.instances {
-            let mut standing = judge(&instance.point);
+            let mut standing = Standing::of(filter.judge(&instance.point));
             for link in &instance.inputs {
-                let (input, gathers) = (
-                    standings[link.instance.0],
-                    link.role.gathers != Gathers::Nothing,
-                );
-                standing.concerned |= gathers && input.concerned;
-                standing.incomplete |= input.incomplete || gathers && input.mismatched;
+                standing.take_input(standings[link.instance.0], link.role.gathers);
             }
             standings.push(standing);
         }
 
-        let named = stages
-            .iter()
-            .map(|name| manifest.stage_named(name))
-            .collect::<Result<Vec<_>, _>>()?;
-        let (mut targets, mut incomplete_groups) = (vec![false; standings.len()], 0);
-        for (index, stage) in manifest.stages.iter().enumerate() {
-            let is_named = named.iter().any(|id| id.0 == index);
-            for row in stage.rows.iter().filter(|_| is_named || named.is_empty()) {
-                let (here, own) = (judge(&row.point), standings[row.instance.0]);
-                if !here.mismatched
-                    && (is_named || filters.is_empty() || here.concerned || own.concerned)
-                {
-                    targets[row.instance.0] |= !own.incomplete;
-                    incomplete_groups += usize::from(own.incomplete);
+        let mut is_named = vec![false; manifest.stages.len()];
+        for name in stages {
+            is_named[manifest.stage_named(name)?.0] = true;
+        }
+        let mut targets = vec![false; standings.len()];
+        let mut incomplete_groups = 0;
+        for (stage, is_named) in manifest.stages.iter().zip(is_named) {
+            if !is_named && !stages.is_empty() {
+                continue;
+            }
+            for row in &stage.rows {
+                // A row of a `concat` has axes that its instance lacks.
+                let of_row = Standing::of(filter.judge(&row.point));
+                let of_instance = standings[row.instance.0];
+                let is_concerned = of_row.is_concerned || of_instance.is_concerned;
+                let is_meant = is_named || filters.is_empty() || is_concerned;
+                if !is_meant || of_row.is_ruled_out {
+                    continue;
+                }
+                if of_instance.is_incomplete {
+                    incomplete_groups += 1;
+                } else {
+                    targets[row.instance.0] = true;
                 }
             }
         }
         if !targets.contains(&true) {
-            let help = if incomplete_groups > 0 {
-                "a group never runs incomplete: do not filter an axis that it pools"
-            } else {
-                ""
-            };
-            return Err(Error::unplaced(
-                "no instance matches these stages and --where",
-                help,
-            ));
-        }
-        let mut wanted = targets.clone();
-        for (index, instance) in manifest.instances.iter().enumerate().rev() {
-            for link in &instance.inputs {
-                wanted[link.instance.0] |= wanted[index];
-            }
+            return Err(nothing_matches(incomplete_groups));
         }
         Ok(Self {
+            wanted: with_their_inputs(manifest, &targets),
             targets,
-            wanted,
             incomplete_groups,
         })
     }
@@ -101,4 +102,23 @@ impl Selection {
     pub fn wants(&self, id: InstanceId) -> bool {
         self.wanted[id.0]
     }
+}
+
+fn with_their_inputs(manifest: &Manifest, targets: &[bool]) -> Vec<bool> {
+    let mut wanted = targets.to_vec();
+    for (index, instance) in manifest.instances.iter().enumerate().rev() {
+        for link in &instance.inputs {
+            wanted[link.instance.0] |= wanted[index];
+        }
+    }
+    wanted
+}
+
+fn nothing_matches(incomplete_groups: usize) -> Error {
+    let help = if incomplete_groups > 0 {
+        "a group never runs incomplete: do not filter an axis that it pools"
+    } else {
+        ""
+    };
+    Error::unplaced("no instance matches these stages and --where", help)
 }

@@ -1,13 +1,15 @@
 //! What a run would do, why, and for how long. This writes nothing.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anyhow::Result;
 
 use super::background::REMARKS;
-use super::{Plan, Selection};
+use super::pace::Pace;
+use super::plan::{Artifacts, Plan};
+use super::selection::Selection;
 use crate::kind::Labels;
-use crate::manifest::InstanceId;
+use crate::manifest::{InstanceId, Stage};
 use crate::store::{Description, Key, Record, RootedKey, Store, Study};
 
 /// How many records of a stage calibrate its time, and how many vanished instances are compared with a new one.
@@ -38,97 +40,169 @@ pub fn forecast(
     study: &Study,
 ) -> Result<Vec<Forecast>> {
     let (keys, artifacts) = plan.stored(store)?;
+    let history = history_for(store, study)?;
+    let forecaster = Forecaster {
+        plan,
+        store,
+        keys,
+        artifacts,
+        attempted: history.iter().map(|rooted| rooted.key).collect(),
+        history,
+    };
+    let mut forecasts = Vec::new();
+    for stage in &plan.manifest.stages {
+        let wanted = stage.instances().filter(|&id| selection.wants(id));
+        forecasts.extend(forecaster.of_stage(stage, wanted.collect())?);
+    }
+    Ok(forecasts)
+}
+
+fn history_for(store: &Store, study: &Study) -> Result<Vec<RootedKey>> {
     // A trial is explained by how it differs from the real study.
-    let mut history = store.history(&Study {
+    let real_study = Study {
         sets: Vec::new(),
         ..study.clone()
-    })?;
-    if !study.sets.is_empty() {
+    };
+    let mut history = store.history(&real_study)?;
+    if *study != real_study {
         history.extend(store.history(study)?);
     }
     // The manifest or the store may have been moved.
     if history.is_empty() {
         history = store.whole_history()?;
     }
-    let attempted: HashSet<_> = history.iter().map(|rooted| rooted.key).collect();
-    let mut forecasts = Vec::new();
-    for stage in &plan.manifest.stages {
-        let wanted: Vec<_> = stage
-            .instances()
-            .filter(|&id| selection.wants(id))
-            .collect();
-        if wanted.iter().all(|id| artifacts[id.0].is_some()) {
-            forecasts.extend(wanted.into_iter().map(cached));
-            continue;
+    Ok(history)
+}
+
+struct Forecaster<'a> {
+    plan: &'a Plan<'a>,
+    store: &'a Store,
+    keys: Vec<Option<Key>>,
+    artifacts: Artifacts,
+    history: Vec<RootedKey>,
+    attempted: HashSet<Key>,
+}
+
+impl Forecaster<'_> {
+    fn is_cached(&self, id: InstanceId) -> bool {
+        self.artifacts[id.0].is_some()
+    }
+
+    fn of_stage(&self, stage: &Stage, wanted: Vec<InstanceId>) -> Result<Vec<Forecast>> {
+        if wanted.iter().all(|&id| self.is_cached(id)) {
+            return Ok(wanted.into_iter().map(cached).collect());
         }
-        let past = Past::of(
-            store,
-            history.iter().filter(|rooted| rooted.stage == stage.name),
-        )?;
-        let current: HashSet<_> = stage
-            .instances()
-            .map(|id| labels_key(&plan.manifest.labels_of(id)))
-            .collect();
-        let vanished: Vec<_> = past
-            .latest
-            .iter()
-            .filter(|(labels, _)| !current.contains(*labels))
-            .map(|(_, it)| it)
-            .take(SAMPLE)
-            .collect();
-        let pace = match past.pace(stage.kind.signature.name) {
-            None => {
-                Past::of(store, history.iter().rev().take(SAMPLE))?.pace(stage.kind.signature.name)
-            }
-            known => known,
-        };
+        let own_history = self.history.iter().filter(|it| it.stage == stage.name);
+        let past = Past::of(self.store, own_history)?;
+        let kind = stage.kind.signature.name;
+        let mut pace = past.pace(kind);
+        if pace.is_empty() {
+            let recent = self.history.iter().rev().take(SAMPLE);
+            pace = Past::of(self.store, recent)?.pace(kind);
+        }
+        let manifest = &self.plan.manifest;
+        let vanished = past.vanished(stage.instances().map(|id| manifest.labels_of(id)));
+
+        let mut forecasts = Vec::new();
         for id in wanted {
-            if artifacts[id.0].is_some() {
+            if self.is_cached(id) {
                 forecasts.push(cached(id));
                 continue;
             }
-            let labels = plan.manifest.labels_of(id);
-            let likeness = |(old, _): &&&(Labels, Record)| {
-                labels
-                    .iter()
-                    .filter(|(axis, label)| old.get(*axis) == Some(label))
-                    .count()
-            };
-            let previous = past
-                .latest
-                .get(&labels_key(&labels))
-                .or_else(|| vanished.iter().max_by_key(likeness).copied());
-            let previous = previous.map(|(_, record)| &record.description);
-            let (prospect, mut reasons) = match (keys[id.0], plan.inputs(id, &artifacts)) {
-                (Some(key), Some(inputs)) => (
-                    Prospect::WillRun,
-                    explain(store, key, &plan.description(id, &inputs), previous)?,
-                ),
-                _ => explain_pending(plan, id, &artifacts, previous),
-            };
-            let mut expected = plan.cost(id).seconds;
-            if let Some(key) = keys[id.0] {
-                if reasons == [NEW] && attempted.contains(&key) {
-                    reasons = vec!["not finished, or lost since".into()];
-                }
-                reasons.extend(store.has_failed(key).then(|| "failed last time".into()));
-                if let Some(done) = store.checkpoint_progress(key)? {
-                    reasons.push("goes on from its checkpoint".into());
-                    expected *= 1.0 - done;
-                }
+            let labels = manifest.labels_of(id);
+            let previous = past.at(&labels).or_else(|| most_alike(&vanished, &labels));
+            let previous = previous.map(|it| &it.record.description);
+            forecasts.push(self.of_instance(id, previous, pace)?);
+        }
+        Ok(forecasts)
+    }
+
+    fn of_instance(
+        &self,
+        id: InstanceId,
+        previous: Option<&Description>,
+        pace: Pace,
+    ) -> Result<Forecast> {
+        let mut expected = self.plan.cost(id).seconds;
+        let (prospect, mut reasons) = match self.keys[id.0] {
+            Some(key) => (Prospect::WillRun, self.explain(id, key, previous)?),
+            None => self.explain_pending(id, previous),
+        };
+        if let Some(key) = self.keys[id.0] {
+            if self.store.has_failed(key) {
+                reasons.push("failed last time".into());
             }
-            let (seconds, is_measured) =
-                pace.map_or((expected, false), |pace| pace.estimate(expected));
-            forecasts.push(Forecast {
-                id,
-                prospect,
-                reasons,
-                seconds,
-                is_measured,
-            });
+            if let Some(done) = self.store.checkpoint_progress(key)? {
+                reasons.push("goes on from its checkpoint".into());
+                expected *= 1.0 - done;
+            }
+        }
+        Ok(Forecast {
+            id,
+            prospect,
+            reasons,
+            seconds: pace.estimate(expected),
+            is_measured: pace.is_evidence_for(expected),
+        })
+    }
+
+    fn explain(
+        &self,
+        id: InstanceId,
+        key: Key,
+        previous: Option<&Description>,
+    ) -> Result<Vec<String>> {
+        if self.store.record(key)?.is_some() {
+            return Ok(vec!["its files are missing or cut short".into()]);
+        }
+        if let Some(previous) = previous {
+            let inputs = self.plan.inputs(id, &self.artifacts).expect("it has a key");
+            return Ok(self.plan.description(id, &inputs).changes_since(previous));
+        }
+        if self.attempted.contains(&key) {
+            return Ok(vec!["not finished, or lost since".into()]);
+        }
+        Ok(vec![NEW.into()])
+    }
+
+    /// For an instance whose key is not known yet, because an input has to be made first. It supposes that the
+    /// input comes out as before, and sees whether anything else differs.
+    fn explain_pending(
+        &self,
+        id: InstanceId,
+        previous: Option<&Description>,
+    ) -> (Prospect, Vec<String>) {
+        let Some(previous) = previous else {
+            return (Prospect::WillRun, vec![NEW.into()]);
+        };
+        let mut description = self.plan.provisional_description(id);
+        // Pending inputs have made no remarks yet.
+        if let Some(remarks) = previous.params.get(REMARKS) {
+            description.params.insert(REMARKS.into(), remarks.clone());
+        }
+        let mut waits = BTreeSet::new();
+        for (role, members) in &mut description.inputs {
+            let links = self.plan.instance(id).inputs.iter();
+            let links = links.filter(|link| *link.name == **role);
+            for (index, link) in links.enumerate() {
+                if let Some(artifact) = &self.artifacts[link.instance.0] {
+                    members[index].digest = artifact.id;
+                    continue;
+                }
+                if let Some(old) = previous.inputs.get(role).and_then(|old| old.get(index)) {
+                    members[index].digest = old.digest;
+                }
+                let stage = self.plan.manifest.stage_of(link.instance);
+                waits.insert(format!("waits for {}", stage.name));
+            }
+        }
+        let changes = description.changes_since(previous);
+        if changes.is_empty() {
+            (Prospect::MayRun, waits.into_iter().collect())
+        } else {
+            (Prospect::WillRun, changes)
         }
     }
-    Ok(forecasts)
 }
 
 fn cached(id: InstanceId) -> Forecast {
@@ -141,135 +215,71 @@ fn cached(id: InstanceId) -> Forecast {
     }
 }
 
-fn explain(
-    store: &Store,
-    key: Key,
-    description: &Description,
-    previous: Option<&Description>,
-) -> Result<Vec<String>> {
-    Ok(match previous {
-        _ if store.record(key)?.is_some() => vec!["its files are missing or cut short".into()],
-        Some(previous) => description.changes_since(previous),
-        None => vec![NEW.into()],
-    })
-}
-
-/// For an instance whose key is not known yet, because an input has to be made first.
-fn explain_pending(
-    plan: &Plan,
-    id: InstanceId,
-    artifacts: &super::Artifacts,
-    previous: Option<&Description>,
-) -> (Prospect, Vec<String>) {
-    let Some(previous) = previous else {
-        return (Prospect::WillRun, vec![NEW.into()]);
-    };
-    let mut description = plan.provisional_description(id);
-    // Pending inputs have made no remarks yet.
-    if let Some(remarks) = previous.params.get(REMARKS) {
-        description.params.insert(REMARKS.into(), remarks.clone());
-    }
-    let links = &plan.manifest.instances[id.0].inputs;
-    let mut pending = Vec::new();
-    for (role, members) in &mut description.inputs {
-        for (index, (member, link)) in members
-            .iter_mut()
-            .zip(links.iter().filter(|link| *link.name == **role))
-            .enumerate()
-        {
-            // Suppose that what is pending comes out as before, and see whether anything else differs.
-            match &artifacts[link.instance.0] {
-                Some(artifact) => member.digest = artifact.id,
-                None => {
-                    member.digest = previous
-                        .inputs
-                        .get(role)
-                        .and_then(|old| old.get(index))
-                        .map_or(member.digest, |old| old.digest);
-                    pending.push(format!(
-                        "waits for {}",
-                        plan.manifest.stage_of(link.instance).name
-                    ));
-                }
-            }
-        }
-    }
-    pending.sort();
-    pending.dedup();
-    match description.changes_since(previous) {
-        none if none.is_empty() => (Prospect::MayRun, pending),
-        changes => (Prospect::WillRun, changes),
-    }
-}
-
-fn labels_key(labels: &Labels) -> String {
+/// Labels in a form that can key a map.
+fn point_of(labels: &Labels) -> String {
     serde_json::json!(labels).to_string()
 }
 
-/// The latest record that earlier runs used at each point of a stage.
+struct PastResult {
+    labels: Labels,
+    record: Record,
+}
+
+fn most_alike<'a>(results: &[&'a PastResult], labels: &Labels) -> Option<&'a PastResult> {
+    let likeness = |result: &&PastResult| {
+        let is_shared = |(axis, label): &(&String, _)| result.labels.get(*axis) == Some(*label);
+        labels.iter().filter(is_shared).count()
+    };
+    results.iter().copied().max_by_key(likeness)
+}
+
+/// The latest result that earlier runs used at each point of a stage.
 struct Past {
-    latest: BTreeMap<String, (Labels, Record)>,
+    by_point: BTreeMap<String, PastResult>,
 }
 
 impl Past {
     fn of<'a>(store: &Store, history: impl Iterator<Item = &'a RootedKey>) -> Result<Self> {
-        let mut by_point: HashMap<_, Vec<_>> = HashMap::new();
+        let mut uses: HashMap<_, Vec<_>> = HashMap::new();
         for rooted in history {
-            by_point
-                .entry(labels_key(&rooted.labels))
+            uses.entry(point_of(&rooted.labels))
                 .or_default()
                 .push(rooted);
         }
-        let mut latest = BTreeMap::new();
-        for (point, used) in by_point {
-            let mut records = used
-                .iter()
-                .rev()
-                .filter_map(|rooted| store.record(rooted.key).transpose());
-            if let Some(record) = records.next().transpose()? {
-                latest.insert(point, (used[0].labels.clone(), record));
+        let mut by_point = BTreeMap::new();
+        for (point, used) in uses {
+            for rooted in used.into_iter().rev() {
+                if let Some(record) = store.record(rooted.key)? {
+                    let labels = rooted.labels.clone();
+                    by_point.insert(point, PastResult { labels, record });
+                    break;
+                }
             }
         }
-        Ok(Self { latest })
+        Ok(Self { by_point })
     }
 
-    fn pace(&self, kind: &str) -> Option<Pace> {
-        let records = self
-            .latest
-            .values()
-            .map(|(_, record)| record)
-            .filter(|record| record.description.kind == kind);
-        let paces = records.map(|it| Pace {
-            count: 1.0,
-            taken: it.made.seconds,
-            expected: it.made.expected_seconds,
-        });
-        paces.reduce(|a, b| Pace {
-            count: a.count + b.count,
-            taken: a.taken + b.taken,
-            expected: a.expected + b.expected,
-        })
+    fn at(&self, labels: &Labels) -> Option<&PastResult> {
+        self.by_point.get(&point_of(labels))
     }
-}
 
-/// The seconds that some past jobs took between them, and that their kind had expected.
-#[derive(Clone, Copy)]
-struct Pace {
-    count: f64,
-    taken: f64,
-    expected: f64,
-}
+    /// Some of the results at points that the stage no longer has.
+    fn vanished(&self, current: impl Iterator<Item = Labels>) -> Vec<&PastResult> {
+        let current: HashSet<_> = current.map(|labels| point_of(&labels)).collect();
+        let vanished = self
+            .by_point
+            .iter()
+            .filter(|(point, _)| !current.contains(*point));
+        vanished.map(|(_, result)| result).take(SAMPLE).collect()
+    }
 
-impl Pace {
-    /// The seconds for a job, and whether the past jobs were large enough to tell. Tiny ones measure little but
-    /// the fixed cost of a job, so that is added and not scaled.
-    fn estimate(self, expected: f64) -> (f64, bool) {
-        const FIXED_SECONDS: f64 = 0.05;
-        let fixed = (self.taken - self.expected).clamp(0.0, FIXED_SECONDS * self.count);
-        let ratio = (self.taken - fixed + FIXED_SECONDS) / (self.expected + FIXED_SECONDS);
-        (
-            fixed / self.count + expected * ratio,
-            self.expected / self.count >= (expected / 10.0).min(1.0),
-        )
+    fn pace(&self, kind: &str) -> Pace {
+        let mut pace = Pace::default();
+        for PastResult { record, .. } in self.by_point.values() {
+            if record.description.kind == kind {
+                pace.add(record.made.seconds, record.made.expected_seconds);
+            }
+        }
+        pace
     }
 }

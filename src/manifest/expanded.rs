@@ -120,6 +120,11 @@ impl<'k> Manifest<'k> {
         })
     }
 
+    /// As it was written, without the files that it includes.
+    pub fn text(&self) -> &str {
+        &self.sources[0].text
+    }
+
     /// The manifest's own files, and all that its stages name.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         let own = self

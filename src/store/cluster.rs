@@ -2,14 +2,16 @@
 //! later can change them.
 
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Area, Store, Study, Writer};
+use super::layout::{Area, Store};
+use super::study::Study;
+use super::writer::Writer;
 use crate::digest::Digest;
 
 pub struct SubmissionFolder<'a> {
@@ -26,49 +28,42 @@ impl Store {
     }
 
     pub fn submissions(&self) -> io::Result<Vec<SubmissionFolder<'_>>> {
-        let folders = self
-            .disk
-            .entries(&self.area(Area::Cluster))?
-            .into_iter()
-            .filter(|(_, is_folder)| *is_folder);
-        Ok(folders
-            .map(|(name, _)| SubmissionFolder { store: self, name })
-            .collect())
+        let names = self.disk.folders(&self.area(Area::Cluster))?;
+        Ok(names.iter().map(|name| self.submission(name)).collect())
     }
 
     /// The store that a submission's folder lies in, and its name.
     pub fn around_submission(folder: &Path) -> Option<(&Path, &str)> {
-        Some((folder.ancestors().nth(3)?, folder.file_name()?.to_str()?))
+        let root = folder.ancestors().nth(3)?;
+        let name = folder.file_name()?.to_str()?;
+        Some((root, name))
     }
 
-    fn study_file(&self, study: &Study, ending: &str) -> PathBuf {
-        self.area(Area::Cluster)
-            .join(format!("{}.{ending}", study.name()))
+    fn cluster_file(&self, study: &Study, ending: &str) -> PathBuf {
+        let name = format!("{}.{ending}", study.name());
+        self.area(Area::Cluster).join(name)
     }
 
     /// It changes whenever the study is cancelled.
     pub fn cancellations(&self, study: &Study) -> io::Result<u64> {
-        self.disk.size(&self.study_file(study, "cancelled"))
+        self.disk.size(&self.cluster_file(study, "cancelled"))
     }
 
     pub fn cancel(&self, study: &Study) -> io::Result<()> {
-        self.disk.create_folder(&self.area(Area::Cluster))?;
-        self.disk
-            .append(&self.study_file(study, "cancelled"), b"\n")
+        let path = self.cluster_file(study, "cancelled");
+        self.disk.create_parent(&path)?;
+        self.disk.append(&path, b"\n")
     }
 
     /// Where a detached driver writes.
     pub fn driver_log(&self, study: &Study) -> PathBuf {
-        self.study_file(study, "log")
+        self.cluster_file(study, "log")
     }
 
     pub fn open_driver_log(&self, study: &Study) -> io::Result<std::fs::File> {
-        self.disk.create_folder(&self.area(Area::Cluster))?;
-        Ok(fs_err::OpenOptions::new()
-            .create(true)
-            .append(true)
-            .open(self.driver_log(study))?
-            .into_file())
+        let path = self.driver_log(study);
+        self.disk.create_parent(&path)?;
+        Ok(self.disk.open_to_append(&path)?.into_file())
     }
 }
 
@@ -81,23 +76,14 @@ impl SubmissionFolder<'_> {
         self.store.disk.list(&self.path())
     }
 
+    /// Empty if the file is not there.
     pub fn text(&self, file: &str) -> io::Result<String> {
-        Ok(String::from_utf8_lossy(
-            &self
-                .store
-                .disk
-                .read(&self.path().join(file))?
-                .unwrap_or_default(),
-        )
-        .into_owned())
+        let bytes = self.store.disk.read(&self.path().join(file))?;
+        Ok(String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned())
     }
 
     pub fn read<T: DeserializeOwned>(&self, file: &str) -> io::Result<Option<T>> {
-        Ok(self
-            .store
-            .disk
-            .read(&self.path().join(file))?
-            .and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+        self.store.disk.read_json(&self.path().join(file))
     }
 
     pub fn write(&self, writer: &Writer, file: &str, value: &impl Serialize) -> io::Result<()> {
@@ -115,11 +101,9 @@ impl SubmissionFolder<'_> {
         file: &str,
         source: &Path,
         digest: Digest,
-    ) -> anyhow::Result<PathBuf> {
-        let (kept, path) = (
-            writer.keep_source(source, digest)?,
-            std::path::absolute(self.path().join(file))?,
-        );
+    ) -> Result<PathBuf> {
+        let kept = writer.keep_source(source, digest)?;
+        let path = std::path::absolute(self.path().join(file))?;
         self.store.disk.create_parent(&path)?;
         self.store.disk.link(&kept, &path)?;
         Ok(path)
@@ -131,24 +115,17 @@ impl SubmissionFolder<'_> {
         file: &str,
         source: &Path,
         digest: Digest,
-    ) -> anyhow::Result<()> {
+    ) -> Result<()> {
         let path = self.add(writer, file, source, digest)?;
-        let mode = fs_err::metadata(&path)?.permissions().mode();
-        Ok(fs_err::set_permissions(
-            &path,
-            PermissionsExt::from_mode(mode | (mode & 0o444) >> 2),
-        )?)
+        Ok(self.store.disk.make_executable(&path)?)
     }
 
     /// Since anything in it was added.
     pub fn age(&self) -> io::Result<Duration> {
-        let modified = self
-            .store
-            .disk
-            .metadata(&self.path())?
-            .map(|folder| folder.modified())
-            .transpose()?;
-        Ok(modified.map_or(Duration::MAX, |time| time.elapsed().unwrap_or_default()))
+        match self.store.disk.metadata(&self.path())? {
+            Some(folder) => Ok(folder.modified()?.elapsed().unwrap_or_default()),
+            None => Ok(Duration::MAX),
+        }
     }
 
     pub fn remove(&self) -> io::Result<()> {

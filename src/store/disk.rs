@@ -6,11 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use fs_err as fs;
+use serde::de::DeserializeOwned;
 
 use crate::digest::Digest;
 
 /// Is given an operation's name and path. Its error becomes the operation's.
 pub type Interceptor = Arc<dyn Fn(&str, &Path) -> io::Result<()> + Send + Sync>;
+
+/// The bits of a mode that let the owner, the group and others read.
+const READABLE: u32 = 0o444;
 
 #[derive(Default)]
 pub(super) struct Disk {
@@ -43,14 +47,21 @@ impl Disk {
     }
 
     fn begin(&self, operation: &str, path: &Path) -> io::Result<()> {
-        self.interceptor
-            .as_ref()
-            .map_or(Ok(()), |interceptor| interceptor(operation, path))
+        match &self.interceptor {
+            Some(interceptor) => interceptor(operation, path),
+            None => Ok(()),
+        }
     }
 
     pub fn read(&self, path: &Path) -> io::Result<Option<Vec<u8>>> {
         self.begin("read", path)?;
         unless_absent(fs::read(path))
+    }
+
+    /// A file that cannot be parsed is as good as none.
+    pub fn read_json<T: DeserializeOwned>(&self, path: &Path) -> io::Result<Option<T>> {
+        let bytes = self.read(path)?;
+        Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 
     pub fn read_link(&self, path: &Path) -> io::Result<Option<PathBuf>> {
@@ -68,8 +79,21 @@ impl Disk {
 
     pub fn hash(&self, path: &Path) -> io::Result<Option<Digest>> {
         self.begin("hash", path)?;
-        let hash = |file| Ok(blake3::Hasher::new().update_reader(file)?.finalize().into());
-        unless_absent(fs::File::open(path))?.map(hash).transpose()
+        let Some(file) = unless_absent(fs::File::open(path))? else {
+            return Ok(None);
+        };
+        let mut hasher = blake3::Hasher::new();
+        hasher.update_reader(file)?;
+        Ok(Some(hasher.finalize().into()))
+    }
+
+    /// The digest is that of the copy.
+    pub fn copy_and_hash(&self, source: &Path, copy: &Path) -> io::Result<Option<Digest>> {
+        let source = fs::File::open(source)?;
+        let buffer = source.metadata()?.len().clamp(1, 1 << 20) as usize;
+        let mut source = io::BufReader::with_capacity(buffer, source);
+        io::copy(&mut source, &mut self.create(copy)?)?;
+        self.hash(copy)
     }
 
     /// The names in a folder, and whether each is a folder itself.
@@ -78,22 +102,24 @@ impl Disk {
         let mut entries = Vec::new();
         for entry in unless_absent(fs::read_dir(folder))?.into_iter().flatten() {
             let entry = entry?;
-            if let (Ok(name), Some(kind)) = (
-                entry.file_name().into_string(),
-                unless_absent(entry.file_type())?,
-            ) {
-                entries.push((name, kind.is_dir()));
+            if let Ok(name) = entry.file_name().into_string()
+                && let Some(file_type) = unless_absent(entry.file_type())?
+            {
+                entries.push((name, file_type.is_dir()));
             }
         }
         Ok(entries)
     }
 
     pub fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
-        Ok(self
-            .entries(folder)?
-            .into_iter()
-            .map(|(name, _)| name)
-            .collect())
+        let entries = self.entries(folder)?;
+        Ok(entries.into_iter().map(|(name, _)| name).collect())
+    }
+
+    pub fn folders(&self, folder: &Path) -> io::Result<Vec<String>> {
+        let mut entries = self.entries(folder)?;
+        entries.retain(|(_, is_folder)| *is_folder);
+        Ok(entries.into_iter().map(|(name, _)| name).collect())
     }
 
     pub fn create_folder(&self, folder: &Path) -> io::Result<()> {
@@ -114,17 +140,15 @@ impl Disk {
         })
     }
 
+    pub fn open_to_append(&self, path: &Path) -> io::Result<fs::File> {
+        self.begin("append", path)?;
+        fs::OpenOptions::new().create(true).append(true).open(path)
+    }
+
     /// Closing the file each time is what makes the bytes visible to other hosts on NFS.
     pub fn append(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        self.begin("append", path)?;
-        File {
-            disk: self,
-            file: fs::OpenOptions::new()
-                .create(true)
-                .append(true)
-                .open(path)?,
-        }
-        .write_all(bytes)
+        let file = self.open_to_append(path)?;
+        File { disk: self, file }.write_all(bytes)
     }
 
     pub fn sync(&self, path: &Path) -> io::Result<()> {
@@ -132,19 +156,30 @@ impl Disk {
         fs::File::open(path)?.sync_all()
     }
 
+    /// Syncs every file on the file system of `path`.
+    pub fn sync_file_system(&self, path: &Path) -> io::Result<()> {
+        self.begin("sync", path)?;
+        Ok(rustix::fs::syncfs(fs::File::open(path)?.file())?)
+    }
+
     pub fn make_read_only(&self, path: &Path) -> io::Result<()> {
         self.begin("make_read_only", path)?;
-        fs::set_permissions(
-            path,
-            PermissionsExt::from_mode(fs::metadata(path)?.permissions().mode() & 0o444),
-        )
+        let mode = fs::metadata(path)?.permissions().mode();
+        fs::set_permissions(path, PermissionsExt::from_mode(mode & READABLE))
+    }
+
+    /// For those who may read it.
+    pub fn make_executable(&self, path: &Path) -> io::Result<()> {
+        self.begin("make_executable", path)?;
+        let mode = fs::metadata(path)?.permissions().mode();
+        let executable = (mode & READABLE) >> 2;
+        fs::set_permissions(path, PermissionsExt::from_mode(mode | executable))
     }
 
     pub fn touch(&self, path: &Path) -> io::Result<()> {
         self.begin("touch", path)?;
-        fs::File::open(path)?
-            .file()
-            .set_modified(std::time::SystemTime::now())
+        let file = fs::File::open(path)?;
+        file.file().set_modified(std::time::SystemTime::now())
     }
 
     pub fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -170,6 +205,13 @@ impl Disk {
         unless_taken(fs::os::unix::fs::symlink(target, name))
     }
 
+    /// Whether `name` leads to `target`, by this call or an earlier one.
+    pub fn ensure_symlink(&self, target: &Path, name: &Path) -> io::Result<bool> {
+        let leads_there = || io::Result::Ok(self.read_link(name)?.as_deref() == Some(target));
+        // On NFS, a link may be made and yet reported as taken.
+        Ok(leads_there()? || self.symlink(target, name)? || leads_there()?)
+    }
+
     pub fn remove(&self, path: &Path) -> io::Result<()> {
         self.begin("remove", path)?;
         unless_absent(fs::remove_file(path)).map(drop)
@@ -190,14 +232,17 @@ impl Disk {
 
     /// The bytes in a file or under a folder.
     pub fn size(&self, path: &Path) -> io::Result<u64> {
-        match self.metadata(path)? {
-            Some(folder) if folder.is_dir() => self
-                .list(path)?
-                .iter()
-                .map(|name| self.size(&path.join(name)))
-                .sum(),
-            other => Ok(other.map_or(0, |file| file.len())),
+        let Some(entry) = self.metadata(path)? else {
+            return Ok(0);
+        };
+        if !entry.is_dir() {
+            return Ok(entry.len());
         }
+        let mut bytes = 0;
+        for name in self.list(path)? {
+            bytes += self.size(&path.join(name))?;
+        }
+        Ok(bytes)
     }
 }
 

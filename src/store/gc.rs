@@ -1,14 +1,16 @@
-//! Frees what no run holds. It goes by the roots alone, and never reads a manifest.
+//! Frees what no run holds. It goes by the roots, and needs no manifest to be valid, or to be there.
 
 use std::collections::{BTreeMap, HashSet};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::owner::Owner;
+use super::heirs::{HeirSearch, Inheritance};
+use super::key::Key;
+use super::layout::{Area, Store};
+use super::records::Made;
 use super::roots::Line;
-use super::{Area, Key, Made, Store};
 use crate::digest::Digest;
 
 /// Runs that keep cancelling the sweep leave it this many tries.
@@ -28,192 +30,276 @@ pub struct Collection {
     pub results: BTreeMap<(String, String), usize>,
     pub checkpoints: usize,
     pub bytes: u64,
-    /// Checkpoints of unfinished jobs that stay, and their size.
-    pub kept_checkpoints: (usize, u64),
+    /// Checkpoints of unfinished jobs that stay.
+    pub kept_checkpoints: usize,
+    pub kept_checkpoint_bytes: u64,
+    pub inheritances: Vec<Inheritance>,
 }
 
 struct Garbage {
     path: PathBuf,
-    sort: Sort,
+    content: Content,
     bytes: u64,
 }
 
-enum Sort {
+enum Content {
     Result(Box<Made>),
     Checkpoint,
     Other,
 }
 
+/// What the roots name.
+#[derive(Default)]
+struct Held {
+    keys: HashSet<Key>,
+    objects: HashSet<Digest>,
+}
+
 impl Collection {
     fn count(&mut self, garbage: &Garbage) {
         self.bytes += garbage.bytes;
-        match &garbage.sort {
-            Sort::Result(made) => {
-                *self
-                    .results
-                    .entry((made.manifest_name(), made.stage.clone()))
-                    .or_default() += 1
+        match &garbage.content {
+            Content::Result(made) => {
+                let maker = (made.manifest_name(), made.stage.clone());
+                *self.results.entry(maker).or_default() += 1;
             }
-            Sort::Checkpoint => self.checkpoints += 1,
-            Sort::Other => {}
+            Content::Checkpoint => self.checkpoints += 1,
+            Content::Other => {}
         }
     }
 }
 
+struct Collector<'a> {
+    store: &'a Store,
+    drops: &'a Drops,
+    is_dry_run: bool,
+    /// The lists that a dry run treats as gone.
+    released: HashSet<PathBuf>,
+    collection: Collection,
+}
+
 impl Store {
-    pub fn collect_garbage(&self, drops: &Drops, dry_run: bool) -> Result<Collection> {
-        let mut collection = Collection::default();
-        for name in &drops.studies {
-            for file in self.roots_files(name)? {
-                if self.is_running(&file)? {
-                    bail!("`{name}` is running, so it cannot be dropped now");
-                }
+    pub fn collect_garbage(&self, drops: &Drops, is_dry_run: bool) -> Result<Collection> {
+        let mut collector = Collector {
+            store: self,
+            drops,
+            is_dry_run,
+            released: HashSet::new(),
+            collection: Collection::default(),
+        };
+        collector.refuse_to_drop_running_studies()?;
+        collector.settle_retired_runs()?;
+        collector.drop_studies()?;
+        if is_dry_run {
+            for garbage in collector.find_garbage()? {
+                collector.collection.count(&garbage);
             }
-        }
-        if dry_run {
-            self.find_garbage(&drops.studies, drops.checkpoints, &mut collection)?
-                .iter()
-                .for_each(|it| collection.count(it));
-            return Ok(collection);
-        }
-        for name in &drops.studies {
-            self.remove_views_of(name)?;
-            self.forget_study(name)?;
+            return Ok(collector.collection);
         }
         for _ in 0..ATTEMPTS {
-            if self.sweep(drops.checkpoints, &mut collection)? {
-                return Ok(collection);
+            if collector.sweep()? {
+                return Ok(collector.collection);
             }
         }
         bail!(
             "a run kept changing the store, so only part of the garbage was freed: try again later"
         )
     }
+}
+
+impl Collector<'_> {
+    fn refuse_to_drop_running_studies(&self) -> Result<()> {
+        for name in &self.drops.studies {
+            for file in self.store.roots_files(name)? {
+                if self.store.is_running(&file)? {
+                    bail!("`{name}` is running, so it cannot be dropped now");
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets go of each retired run, unless its manifest lives on somewhere else.
+    fn settle_retired_runs(&mut self) -> Result<()> {
+        let store = self.store;
+        let mut search = HeirSearch::new(store);
+        for summary in store.studies()? {
+            let Some(study) = &summary.study else {
+                continue;
+            };
+            let is_dropped = self.drops.studies.contains(&summary.name);
+            for run in store.retired_runs(&summary.name)? {
+                // To drop a study is not to give up another manifest that once had its path.
+                let inheritance = search
+                    .inheritance(study, &run)?
+                    .filter(|it| !is_dropped || it.is_found && study.sets.is_empty())
+                    .filter(|it| !self.drops.studies.contains(&it.to.name()));
+                let Some(inheritance) = inheritance else {
+                    self.release(store.retired_path(&summary.name, &run))?;
+                    continue;
+                };
+                if !self.is_dry_run {
+                    store.bequeath(&inheritance, &run)?;
+                }
+                if !self.collection.inheritances.contains(&inheritance) {
+                    self.collection.inheritances.push(inheritance);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn drop_studies(&mut self) -> io::Result<()> {
+        for name in &self.drops.studies {
+            if self.is_dry_run {
+                for file in self.store.roots_files(name)? {
+                    self.release(file.path)?;
+                }
+            } else {
+                self.store.remove_views_of(name)?;
+                self.store.forget_study(name)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn release(&mut self, list: PathBuf) -> io::Result<()> {
+        if self.is_dry_run {
+            self.released.insert(list);
+            return Ok(());
+        }
+        self.store.disk.remove(&list)
+    }
 
     /// Whether the sweep got to its end. Garbage is moved into the sweep's folder, so that a run can stop all
     /// further deletion, even by a suspended `gc`, by moving that folder away.
-    fn sweep(&self, drop_checkpoints: bool, collection: &mut Collection) -> io::Result<bool> {
-        let sweeps = self.area(Area::Sweeps);
-        let folder = sweeps.join(Owner::new().to_string());
-        self.disk.create_folder(&folder)?;
-        let mut garbage = self.find_garbage(&[], drop_checkpoints, collection)?;
-        for other in self
-            .disk
-            .list(&sweeps)?
-            .iter()
-            .filter(|name| name.parse::<Owner>().is_ok())
-            .map(|name| sweeps.join(name))
-        {
-            if other != folder {
-                garbage.push(Garbage {
-                    bytes: self.disk.size(&other)?,
-                    path: other,
-                    sort: Sort::Other,
-                });
+    fn sweep(&mut self) -> io::Result<bool> {
+        let store = self.store;
+        let sweeper = store.new_owner();
+        let folder = store.owned_folder(Area::Sweeps, &sweeper);
+        store.disk.create_folder(&folder)?;
+
+        let mut garbage = self.find_garbage()?;
+        for other in store.owners_in(Area::Sweeps)? {
+            if other != sweeper {
+                let sweep = store.owned_folder(Area::Sweeps, &other);
+                garbage.push(self.garbage(sweep, Content::Other)?);
             }
         }
         for (index, item) in garbage.iter().enumerate() {
-            if self
-                .disk
-                .rename_if_present(&item.path, &folder.join(index.to_string()))?
-            {
-                collection.count(item);
-            } else if self.disk.metadata(&folder)?.is_none() {
+            let destination = folder.join(index.to_string());
+            if store.disk.rename_if_present(&item.path, &destination)? {
+                self.collection.count(item);
+            } else if store.disk.metadata(&folder)?.is_none() {
                 return Ok(false);
             }
         }
-        self.disk.remove_tree(&folder)?;
+        store.disk.remove_tree(&folder)?;
         Ok(true)
     }
 
-    /// Records come before objects, so that an interrupted sweep leaves no record without its files.
-    fn find_garbage(
-        &self,
-        dropped_studies: &[String],
-        drop_checkpoints: bool,
-        collection: &mut Collection,
-    ) -> io::Result<Vec<Garbage>> {
-        let (mut keys, mut objects) = (HashSet::new(), HashSet::new());
-        for study in self
-            .studies()?
-            .iter()
-            .filter(|study| !dropped_studies.contains(&study.name))
-        {
-            for file in self.roots_files(&study.name)? {
-                for line in self.lines(&file)? {
-                    match line {
-                        Line::Key(rooted) => keys.insert(rooted.key),
-                        Line::Object(digest) => objects.insert(digest),
-                        Line::Plan(_) => continue,
-                    };
-                }
+    fn held(&self) -> io::Result<Held> {
+        let store = self.store;
+        let mut held = Held::default();
+        for study in store.studies()? {
+            for file in store.roots_files(&study.name)? {
+                self.hold(&file.path, &mut held)?;
+            }
+            // Listed only now, so that a list that is retired in between is not missed.
+            for run in store.retired_runs(&study.name)? {
+                self.hold(&store.retired_path(&study.name, &run), &mut held)?;
             }
         }
-        let mut garbage = Vec::new();
-        for key in self.keys()? {
-            match keys.contains(&key) {
-                true => objects.extend(
-                    self.recorded_artifact(key)?
-                        .iter()
-                        .flat_map(|it| it.files.values())
-                        .map(|file| file.digest),
-                ),
-                false => {
-                    let made = self
-                        .record(key)?
-                        .map(|record| record.made)
-                        .unwrap_or_default();
-                    garbage.push((self.record_path(key), Sort::Result(made.into())));
-                }
-            }
-        }
-        let unheld = self
-            .list_sharded(Area::Objects, "")?
-            .into_iter()
-            .filter(|digest| !objects.contains(digest));
-        garbage.extend(unheld.map(|digest| (self.object(digest), Sort::Other)));
-
-        collection.kept_checkpoints = (0, 0);
-        for key in self.keys_in(Area::Checkpoints, "")? {
-            let folder = self.checkpoint_folder(key);
-            if !self.is_claimed(key)? && (drop_checkpoints || self.look_up(key)?.is_some()) {
-                garbage.push((folder, Sort::Checkpoint));
-            } else {
-                collection.kept_checkpoints.0 += 1;
-                collection.kept_checkpoints.1 += self.disk.size(&folder)?;
-            }
-        }
-        for key in self.keys_in(Area::Claims, "")? {
-            garbage.extend((!self.is_claimed(key)?).then(|| (self.claim_path(key), Sort::Other)));
-        }
-        let old_logs = self
-            .keys_in(Area::Logs, ".log")?
-            .into_iter()
-            .filter(|key| !keys.contains(key));
-        garbage.extend(
-            old_logs
-                .map(|key| self.log_path(key))
-                .chain(self.abandoned_staging()?)
-                .map(|path| (path, Sort::Other)),
-        );
-        garbage
-            .into_iter()
-            .map(|(path, sort)| {
-                Ok(Garbage {
-                    bytes: self.disk.size(&path)?,
-                    path,
-                    sort,
-                })
-            })
-            .collect()
+        Ok(held)
     }
 
-    fn keys_in(&self, area: Area, suffix: &str) -> io::Result<Vec<Key>> {
-        let names = self.disk.list(&self.area(area))?;
-        Ok(names
-            .iter()
-            .filter_map(|name| name.strip_suffix(suffix)?.parse::<Digest>().ok())
-            .map(Key)
-            .collect())
+    fn hold(&self, list: &Path, held: &mut Held) -> io::Result<()> {
+        if self.released.contains(list) {
+            return Ok(());
+        }
+        for line in self.store.lines(list)? {
+            match line {
+                Line::Key(rooted) => {
+                    held.keys.insert(rooted.key);
+                }
+                Line::Object(digest) => {
+                    held.objects.insert(digest);
+                }
+                Line::Plan(_) | Line::Manifest(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Records come before objects, so that an interrupted sweep leaves no record without its files.
+    fn find_garbage(&mut self) -> io::Result<Vec<Garbage>> {
+        let store = self.store;
+        let mut held = self.held()?;
+        let mut garbage = Vec::new();
+        for key in store.keys()? {
+            if !held.keys.contains(&key) {
+                let made = store.record(key)?.map(|record| record.made);
+                let content = Content::Result(made.unwrap_or_default().into());
+                garbage.push(self.garbage(store.record_path(key), content)?);
+            } else if let Some(artifact) = store.recorded_artifact(key)? {
+                let files = artifact.files.values();
+                held.objects.extend(files.map(|file| file.digest));
+            }
+        }
+        for digest in store.list_sharded(Area::Objects, "")? {
+            if !held.objects.contains(&digest) {
+                garbage.push(self.garbage(store.object(digest), Content::Other)?);
+            }
+        }
+        garbage.extend(self.spent_checkpoints()?);
+        for path in self.leftovers(&held)? {
+            garbage.push(self.garbage(path, Content::Other)?);
+        }
+        Ok(garbage)
+    }
+
+    /// Also counts those that stay.
+    fn spent_checkpoints(&mut self) -> io::Result<Vec<Garbage>> {
+        let store = self.store;
+        let mut spent = Vec::new();
+        self.collection.kept_checkpoints = 0;
+        self.collection.kept_checkpoint_bytes = 0;
+        for key in store.keys_in(Area::Checkpoints, "")? {
+            let folder = store.checkpoint_folder(key);
+            let is_wanted = !self.drops.checkpoints && store.look_up(key)?.is_none();
+            if is_wanted || store.is_claimed(key)? {
+                self.collection.kept_checkpoints += 1;
+                self.collection.kept_checkpoint_bytes += store.disk.size(&folder)?;
+            } else {
+                spent.push(self.garbage(folder, Content::Checkpoint)?);
+            }
+        }
+        Ok(spent)
+    }
+
+    /// Lapsed claims, the logs of keys that nothing holds, and the folders of dead runs.
+    fn leftovers(&self, held: &Held) -> io::Result<Vec<PathBuf>> {
+        let store = self.store;
+        let mut paths = Vec::new();
+        for key in store.keys_in(Area::Claims, "")? {
+            if !store.is_claimed(key)? {
+                paths.push(store.claim_path(key));
+            }
+        }
+        for key in store.keys_in(Area::Logs, ".log")? {
+            if !held.keys.contains(&key) {
+                paths.push(store.log_path(key));
+            }
+        }
+        paths.extend(store.abandoned_staging()?);
+        Ok(paths)
+    }
+
+    fn garbage(&self, path: PathBuf, content: Content) -> io::Result<Garbage> {
+        Ok(Garbage {
+            bytes: self.store.disk.size(&path)?,
+            path,
+            content,
+        })
     }
 }

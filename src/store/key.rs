@@ -14,9 +14,11 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::FORMAT;
 use crate::digest::Digest;
 use crate::kind::Labels;
+
+/// The version of the store: of its layout, and of how keys are made.
+pub(super) const FORMAT: u32 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key(pub(super) Digest);
@@ -60,25 +62,20 @@ impl Description {
             files,
             inputs,
         } = self;
-        let mut bytes = Encoding(Vec::with_capacity(512));
-        bytes.count(FORMAT as usize);
-        bytes.text(kind);
-        bytes.map(code.iter(), |bytes, version| bytes.text(version));
-        bytes.map(
-            params.iter().filter(|(_, value)| !value.is_null()),
-            Encoding::value,
-        );
-        bytes.map(files.iter(), |bytes, digest| {
-            bytes.0.extend(digest.as_bytes())
-        });
-        bytes.map(inputs.iter(), |bytes, members| {
-            bytes.count(members.len());
-            for Member { labels, digest } in members {
-                bytes.map(labels.iter(), Encoding::value);
-                bytes.0.extend(digest.as_bytes());
+        let mut encoding = Encoding(Vec::with_capacity(512));
+        encoding.count(FORMAT as usize);
+        encoding.text(kind);
+        encoding.map(code.iter(), |encoding, version| encoding.text(version));
+        encoding.values_without_nulls(params.iter());
+        encoding.map(files.iter(), Encoding::digest);
+        encoding.map(inputs.iter(), |encoding, members| {
+            encoding.count(members.len());
+            for member in members {
+                encoding.map(member.labels.iter(), Encoding::value);
+                encoding.digest(&member.digest);
             }
         });
-        Key(Digest::of(&bytes.0))
+        Key(Digest::of(&encoding.0))
     }
 
     /// What differs from an earlier description, in words.
@@ -98,46 +95,42 @@ impl Description {
         for name in differing(params, &old.params) {
             explain(name, old.params.get(name), params.get(name), &mut changes);
         }
-        changes.extend(differing(files, &old.files).map(|name| format!("{name}: file changed")));
+        for name in differing(files, &old.files) {
+            changes.push(format!("{name}: file changed"));
+        }
         // Code that only one side uses follows from a changed parameter.
-        let revised = differing(code, &old.code).filter(|name| {
-            changes.is_empty() || code.get(*name).and(old.code.get(*name)).is_some()
-        });
-        changes.extend(
-            revised
-                .map(|name| format!("code of {name} changed"))
-                .collect::<Vec<_>>(),
-        );
-        changes.extend(differing(inputs, &old.inputs).map(|role| {
-            match (old.inputs.get(role), inputs.get(role)) {
+        let is_explained = !changes.is_empty();
+        for name in differing(code, &old.code) {
+            if !is_explained || code.contains_key(name) && old.code.contains_key(name) {
+                changes.push(format!("code of {name} changed"));
+            }
+        }
+        for role in differing(inputs, &old.inputs) {
+            changes.push(match (old.inputs.get(role), inputs.get(role)) {
                 (None, _) => format!("{role}: input added"),
                 (_, None) => format!("{role}: input removed"),
                 (Some(old), Some(new)) if old.len() != new.len() => {
                     format!("{role}: {} → {} members", old.len(), new.len())
                 }
                 _ => format!("{role}: input changed"),
-            }
-        }));
+            });
+        }
         changes
     }
 }
 
 /// Names the innermost fields that differ.
 fn explain(path: &str, old: Option<&Value>, new: Option<&Value>, changes: &mut Vec<String>) {
-    let show = |value: Option<&Value>| {
-        value
-            .filter(|value| !value.is_null())
-            .map_or("none".into(), spell)
+    let show = |value: Option<&Value>| match value {
+        None | Some(Value::Null) => "none".into(),
+        Some(value) => spell(value),
     };
     match (old, new) {
         (Some(Value::Object(old)), Some(Value::Object(new))) => {
-            for name in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
-                explain(
-                    &format!("{path}.{name}"),
-                    old.get(name),
-                    new.get(name),
-                    changes,
-                );
+            let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+            for name in names {
+                let path = format!("{path}.{name}");
+                explain(&path, old.get(name), new.get(name), changes);
             }
         }
         _ if old == new => {}
@@ -148,12 +141,11 @@ fn explain(path: &str, old: Option<&Value>, new: Option<&Value>, changes: &mut V
 fn differing<'a, T: PartialEq>(
     new: &'a BTreeMap<String, T>,
     old: &'a BTreeMap<String, T>,
-) -> impl Iterator<Item = &'a String> {
-    new.keys()
-        .chain(old.keys())
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .filter(|name| new.get(*name) != old.get(*name))
+) -> BTreeSet<&'a String> {
+    let names = new.keys().chain(old.keys());
+    names
+        .filter(|&name| new.get(name) != old.get(name))
+        .collect()
 }
 
 /// A parameter as a manifest would have it.
@@ -165,19 +157,14 @@ pub fn spell(value: &Value) -> String {
             Some(float) if number.is_f64() => float.to_string(),
             _ => number.to_string(),
         },
-        Value::Array(items) => format!(
-            "[{}]",
-            items.iter().map(spell).collect::<Vec<_>>().join(", ")
-        ),
+        Value::Array(items) => {
+            let items: Vec<_> = items.iter().map(spell).collect();
+            format!("[{}]", items.join(", "))
+        }
         Value::Object(entries) => {
-            format!(
-                "{{{}}}",
-                entries
-                    .iter()
-                    .map(|(key, value)| format!("{key}: {}", spell(value)))
-                    .collect::<Vec<_>>()
-                    .join(", ")
-            )
+            let spell_entry = |(name, value)| format!("{name}: {}", spell(value));
+            let entries: Vec<_> = entries.iter().map(spell_entry).collect();
+            format!("{{{}}}", entries.join(", "))
         }
         other => other.to_string(),
     }
@@ -209,20 +196,28 @@ impl Encoding {
         }
     }
 
+    fn digest(&mut self, digest: &Digest) {
+        self.0.extend(digest.as_bytes());
+    }
+
+    fn values_without_nulls<'a>(&mut self, entries: impl Iterator<Item = (&'a String, &'a Value)>) {
+        self.map(entries.filter(|(_, value)| !value.is_null()), Self::value);
+    }
+
     fn value(&mut self, value: &Value) {
         match value {
             Value::Null => self.0.push(b'n'),
             Value::Bool(flag) => self.0.extend([b'b', u8::from(*flag)]),
-            Value::Number(number) => match number.as_i128() {
-                Some(integer) => self.0.extend([&b"i"[..], &integer.to_le_bytes()].concat()),
-                None => self.0.extend(
-                    [
-                        &b"f"[..],
-                        &number.as_f64().unwrap_or_default().to_le_bytes(),
-                    ]
-                    .concat(),
-                ),
-            },
+            Value::Number(number) => {
+                if let Some(integer) = number.as_i128() {
+                    self.0.push(b'i');
+                    self.0.extend(integer.to_le_bytes());
+                } else {
+                    self.0.push(b'f');
+                    self.0
+                        .extend(number.as_f64().unwrap_or_default().to_le_bytes());
+                }
+            }
             Value::String(text) => {
                 self.0.push(b's');
                 self.text(text);
@@ -230,14 +225,13 @@ impl Encoding {
             Value::Array(items) => {
                 self.0.push(b'l');
                 self.count(items.len());
-                items.iter().for_each(|item| self.value(item));
+                for item in items {
+                    self.value(item);
+                }
             }
             Value::Object(entries) => {
                 self.0.push(b'm');
-                self.map(
-                    entries.iter().filter(|(_, value)| !value.is_null()),
-                    Self::value,
-                );
+                self.values_without_nulls(entries.iter());
             }
         }
     }

@@ -1,18 +1,19 @@
-//! Who is writing to the store, and whether they are still alive.
+//! Who is writing to the store, and whether their process is still there.
 
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::os::unix::fs::MetadataExt;
 use std::str::FromStr;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::{Area, Store};
 use crate::digest::Digest;
 
 /// After this long without a heartbeat, others run an owner's keys themselves.
 pub(super) const CLAIM_PATIENCE: Duration = Duration::from_secs(60);
 /// After this long, its unfinished files are garbage. Long enough for a suspended job or a skewed clock.
 pub(super) const FILE_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+/// That of [`Digest::short`].
+const MACHINE_LENGTH: usize = 12;
 
 /// One run or `gc`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,23 +23,24 @@ pub(super) struct Owner {
     process: u32,
     /// Tells a process from a later one with the same number.
     started: u64,
-    serial: u64,
+    /// Tells the owners of one process apart.
+    random: u64,
 }
 
 impl Owner {
-    pub fn new() -> Self {
-        static SERIAL: AtomicU64 = AtomicU64::new(0);
+    pub fn new(machine: &str) -> Self {
         let process = std::process::id();
         Self {
-            machine: machine().into(),
+            machine: machine.into(),
             process,
             started: start_time(process).unwrap_or(0),
-            serial: SERIAL.fetch_add(1, Relaxed),
+            random: RandomState::new().hash_one(process),
         }
     }
 
-    fn is_known_dead(&self) -> bool {
-        self.machine == machine()
+    /// `machine` is the one that asks.
+    pub fn is_known_dead_on(&self, machine: &str) -> bool {
+        self.machine == machine
             && self.started != 0
             && start_time(self.process) != Some(self.started)
     }
@@ -49,7 +51,7 @@ impl fmt::Display for Owner {
         write!(
             formatter,
             "{}-{}-{}-{}",
-            self.machine, self.process, self.started, self.serial
+            self.machine, self.process, self.started, self.random
         )
     }
 }
@@ -58,50 +60,42 @@ impl FromStr for Owner {
     type Err = ();
 
     fn from_str(name: &str) -> Result<Self, ()> {
-        let [machine, process, started, serial] = name.split('-').collect::<Vec<_>>()[..] else {
+        let parts: Vec<_> = name.split('-').collect();
+        let [machine, process, started, random] = parts[..] else {
             return Err(());
         };
-        let number = |text: &str| text.parse::<u64>().map_err(drop);
-        if machine.len() != 12 {
+        if machine.len() != MACHINE_LENGTH {
             return Err(());
         }
         Ok(Self {
             machine: machine.into(),
-            process: number(process)? as u32,
-            started: number(started)?,
-            serial: number(serial)?,
+            process: process.parse().map_err(drop)?,
+            started: started.parse().map_err(drop)?,
+            random: random.parse().map_err(drop)?,
         })
     }
 }
 
 /// This boot of this kernel, in this container, for this user: /proc may hide the processes of others.
-fn machine() -> &'static str {
-    static MACHINE: OnceLock<String> = OnceLock::new();
-    MACHINE.get_or_init(|| {
-        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        let container = std::fs::read_link("/proc/self/ns/pid").unwrap_or_default();
-        let user = std::fs::metadata("/proc/self")
-            .map_or(0, |process| std::os::unix::fs::MetadataExt::uid(&process));
-        Digest::of(format!("{boot}{}{user}", container.display()).as_bytes()).short()
-    })
+pub(super) fn this_machine() -> String {
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let container = std::fs::read_link("/proc/self/ns/pid").unwrap_or_default();
+    let user = std::fs::metadata("/proc/self").map_or(0, |process| process.uid());
+    Digest::of(format!("{boot}{}{user}", container.display()).as_bytes()).short()
 }
 
 /// `None` for a process that has ended, even if its parent has yet to notice.
 fn start_time(process: u32) -> Option<u64> {
-    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
-    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
-    fields.next().filter(|&state| state != "Z")?;
-    fields.nth(18)?.parse().ok()
-}
+    // Places among the fields that follow the program's name, which may itself hold spaces.
+    const STATE: usize = 0;
+    const START_TIME: usize = 19;
+    const ZOMBIE: &str = "Z";
 
-impl Store {
-    pub(super) fn is_alive(&self, owner: &Owner, patience: Duration) -> std::io::Result<bool> {
-        let Some(staging) = self
-            .disk
-            .metadata(&self.area(Area::Staging).join(owner.to_string()))?
-        else {
-            return Ok(false);
-        };
-        Ok(!owner.is_known_dead() && staging.modified()?.elapsed().unwrap_or_default() < patience)
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
+    let (_, fields) = stat.rsplit_once(") ")?;
+    let fields: Vec<_> = fields.split(' ').collect();
+    if fields[STATE] == ZOMBIE {
+        return None;
     }
+    fields.get(START_TIME)?.parse().ok()
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Area, Description, Key, Store};
+use super::key::{Description, Key};
+use super::layout::{Area, Store};
 use crate::digest::Digest;
 use crate::kind::{Artifact, Facts, Labels, StoredFile};
 
@@ -75,26 +75,15 @@ pub struct Made {
 
 impl Made {
     pub fn manifest_name(&self) -> String {
-        Path::new(&self.manifest)
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into()
+        let name = Path::new(&self.manifest).file_name().unwrap_or_default();
+        name.to_string_lossy().into()
     }
 }
 
 impl Store {
-    /// A record that cannot be parsed is as good as none: the next run replaces it.
-    fn read_record<T: DeserializeOwned>(&self, key: Key) -> io::Result<Option<T>> {
-        Ok(self
-            .disk
-            .read(&self.record_path(key))?
-            .and_then(|bytes| serde_json::from_slice(&bytes).ok()))
-    }
-
-    /// The record of a key, even if its files are lost.
+    /// The record of a key, even if its files are lost. One that cannot be parsed is replaced by the next run.
     pub fn record(&self, key: Key) -> io::Result<Option<Record>> {
-        let Some(mut record) = self.read_record::<Record>(key)? else {
+        let Some(mut record) = self.disk.read_json::<Record>(&self.record_path(key))? else {
             return Ok(None);
         };
         record.remarks.extend(record.made.notes.remove(REMARK_NOTE));
@@ -103,7 +92,7 @@ impl Store {
 
     /// The artifact that a key's record names, even if its files are lost.
     pub(super) fn recorded_artifact(&self, key: Key) -> io::Result<Option<Artifact>> {
-        let Some(mut record) = self.read_record::<ShortRecord>(key)? else {
+        let Some(mut record) = self.disk.read_json::<ShortRecord>(&self.record_path(key))? else {
             return Ok(None);
         };
         record.remarks.extend(record.made.notes.remove(REMARK_NOTE));
@@ -116,18 +105,16 @@ impl Store {
     }
 
     pub fn records(&self) -> io::Result<Vec<Record>> {
-        self.keys()?
-            .into_iter()
-            .filter_map(|key| self.record(key).transpose())
-            .collect()
+        let mut records = Vec::new();
+        for key in self.keys()? {
+            records.extend(self.record(key)?);
+        }
+        Ok(records)
     }
 
     pub(super) fn keys(&self) -> io::Result<Vec<Key>> {
-        Ok(self
-            .list_sharded(Area::Records, ".json")?
-            .into_iter()
-            .map(Key)
-            .collect())
+        let digests = self.list_sharded(Area::Records, ".json")?;
+        Ok(digests.into_iter().map(Key).collect())
     }
 
     /// The result of a key, if all its files are there at their full size.
@@ -136,11 +123,8 @@ impl Store {
             return Ok(None);
         };
         for file in artifact.files.values() {
-            if self
-                .disk
-                .metadata(&self.path(file))?
-                .is_none_or(|found| found.len() != file.size)
-            {
+            let object = self.disk.metadata(&self.path(file))?;
+            if object.is_none_or(|object| object.len() != file.size) {
                 return Ok(None);
             }
         }

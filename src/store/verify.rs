@@ -5,7 +5,10 @@ use std::io;
 
 use rayon::prelude::*;
 
-use super::{Area, Key, Record, Store};
+use super::key::Key;
+use super::layout::{Area, Store};
+use super::records::Record;
+use crate::digest::Digest;
 
 #[derive(Debug, Default)]
 pub struct Verification {
@@ -29,42 +32,41 @@ impl Store {
         // A record is linked after its objects, so listing in this order misses none of them.
         let keys = self.keys()?;
         let objects = self.list_sharded(Area::Objects, "")?;
-        let intact = objects
-            .par_iter()
-            .map(|&digest| Ok(self.confirm(digest)?.then_some(digest)));
-        let intact: HashSet<_> = intact
-            .collect::<io::Result<Vec<_>>>()?
-            .into_iter()
-            .flatten()
-            .collect();
+        let intact = self.intact_among(&objects)?;
         let mut verification = Verification {
             results: keys.len(),
             files: objects.len(),
             ..Verification::default()
         };
         for key in keys {
-            let Some(bytes) = self.disk.read(&self.record_path(key))? else {
+            let path = self.record_path(key);
+            let Some(bytes) = self.disk.read(&path)? else {
                 continue;
             };
-            match serde_json::from_slice::<Record>(&bytes)
-                .ok()
-                .filter(|record| record.description.key() == key)
-            {
-                None => verification.corrupt_records.push(key),
-                Some(record) => {
-                    let lost = record
-                        .files
-                        .iter()
-                        .filter(|(_, file)| !intact.contains(&file.digest));
-                    let lost: Vec<_> = lost.map(|(name, _)| name.clone()).collect();
+            match serde_json::from_slice::<Record>(&bytes) {
+                Ok(record) if record.description.key() == key => {
+                    let lost = lost_files(&record, &intact);
                     if lost.is_empty() {
                         continue;
                     }
                     verification.damaged.push((record, lost));
                 }
+                _ => verification.corrupt_records.push(key),
             }
-            self.disk.remove(&self.record_path(key))?;
+            self.disk.remove(&path)?;
         }
         Ok(verification)
     }
+
+    fn intact_among(&self, objects: &[Digest]) -> io::Result<HashSet<Digest>> {
+        let confirm = |&digest| Ok(self.confirm(digest)?.then_some(digest));
+        let confirmed: io::Result<Vec<_>> = objects.par_iter().map(confirm).collect();
+        Ok(confirmed?.into_iter().flatten().collect())
+    }
+}
+
+fn lost_files(record: &Record, intact: &HashSet<Digest>) -> Vec<String> {
+    let files = record.files.iter();
+    let lost = files.filter(|(_, file)| !intact.contains(&file.digest));
+    lost.map(|(name, _)| name.clone()).collect()
 }

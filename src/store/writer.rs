@@ -1,96 +1,86 @@
-//! Staging and publishing.
+//! One run's right to write: its folder, its heartbeat and its list of roots.
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::owner::{CLAIM_PATIENCE, FILE_PATIENCE, Owner};
-use super::{Area, FORMAT, Key, MARKER, Record, Store, Study};
+use super::key::{FORMAT, Key};
+use super::layout::{Area, Store};
+use super::owner::{FILE_PATIENCE, Owner};
+use super::roots::{Line, NO_RUN, Origin, RootedKey};
+use super::study::Study;
 use crate::digest::Digest;
-use crate::kind::{Artifact, StoredFile};
 
-/// One run's right to write. Dropping it removes whatever it did not publish.
+/// Dropping it removes whatever it did not publish.
 pub struct Writer<'a> {
     pub(super) store: &'a Store,
     pub(super) owner: Owner,
+    pub(super) study: Study,
     /// The file of the keys that this run uses.
     pub(super) roots: PathBuf,
-    /// It works for another run, whose roots hold what it publishes.
-    is_helper: bool,
+    origin: Origin,
     scratch_names: AtomicU64,
 }
 
 impl Store {
-    /// `plan` identifies what the study's manifest says now.
-    pub fn writer(&self, study: &Study, plan: Digest) -> Result<Writer<'_>> {
-        self.start_writing(study, Some(plan))
+    /// `plan` identifies what the manifest's text means now.
+    pub fn writer(&self, study: &Study, plan: Digest, manifest_text: &str) -> Result<Writer<'_>> {
+        let origin = Origin {
+            plan: Some(plan),
+            manifest_text: Some(manifest_text.into()),
+        };
+        let earlier = self.roots_files(&study.name())?;
+        let number = earlier.last().map_or(NO_RUN, |file| file.number) + 1;
+        let writer = self.start_writing(study, number, origin)?;
+        writer.append_roots([Line::Plan(plan), Line::Manifest(manifest_text.into())])?;
+        Ok(writer)
     }
 
-    /// For a worker that carries out some jobs of a study's run.
+    /// For a worker that carries out some jobs of a study's run, whose roots hold what it publishes.
     pub fn helper(&self, study: &Study) -> Result<Writer<'_>> {
-        self.start_writing(study, None)
+        self.start_writing(study, NO_RUN, Origin::default())
     }
 
-    fn start_writing(&self, study: &Study, plan: Option<Digest>) -> Result<Writer<'_>> {
-        let mut writer = Writer {
+    fn start_writing(&self, study: &Study, number: u64, origin: Origin) -> Result<Writer<'_>> {
+        let name = study.name();
+        let owner = self.new_owner();
+        let writer = Writer {
             store: self,
-            owner: Owner::new(),
-            roots: PathBuf::new(),
-            is_helper: plan.is_none(),
+            study: study.clone(),
+            roots: self.roots_path(&name, number, &owner),
+            owner,
+            origin,
             scratch_names: AtomicU64::new(0),
         };
         self.disk.create_folder(&writer.folder())?;
         if !self.exists() {
-            writer.replace(
-                &self.root.join(MARKER),
-                format!("format {FORMAT}\n").as_bytes(),
-            )?;
+            writer.replace(&self.marker_path(), format!("format {FORMAT}\n").as_bytes())?;
         }
         for folder in self.abandoned_staging()? {
             // It may be another user's, and `gc` will report it.
             self.disk.remove_tree(&folder).ok();
         }
-        writer.roots = writer.start_roots(study, plan)?;
+        if self.study_named(&name)?.is_none() {
+            writer.replace(&self.study_path(&name), &serde_json::to_vec(study)?)?;
+        }
         Ok(writer)
     }
 
     pub(super) fn abandoned_staging(&self) -> io::Result<Vec<PathBuf>> {
         let mut folders = Vec::new();
-        for owner in self
-            .disk
-            .list(&self.area(Area::Staging))?
-            .iter()
-            .filter_map(|name| name.parse::<Owner>().ok())
-        {
+        for owner in self.owners_in(Area::Staging)? {
             if !self.is_alive(&owner, FILE_PATIENCE)? {
-                folders.push(self.area(Area::Staging).join(owner.to_string()));
+                folders.push(self.owned_folder(Area::Staging, &owner));
             }
         }
         Ok(folders)
     }
 
-    pub(super) fn is_claimed(&self, key: Key) -> io::Result<bool> {
-        let holder = self
-            .disk
-            .read_link(&self.claim_path(key))?
-            .and_then(|link| link.to_str()?.parse::<Owner>().ok());
-        holder.map_or(Ok(false), |holder| self.is_alive(&holder, CLAIM_PATIENCE))
-    }
-
-    pub(super) fn claim_path(&self, key: Key) -> PathBuf {
-        self.area(Area::Claims).join(key.to_string())
-    }
-
     /// Whether a key's last attempt failed.
     pub fn has_failed(&self, key: Key) -> bool {
         self.log_path(key).exists()
-    }
-
-    pub(super) fn log_path(&self, key: Key) -> PathBuf {
-        self.area(Area::Logs).join(format!("{key}.log"))
     }
 }
 
@@ -99,34 +89,33 @@ impl<'a> Writer<'a> {
         self.store
     }
 
+    pub fn study(&self) -> &Study {
+        &self.study
+    }
+
     pub(super) fn folder(&self) -> PathBuf {
-        self.store.area(Area::Staging).join(self.owner.to_string())
+        self.store.owned_folder(Area::Staging, &self.owner)
     }
 
     /// No other writer of any store gives the same.
     pub fn unique_name(&self) -> String {
-        Digest::of(
-            format!(
-                "{}-{}",
-                self.owner,
-                self.scratch_names.fetch_add(1, Relaxed)
-            )
-            .as_bytes(),
-        )
-        .short()
+        let serial = self.scratch_names.fetch_add(1, Relaxed);
+        Digest::of(format!("{}-{serial}", self.owner).as_bytes()).short()
     }
 
     /// An unused name on the store's file system.
     pub(super) fn scratch(&self) -> PathBuf {
-        self.folder()
-            .join(self.scratch_names.fetch_add(1, Relaxed).to_string())
+        let serial = self.scratch_names.fetch_add(1, Relaxed);
+        self.folder().join(serial.to_string())
     }
 
-    fn write_scratch(&self, parts: &[&[u8]]) -> io::Result<PathBuf> {
+    /// A new file, which is not durable yet.
+    pub(super) fn write_scratch(&self, parts: &[&[u8]]) -> io::Result<PathBuf> {
         let scratch = self.scratch();
         let mut file = self.store.disk.create(&scratch)?;
-        parts.iter().try_for_each(|part| file.write_all(part))?;
-        self.store.disk.sync(&scratch)?;
+        for part in parts {
+            file.write_all(part)?;
+        }
         Ok(scratch)
     }
 
@@ -135,9 +124,11 @@ impl<'a> Writer<'a> {
     }
 
     pub(super) fn replace_with_parts(&self, path: &Path, parts: &[&[u8]]) -> io::Result<()> {
+        let disk = &self.store.disk;
         let scratch = self.write_scratch(parts)?;
-        self.store.disk.create_parent(path)?;
-        self.store.disk.rename(&scratch, path)
+        disk.sync(&scratch)?;
+        disk.create_parent(path)?;
+        disk.rename(&scratch, path)
     }
 
     /// Shows other hosts that this run is alive. Call it every few seconds.
@@ -146,140 +137,91 @@ impl<'a> Writer<'a> {
         self.store.disk.touch(&self.folder()).ok();
     }
 
-    /// False while another live run is working on the key. Where claims fail, the work is simply done.
-    pub fn claim(&self, key: Key) -> bool {
-        let (disk, path, owner) = (
-            &self.store.disk,
-            self.store.claim_path(key),
-            PathBuf::from(self.owner.to_string()),
-        );
-        let claim = || {
-            if disk.symlink(&owner, &path)? || disk.read_link(&path)?.as_ref() == Some(&owner) {
-                return Ok(true);
-            }
-            if self.store.is_claimed(key)? {
-                return Ok(false);
-            }
-            disk.remove(&path)?;
-            disk.symlink(&owner, &path)
-        };
-        claim().unwrap_or(true)
-    }
-
-    pub fn release(&self, key: Key) {
-        // A claim that stays behind lapses when this run ends.
-        self.store.disk.remove(&self.store.claim_path(key)).ok();
-    }
-
     pub fn write_log(&self, key: Key, text: &str) -> io::Result<PathBuf> {
-        self.replace(&self.store.log_path(key), text.as_bytes())?;
-        Ok(self.store.log_path(key))
+        let path = self.store.log_path(key);
+        self.replace(&path, text.as_bytes())?;
+        Ok(path)
     }
 
-    pub fn stage(&self) -> io::Result<Staging<'_>> {
-        let staging = Staging {
-            store: self.store,
-            folder: self.scratch(),
-            scratch_names: AtomicU64::new(0),
-        };
-        self.store.disk.create_folder(&staging.folder)?;
-        Ok(staging)
+    /// After this, `gc` leaves these keys and their files alone.
+    pub fn root_keys(&self, keys: impl IntoIterator<Item = RootedKey>) -> io::Result<()> {
+        self.append_roots(keys.into_iter().map(Line::Key))
     }
 
-    /// Moves a job's files into the store and links its record. If an intact record is there first, that one
-    /// stands, and is returned.
-    pub fn publish(&self, staging: Staging, record: &Record) -> Result<Artifact> {
-        let (store, disk) = (self.store, &self.store.disk);
-        self.root_objects(record.files.values().map(|file| file.digest))?;
-        for (name, file) in &record.files {
-            disk.create_parent(&store.path(file))?;
-            // An object of this name has the same bytes, or is damaged and is hereby mended.
-            disk.rename(&staging.folder.join(name), &store.path(file))?;
+    pub(super) fn append_roots(&self, lines: impl IntoIterator<Item = Line>) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        for line in lines {
+            // The break comes first, to end whatever a failed write left behind.
+            bytes.push(b'\n');
+            serde_json::to_writer(&mut bytes, &line)?;
         }
-        let (scratch, path) = (
-            self.write_scratch(&[&serde_json::to_vec(record)?])?,
-            store.record_path(record.key),
-        );
-        disk.create_parent(&path)?;
-        let earlier = if disk.link(&scratch, &path)? {
-            None
-        } else {
-            store.look_up(record.key)?
-        };
-        if earlier.is_none() {
-            // This retires a record whose files are lost. After a successful link it does nothing.
-            disk.rename(&scratch, &path)?;
+        self.store.disk.append(&self.roots, &bytes)?;
+        self.cancel_sweeps()
+    }
+
+    pub(super) fn cancel_sweeps(&self) -> io::Result<()> {
+        let disk = &self.store.disk;
+        for sweeper in self.store.owners_in(Area::Sweeps)? {
+            let sweep = self.store.owned_folder(Area::Sweeps, &sweeper);
+            let cancelled = self.scratch();
+            if disk.rename_if_present(&sweep, &cancelled)? {
+                disk.remove_tree(&cancelled).ok();
+            }
         }
-        // What stays behind here is garbage for `gc`.
-        let _ = (
-            disk.remove(&scratch),
-            disk.remove(&store.log_path(record.key)),
-        );
-        disk.remove_tree(&store.checkpoint_folder(record.key)).ok();
-        Ok(earlier.unwrap_or_else(|| record.artifact()))
+        Ok(())
+    }
+
+    /// Whether the manifest has been edited and run again since this run began. The view is then that run's.
+    pub fn is_superseded(&self) -> io::Result<bool> {
+        match self.store.roots_files(&self.study.name())?.pop() {
+            Some(latest) if latest.path != self.roots => {
+                let plan = self.store.origin(&latest.path)?.plan;
+                Ok(plan.is_some() && plan != self.origin.plan)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// Retires the study's earlier runs, since this one has every result.
+    pub fn complete(&self) -> io::Result<()> {
+        let store = self.store;
+        let name = self.study.name();
+        store.disk.sync(&self.roots)?;
+        for earlier in store.roots_files(&name)? {
+            if earlier.path == self.roots {
+                break;
+            }
+            if store.is_running(&earlier)? {
+                continue;
+            }
+            if self.stands_for(&store.origin(&earlier.path)?) {
+                store.disk.remove(&earlier.path)?;
+            } else {
+                let retired = store.retired_path(&name, &earlier.owner);
+                store.disk.rename_if_present(&earlier.path, &retired)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether an earlier list adds nothing to this run's: it is a helper's, or of the very same manifest.
+    fn stands_for(&self, earlier: &Origin) -> bool {
+        let text = &earlier.manifest_text;
+        let is_same_text = text.is_none() || *text == self.origin.manifest_text;
+        earlier.plan.is_none() || earlier.plan == self.origin.plan && is_same_text
+    }
+
+    fn is_helper(&self) -> bool {
+        self.origin.plan.is_none()
     }
 }
 
 impl Drop for Writer<'_> {
     fn drop(&mut self) {
-        if self.is_helper {
-            // A sweep that has not seen the new records yet would take their objects for garbage.
-            self.root_keys(std::iter::empty())
-                .and_then(|()| self.store.disk.remove(&self.roots))
-                .ok();
+        // A sweep that has not seen a helper's new records yet would take their objects for garbage.
+        if self.is_helper() && self.cancel_sweeps().is_ok() {
+            self.store.disk.remove(&self.roots).ok();
         }
         self.store.disk.remove_tree(&self.folder()).ok();
-    }
-}
-
-/// The folder in which one job writes.
-pub struct Staging<'a> {
-    pub(super) store: &'a Store,
-    pub(super) folder: PathBuf,
-    scratch_names: AtomicU64,
-}
-
-impl Staging<'_> {
-    /// A new folder, under a name that no product can have.
-    pub fn scratch(&self) -> io::Result<PathBuf> {
-        let folder = self
-            .folder
-            .join(format!(".{}", self.scratch_names.fetch_add(1, Relaxed)));
-        self.store.disk.create_folder(&folder)?;
-        Ok(folder)
-    }
-
-    pub fn create(&self, name: &str) -> io::Result<impl Write + Send + use<'_>> {
-        self.store.disk.create(&self.folder.join(name))
-    }
-
-    /// Hashes the named files, and makes them durable and read-only.
-    pub fn seal<'n>(
-        &self,
-        names: impl Iterator<Item = &'n str>,
-    ) -> Result<BTreeMap<String, StoredFile>> {
-        let disk = &self.store.disk;
-        let seal = |name: &str| {
-            let path = self.folder.join(name);
-            let digest = disk
-                .hash(&path)?
-                .with_context(|| format!("the stage did not write {name}"))?;
-            disk.make_read_only(&path)?;
-            disk.sync(&path)?;
-            Ok((
-                name.to_owned(),
-                StoredFile {
-                    digest,
-                    size: disk.size(&path)?,
-                },
-            ))
-        };
-        names.map(seal).collect()
-    }
-}
-
-impl Drop for Staging<'_> {
-    fn drop(&mut self) {
-        self.store.disk.remove_tree(&self.folder).ok();
     }
 }

@@ -252,7 +252,8 @@ def test_arrays_and_the_queue_stay_within_their_limits(cluster):
     stages = {**DATA, "few": {"subset": {"dataset": "data", "keep": 5, "seed": "$seed"}}}
     cluster.write(stages, axes={"seed": {"range": 110}}).run(*ON_SLURM)
     queued = map(int, (cluster.outside / "queued").read_text().split())
-    assert max(tasks_per_call(cluster)) == 100 and sum(tasks_per_call(cluster)) == 112
+    # `.ci/slurm` sets max_array_tasks=80, below its MaxArraySize.
+    assert max(tasks_per_call(cluster)) == 80 and sum(tasks_per_call(cluster)) == 112
     assert max(before + sent for before, sent in zip(queued, tasks_per_call(cluster), strict=True)) <= 104
 
 
@@ -292,10 +293,43 @@ def test_fail_fast_takes_the_other_jobs_along(cluster):
     assert not list(cluster.folder.glob("cache/v1/cluster/trustbell-*"))
 
 
-def test_a_limit_that_waiting_cannot_lift_ends_the_run(cluster):
-    words = "sbatch: error: AssocGrpCPUMinutesLimit; Job violates accounting/QOS policy (job submit limit, ...)"
-    cluster.wrap("sbatch", f"echo '{words}' >&2; exit 1")
-    assert (
-        "AssocGrpCPUMinutesLimit"
-        in cluster.write(script("true"), axes={"seed": [0]}).call("run", "study.yaml", *ON_SLURM).stdout
-    )
+@pytest.mark.parametrize(
+    ("limit", "calls"), [("AssocGrpCPUMinutesLimit", 1), ("MaxCpuPerAccount", 1), ("AssocMaxSubmitJobLimit", 10)]
+)
+def test_a_limit_that_waiting_cannot_lift_ends_the_run(cluster, limit, calls):
+    general = "Batch job submission failed: Job violates accounting/QOS policy (job submit limit, ...)"
+    cluster.wrap("sbatch", f"printf 'sbatch: error: %s\\n' {limit} '{general}' >&2; exit 1")
+    cluster.profile(poll_seconds=0.1)
+    finished = cluster.write(script("true"), axes={"seed": [0]}).call("run", "study.yaml", *ON_SLURM)
+    assert finished.returncode == 1 and limit in finished.stdout
+    assert len(cluster.calls("sbatch")) == calls
+
+
+@pytest.mark.parametrize(("partition", "granted"), [("long", "long 12:00:00"), (None, "main 3:00:00")])
+def test_time_is_bounded_by_the_partition_that_the_environment_names(cluster, monkeypatch, partition, granted):
+    if partition:
+        monkeypatch.setenv("SBATCH_PARTITION", partition)
+    cluster.profile(setup=[f'/usr/bin/squeue -h -j "$SLURM_JOB_ID" -o "%P %l" > {cluster.outside}/granted'])
+    said = cluster.write(script("true", time="12h"), axes={"seed": [0]}).run(*ON_SLURM)
+    assert (cluster.outside / "granted").read_text().strip() == granted
+    assert ("gets only 180 minutes" in said) == (partition is None)
+
+
+def test_memory_per_cpu_stands_alone_and_is_doubled(cluster):
+    killed = "echo 'slurmstepd: error: Detected 1 oom-kill event(s)'; kill -9 $$"
+    cluster.profile(sbatch={"mem-per-cpu": "100M"}, setup=[f'[ "$SLURM_MEM_PER_CPU" -ge 200 ] || {{ {killed}; }}'])
+    cluster.write(script("true"), axes={"seed": [0]}).run(*ON_SLURM)
+    asked = [word for call in cluster.calls("sbatch") for word in call.split() if word.startswith("--mem")]
+    assert asked == ["--mem-per-cpu=100M", "--mem-per-cpu=200M"]
+
+
+def test_no_memory_is_asked_of_nodes_that_have_none_configured(cluster):
+    cluster.write(script("true", partition="bare"), axes={"seed": [0]})
+    # That partition's node never comes up, so the job is moved once Slurm has taken it.
+    driver = cluster.start()
+    wait_for(lambda: queue() or driver.poll() is not None)
+    for job in slurm("/usr/bin/squeue", "--noheader", "--format=%F").split():
+        slurm("scontrol", "update", f"jobid={job}", "partition=main")
+    finish(driver)
+    [call] = cluster.calls("sbatch")
+    assert "--mem" not in call

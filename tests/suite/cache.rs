@@ -1,15 +1,16 @@
 //! What reruns after which edit, and what the views show.
 
 use std::fs;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::time::Duration;
 
 use trustbell::formats::tensors::TensorFile;
-use trustbell::nn::Weights;
-use trustbell::sim::Task;
+use trustbell::store::Store;
 
-use crate::support::{Project, STUDY, assert_contains, counts, edited, random_policy, stream};
+use crate::support::{Project, STUDY, assert_contains, counts, edited, stream};
 
 pub const EVERYTHING: &str = "policy:1 data:2 test:2 truth:2 q:8 scores:8 table:2";
 
@@ -167,31 +168,52 @@ fn a_relabelled_value_shows_its_new_label_everywhere() {
     }
 }
 
+/// The first bytes of a file, mapped as `numpy.memmap` would.
+fn map_into_memory(file: &fs::File) -> &'static mut [u8] {
+    const LENGTH: usize = 4096;
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    let descriptor = file.as_raw_fd();
+    // SAFETY: the mapping is new, lies within the file, and is never unmapped.
+    unsafe {
+        let start = libc::mmap(
+            std::ptr::null_mut(),
+            LENGTH,
+            access,
+            libc::MAP_SHARED,
+            descriptor,
+            0,
+        );
+        assert_ne!(start, libc::MAP_FAILED);
+        std::slice::from_raw_parts_mut(start.cast(), LENGTH)
+    }
+}
+
 #[test]
 fn an_edit_that_keeps_size_and_time_is_noticed_in_a_large_file() {
-    let large = |seed| {
-        let mut policy = random_policy(Task::named("Hopper-v4").unwrap(), 0);
-        policy.weights = Weights::random(11, &[600, 600], 3, &mut stream(seed));
-        TensorFile::from_policy("Hopper-v4", &policy).to_bytes()
+    let project = Project::new("");
+    let store = Store::open(&project.path("cache")).unwrap();
+    let digest = |name| store.source_digest(&project.path(name)).unwrap();
+    let create = |name, length| {
+        let file = fs::File::create_new(project.path(name)).unwrap();
+        file.set_len(length).unwrap();
+        file
     };
-    let project = Project::new("stages:\n  policy: {load_policy: {path: policy.safetensors}}");
-    project.write("policy.safetensors", large(0));
+    let large = map_into_memory(&create("large", 2 << 20));
+    large[0] = 1;
+    let huge = create("huge", 1 << 30);
     // A file's digest is remembered only once the file has been left alone for a while.
     std::thread::sleep(Duration::from_millis(3100));
-    assert_eq!(project.run(""), "policy:1");
+    let large_before = digest("large");
+    let huge_before = digest("huge");
     assert_eq!(project.files("cache/v1/hashes").len(), 1);
-    assert_eq!(project.run(""), "");
+    assert_eq!(digest("huge"), huge_before);
 
-    let modified = fs::metadata(project.path("policy.safetensors"))
-        .unwrap()
-        .modified()
-        .unwrap();
-    project.write("policy.safetensors", large(1));
-    fs::File::open(project.path("policy.safetensors"))
-        .unwrap()
-        .set_modified(modified)
-        .unwrap();
-    assert_eq!(project.run(""), "policy:1");
+    large[0] = 2;
+    assert_ne!(digest("large"), large_before);
+    let modified = huge.metadata().unwrap().modified().unwrap();
+    huge.write_all_at(b"edited", 0).unwrap();
+    huge.set_modified(modified).unwrap();
+    assert_ne!(digest("huge"), huge_before);
 }
 
 #[test]

@@ -279,6 +279,81 @@ fn gc_keeps_the_last_complete_run_and_all_since() {
     assert_eq!(project.run(""), "q:8 scores:8 table:2");
 }
 
+/// It shares half of the results of [`STUDY`].
+fn variant() -> String {
+    edited(STUDY, "noise: [0, 0.3]", "noise: [0, 0.5]")
+}
+
+#[test]
+fn gc_keeps_the_results_of_a_manifest_whose_path_another_has_taken() {
+    let annotated = format!(
+        "# As it was submitted.\n{STUDY}  more: {{returns: {{policy: policy, episodes: 1}}}}\n"
+    );
+    let moved = edited(STUDY, "path: policy", "path: ../../policy");
+    let rewritten = edited(&moved, "steps: 20,", "steps: 20, gamma: 0.99,");
+    for (name, text) in [
+        ("paper1.yaml", STUDY),
+        ("paper1.yml", &annotated),
+        ("old/2/paper1.yaml", &rewritten),
+    ] {
+        let project = finished();
+        fs::remove_file(project.path("study.yaml")).unwrap();
+        project.write(name, text);
+        project.write("study.yaml", variant());
+        project.run("");
+        let before = project.files("cache");
+        assert_contains(&project.expect(0, "gc --dry-run"), &["0 results", name]);
+        assert_eq!(project.files("cache"), before);
+        assert_contains(&project.expect(0, "gc"), &["0 results", name]);
+        assert_contains(&project.expect(0, "gc"), &["0 results", name]);
+        assert_eq!(
+            project.json(&format!("run {name} table"))["ran"],
+            0,
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn inherited_results_go_with_their_new_manifests_edits() {
+    let project = finished();
+    project.write("paper1.yaml", STUDY);
+    project.write("study.yaml", variant());
+    project.run("");
+    assert_contains(&project.expect(0, "gc"), &["0 results"]);
+    project.write(
+        "paper1.yaml",
+        edited(STUDY, "noise: [0, 0.3]", "noise: [0]"),
+    );
+    project.expect(0, "run paper1.yaml");
+    assert_contains(&project.expect(0, "gc"), &["12 results"]);
+
+    // A variant that has never been run does not hold up the results of later edits.
+    project.write("draft.yaml", STUDY);
+    project.edit("0.5]", "0.6]");
+    project.run("");
+    assert_contains(&project.expect(0, "gc"), &["12 results"]);
+}
+
+#[test]
+fn gc_keeps_the_results_of_a_replaced_manifest_until_they_are_dropped() {
+    let project = finished();
+    project.write(
+        "study.yaml",
+        "stages:\n  policy: {load_policy: {path: policy.safetensors}}",
+    );
+    project.run("");
+    let said = project.expect(0, "gc");
+    assert_contains(&said, &["0 results", "no file is like it"]);
+    let (_, rest) = said.split_once("as the study ").unwrap();
+    let (name, _) = rest.split_once(':').unwrap();
+    assert_contains(
+        &project.expect(0, &format!("gc --drop {name}")),
+        &["24 results"],
+    );
+    assert_eq!(project.run(""), "");
+}
+
 #[test]
 fn gc_keeps_trials_and_studies_until_they_are_dropped() {
     let project = finished();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -129,6 +130,10 @@ fn intercepted(
     interceptor: impl Fn(&str, &Path) -> io::Result<()> + Send + Sync + 'static,
 ) -> Store {
     open(project).intercepted(Arc::new(interceptor))
+}
+
+fn is_publishing(operation: &str, path: &Path) -> bool {
+    operation == "link" && path.to_string_lossy().contains("/records/")
 }
 
 fn report_of(project: &Project, store: &Store, jobs: usize) -> Result<engine::Report> {
@@ -340,7 +345,7 @@ fn without_claims_the_first_record_wins_and_the_loser_adopts_it() {
         if path.to_string_lossy().contains("/claims") {
             return Err(io::ErrorKind::Unsupported.into());
         }
-        if operation == "link" && links.fetch_add(1, SeqCst) == 0 {
+        if is_publishing(operation, path) && links.fetch_add(1, SeqCst) == 0 {
             assert_eq!(run(&rival), "rr");
         }
         Ok(())
@@ -357,8 +362,8 @@ fn a_run_that_ends_late_leaves_the_view_of_an_edited_manifest_alone() {
     let project = Arc::new(chain());
     project.edit("[x, y]", "[old]");
     let (rival, links) = (project.clone(), AtomicUsize::new(0));
-    let store = intercepted(&project, move |operation, _| {
-        if operation == "link" && links.fetch_add(1, SeqCst) == 1 {
+    let store = intercepted(&project, move |operation, path| {
+        if is_publishing(operation, path) && links.fetch_add(1, SeqCst) == 1 {
             rival.write("study.yaml", CHAIN);
             assert_eq!(run(&rival), "crr");
         }
@@ -416,6 +421,113 @@ fn remarks_stay_with_a_result_and_out_of_its_id() {
         );
     }
     assert_eq!(run(&project), "ccc");
+}
+
+#[test]
+fn an_object_is_replaced_only_if_it_is_damaged() {
+    let project = Project::new("stages:\n  first: {text: {word: x}}");
+    // Each of these has a new key, and writes the same bytes.
+    let publish_again = |seconds: u32| {
+        project.edit("{word", &format!("{{seconds: {seconds}, word"));
+        assert_eq!(run(&project), "r");
+        project.edit(&format!("seconds: {seconds}, "), "");
+    };
+    run(&project);
+    let reader = std::fs::File::open(project.viewed("first/text")).unwrap();
+    publish_again(1);
+    assert_eq!(
+        reader.metadata().unwrap().nlink(),
+        1,
+        "an NFS reader would get ESTALE"
+    );
+    project.damage("first/text", |bytes| bytes[0] = b'?');
+    publish_again(2);
+    assert_eq!(project.read("cache/views/study/first/text"), "x");
+}
+
+#[test]
+fn many_runs_share_a_store_in_one_process() {
+    let project = chain();
+    let outcomes: String = std::thread::scope(|scope| {
+        let runs: Vec<_> = (0..4).map(|_| scope.spawn(|| run(&project))).collect();
+        runs.into_iter().map(|run| run.join().unwrap()).collect()
+    });
+    assert_eq!(outcomes.matches('r').count(), 3, "{outcomes}");
+    assert_eq!(outcomes.matches('c').count(), 9, "{outcomes}");
+    assert_eq!(run(&project), "ccc");
+    assert_whole(&project, "");
+}
+
+#[test]
+fn copy_syncs_as_often_for_many_results_as_for_few() {
+    let syncs = |words: &str| {
+        let project = chain();
+        project.edit("x, y", words);
+        run(&project);
+        let operations = Arc::new(Mutex::new(Vec::new()));
+        let seen = operations.clone();
+        let parcel = Store::open(&project.path("parcel")).unwrap();
+        let parcel = parcel.intercepted(Arc::new(move |operation, _| {
+            seen.lock().unwrap().push(operation.to_owned());
+            Ok(())
+        }));
+        let kinds = [Registration::of::<Text>()];
+        let path = project.path("study.yaml");
+        let manifest = Arc::new(
+            Manifest::load(Document::File(&path), &LoadOptions::default(), &kinds).unwrap(),
+        );
+        let plan = Plan::new(manifest.clone(), &parcel).unwrap();
+        let all = Selection::new(&manifest, &[], &[]).unwrap();
+        let study = Study::new(&parcel, &path, &[]).unwrap();
+        engine::copy(&plan, &all, &open(&project), &parcel, &study).unwrap();
+        assert_eq!(project.files("parcel/views/study"), project.view());
+
+        let operations = operations.lock().unwrap();
+        let last_write = operations.iter().rposition(|it| it == "write").unwrap();
+        let first_link = operations.iter().position(|it| it == "link").unwrap();
+        assert!(operations[last_write..first_link].contains(&"sync".into()));
+        operations.iter().filter(|it| *it == "sync").count()
+    };
+    assert_eq!(syncs("a, b, c, d, e, f"), syncs("a"));
+}
+
+const OTHER: &str = "axes: {word: [z]}
+stages:
+  first: {text: {path: input.txt}}
+  second: {text: {after: first, word: $word}}";
+
+/// The chain has run, has been renamed, and another manifest has run at its path.
+fn with_renamed_manifest() -> Project {
+    let project = chain();
+    run(&project);
+    project.write("paper.yaml", CHAIN);
+    project.write("study.yaml", OTHER);
+    run(&project);
+    project
+}
+
+#[test]
+fn a_renamed_manifest_keeps_its_results_whenever_gc_crashes_or_meets_another() {
+    type Event = fn(&Project, usize, &str) -> io::Result<()>;
+    let crash: Event = |_, _, _| Err(io::Error::other("the process is gone"));
+    let rival: Event = |project, since, _| {
+        if since == 0 {
+            open(project)
+                .collect_garbage(&Drops::default(), false)
+                .unwrap();
+        }
+        Ok(())
+    };
+    for event in [crash, rival] {
+        for_each_operation(with_renamed_manifest, event, |project, store, case| {
+            store.collect_garbage(&Drops::default(), false).ok();
+            open(project)
+                .collect_garbage(&Drops::default(), false)
+                .unwrap();
+            project.write("study.yaml", CHAIN);
+            assert_eq!(run(project), "ccc", "{case}");
+        });
+    }
 }
 
 #[test]

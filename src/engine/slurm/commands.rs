@@ -1,129 +1,176 @@
 //! Slurm's own programs. Arguments go to them as a list, never through a shell.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
-use std::io::{Read, Seek};
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read, Seek};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::manifest::resources::seconds;
-
 /// Far beyond Slurm's own timeouts, for a call that hangs.
 const PATIENCE: Duration = Duration::from_secs(300);
-/// They would hide jobs from `squeue`, or make `sbatch` wait or go elsewhere.
-const MISLEADING_VARIABLES: [&str; 9] = [
+/// They would hide jobs or partitions, or make `sbatch` wait, go elsewhere or split a task's log.
+const MISLEADING_VARIABLES: [&str; 17] = [
+    "SBATCH_CLUSTERS",
+    "SBATCH_ERROR",
+    "SBATCH_WAIT",
+    "SCANCEL_ACCOUNT",
+    "SCANCEL_INTERACTIVE",
+    "SCANCEL_NAME",
+    "SCANCEL_PARTITION",
+    "SCANCEL_QOS",
+    "SCANCEL_STATE",
+    "SCANCEL_USER",
+    "SCANCEL_WCKEY",
+    "SINFO_PARTITION",
     "SQUEUE_ACCOUNT",
+    "SQUEUE_LICENSES",
     "SQUEUE_PARTITION",
     "SQUEUE_QOS",
     "SQUEUE_USERS",
-    "SQUEUE_LICENSES",
-    "SBATCH_WAIT",
-    "SBATCH_CLUSTERS",
-    "SINFO_PARTITION",
-    "SCANCEL_INTERACTIVE",
+];
+const FINAL_STATES: [&str; 9] = [
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
+];
+/// Words of a call that ended without the controller's answer.
+const NO_ANSWER: [&str; 6] = [
+    "timed out",
+    "cut off",
+    "unable to contact",
+    "connection",
+    "zero bytes",
+    "standby mode",
 ];
 
-fn call(program: &str, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Result<String> {
-    let (mut output, mut errors, mut command) = (
-        tempfile::tempfile()?,
-        tempfile::tempfile()?,
-        Command::new(program),
-    );
-    MISLEADING_VARIABLES
-        .iter()
-        .fold(&mut command, |command, name| command.env_remove(name));
-    command
-        .args(arguments.into_iter().map(Into::into))
+/// Returns what the program printed.
+pub fn call(program: &str, arguments: &[impl AsRef<OsStr>]) -> Result<String> {
+    let output = tempfile::tempfile()?;
+    let errors = tempfile::tempfile()?;
+    let mut command = Command::new(program);
+    for name in MISLEADING_VARIABLES {
+        command.env_remove(name);
+    }
+    let child = command
+        .args(arguments)
         // Ctrl-C must not reach it, or nobody would know whether Slurm took the jobs.
         .process_group(0)
         .stdin(Stdio::null())
         .stdout(output.try_clone()?)
-        .stderr(errors.try_clone()?);
-    let mut child = command.spawn().with_context(|| {
-        format!("cannot start `{program}`: is this a login node of a Slurm cluster?")
-    })?;
-    let started = Instant::now();
-    let status = loop {
-        match child.try_wait()? {
-            Some(status) => break status,
-            None if started.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(5)),
-            None => {
-                child.kill().and_then(|()| child.wait())?;
-                bail!("`{program}` timed out");
-            }
-        }
-    };
+        .stderr(errors.try_clone()?)
+        .spawn()
+        .with_context(|| {
+            format!("cannot start `{program}`: is this a login node of a Slurm cluster?")
+        })?;
+    let status = wait_patiently(child)?.with_context(|| format!("`{program}` timed out"))?;
     ensure!(
         status.code().is_some(),
         "`{program}` was cut off by a signal"
     );
-    let (file, mut bytes) = (
-        if status.success() {
-            &mut output
-        } else {
-            &mut errors
-        },
-        Vec::new(),
-    );
-    file.rewind().and_then(|()| file.read_to_end(&mut bytes))?;
-    let text = String::from_utf8_lossy(&bytes);
-    ensure!(
-        status.success(),
-        "`{program}` failed: {}",
-        text.trim().replace('\n', "; ")
-    );
-    Ok(text.into_owned())
+    if !status.success() {
+        let errors = text_of(errors)?.trim().replace('\n', "; ");
+        bail!("`{program}` failed: {errors}");
+    }
+    Ok(text_of(output)?)
+}
+
+/// `None` if it had to be killed.
+fn wait_patiently(mut child: Child) -> io::Result<Option<ExitStatus>> {
+    let started = Instant::now();
+    while started.elapsed() < PATIENCE {
+        if let Some(status) = child.try_wait()? {
+            return Ok(Some(status));
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    child.kill()?;
+    child.wait()?;
+    Ok(None)
+}
+
+fn text_of(mut file: File) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 pub enum Submitted {
     /// With the array's id.
     Accepted(String),
-    /// The queue is at one of its limits.
-    Full(String),
+    /// There are too many jobs, by a limit that lifts as they end.
+    Full(Crowd, String),
     /// No answer came, so the jobs may or may not be there.
     Unknown(String),
 }
 
+/// Whose jobs a limit counts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Crowd {
+    User,
+    /// Those of an account, a QOS or the whole cluster.
+    Others,
+}
+
 /// An error is a refusal that trying again would not mend.
-pub fn sbatch(arguments: Vec<OsString>) -> Result<Submitted> {
+pub fn sbatch(arguments: &[OsString]) -> Result<Submitted> {
     let error = match call("sbatch", arguments) {
         Ok(text) => {
-            return Ok(Submitted::Accepted(
-                text.lines()
-                    .last()
-                    .and_then(|it| it.split(';').next())
-                    .unwrap_or_default()
-                    .trim()
-                    .into(),
-            ));
+            // The last line is `ID` or `ID;CLUSTER`.
+            let answer = text.lines().last().unwrap_or_default();
+            let id = answer.split(';').next().unwrap_or_default();
+            return Ok(Submitted::Accepted(id.trim().into()));
         }
         Err(error) => error,
     };
-    let text = format!("{error:#}").to_lowercase();
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
-    // The general words of a policy's refusal also follow the name of any other limit, which waiting does not lift.
-    let names_a_limit = says(&["error: assoc", "error: qos"]);
-    if says(&["submitjob", "temporarily un", "queue full"])
-        || !names_a_limit && says(&["job submit limit"])
-    {
-        Ok(Submitted::Full(format!("{error:#}")))
-    } else if says(&[
-        "timed out",
-        "cut off",
-        "unable to contact",
-        "connection",
-        "zero bytes",
-        "standby mode",
-    ]) {
-        Ok(Submitted::Unknown(format!("{error:#}")))
+    let message = format!("{error:#}");
+    if let Some(crowd) = crowd_in(&message) {
+        return Ok(Submitted::Full(crowd, message));
+    }
+    let lowercase = message.to_lowercase();
+    if NO_ANSWER.iter().any(|words| lowercase.contains(words)) {
+        return Ok(Submitted::Unknown(message));
+    }
+    Err(error)
+}
+
+/// `None` unless a refusal is for the number of jobs.
+///
+/// Slurm refuses for every limit in the same words, which mention a "job submit limit". Only the name on the line
+/// before tells a limit on jobs from one on cores, memory or time, which the same request meets again and again.
+fn crowd_in(refusal: &str) -> Option<Crowd> {
+    let refusal = refusal.to_lowercase();
+    let lines = refusal
+        .split(';')
+        .filter_map(|line| line.rsplit_once("error: "));
+    let mut messages = lines.map(|(_, message)| message.trim());
+    let names_a_limit = messages.any(|it| !it.is_empty() && it.chars().all(char::is_alphanumeric));
+    let says = |words| refusal.contains(words);
+
+    if says("grpsubmitjobs") || says("submitjobsperaccount") {
+        Some(Crowd::Others)
+    } else if says("submitjob") {
+        Some(Crowd::User)
+    } else if names_a_limit {
+        None
+    } else if says("temporarily un") || says("queue full") {
+        Some(Crowd::Others)
     } else {
-        Err(error)
+        says("job submit limit").then_some(Crowd::User)
     }
 }
 
+/// What `squeue` says of a task.
 #[derive(Clone, PartialEq)]
 pub struct State {
     pub array: String,
@@ -134,18 +181,7 @@ pub struct State {
 impl State {
     /// A state that is not known here counts as live, so that nothing is sent twice.
     pub fn is_live(&self) -> bool {
-        let final_states = [
-            "COMPLETED",
-            "CANCELLED",
-            "FAILED",
-            "TIMEOUT",
-            "OUT_OF_MEMORY",
-            "NODE_FAIL",
-            "PREEMPTED",
-            "BOOT_FAIL",
-            "DEADLINE",
-        ];
-        !final_states.contains(&self.name.as_str())
+        !FINAL_STATES.contains(&self.name.as_str())
     }
 
     pub fn is_running(&self) -> bool {
@@ -153,25 +189,23 @@ impl State {
     }
 }
 
-/// By the job's name and the task's index, in one question. Slurm forgets a task some minutes after its end.
-pub fn squeue<'a>(names: impl Iterator<Item = &'a str>) -> Result<HashMap<(String, usize), State>> {
-    let names = format!("--name={}", names.collect::<Vec<_>>().join(","));
-    let text = call(
-        "squeue",
-        [
-            "--noheader",
-            "--all",
-            "--array",
-            "--states=all",
-            "--format=%j|%F|%K|%T|%r",
-            &names,
-        ],
-    )?;
-    let mut states = HashMap::new();
-    for line in text.lines() {
-        let [job, array, indices, name, reason] =
-            line.trim().splitn(5, '|').collect::<Vec<_>>()[..]
-        else {
+/// By the job's name and the task's index.
+pub type States = HashMap<(String, usize), State>;
+
+/// One question about all these jobs. Slurm forgets a task some minutes after its end.
+pub fn squeue(names: &[&str]) -> Result<States> {
+    let arguments = [
+        "--noheader",
+        "--all",
+        "--array",
+        "--states=all",
+        "--format=%j|%F|%K|%T|%r",
+        &format!("--name={}", names.join(",")),
+    ];
+    let mut states = States::new();
+    for line in call("squeue", &arguments)?.lines() {
+        let fields: Vec<_> = line.trim().splitn(5, '|').collect();
+        let [job, array, indices, name, reason] = fields[..] else {
             continue;
         };
         let state = State {
@@ -179,69 +213,73 @@ pub fn squeue<'a>(names: impl Iterator<Item = &'a str>) -> Result<HashMap<(Strin
             name: name.into(),
             reason: reason.into(),
         };
-        // Tasks that were cancelled before they started stay together as `3,5-9`.
-        for range in indices.split('%').take(1).flat_map(|list| list.split(',')) {
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let (Ok(first), Ok(last)) = (first.parse::<usize>(), last.parse()) else {
-                continue;
-            };
-            states.extend((first..=last).map(|index| ((job.to_owned(), index), state.clone())));
+        for index in indices_in(indices) {
+            states.insert((job.to_owned(), index), state.clone());
         }
     }
     Ok(states)
 }
 
-pub fn scancel(arrays: &[String]) -> Result<()> {
-    if arrays.is_empty() {
-        Ok(())
-    } else {
-        call("scancel", ["--quiet".to_owned()].iter().chain(arrays)).map(drop)
-    }
-}
-
-/// What the site allows, as far as Slurm says.
-#[derive(Default)]
-pub struct Limits {
-    pub array_size: Option<usize>,
-    /// Seconds and bytes by partition. The default one is also under the empty name.
-    pub partitions: HashMap<String, (Option<f64>, u64)>,
-}
-
-impl Limits {
-    pub fn ask() -> Result<Self> {
-        // Slurm itself is there or not. The other two programs only add knowledge, and some sites close them.
-        call("sbatch", ["--version"])?;
-        let config = call("scontrol", ["show", "config"]).unwrap_or_default();
-        let array_size = config.lines().find_map(|line| {
-            line.strip_prefix("MaxArraySize")?
-                .trim_start_matches([' ', '='])
-                .trim()
-                .parse()
-                .ok()
-        });
-        let mut limits = Self {
-            array_size,
-            ..Self::default()
-        };
-        for line in call("sinfo", ["--noheader", "--exact", "--format=%P|%l|%m"])
-            .unwrap_or_default()
-            .lines()
-        {
-            let [name, time, megabytes] = line.trim().split('|').collect::<Vec<_>>()[..] else {
-                continue;
-            };
-            for name in [name.trim_end_matches('*')]
-                .into_iter()
-                .chain(name.ends_with('*').then_some(""))
-            {
-                let (_, memory) = limits
-                    .partitions
-                    .entry(name.into())
-                    .or_insert((seconds(&time.into()), 0));
-                *memory = (*memory)
-                    .max(megabytes.trim_end_matches('+').parse::<u64>().unwrap_or(0) << 20);
-            }
+/// Tasks that were cancelled before they started stay together, as in `3,5-9%2`.
+fn indices_in(list: &str) -> Vec<usize> {
+    let without_throttle = list.split('%').next().unwrap_or_default();
+    let mut indices = Vec::new();
+    for range in without_throttle.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        if let (Ok(first), Ok(last)) = (first.parse::<usize>(), last.parse()) {
+            indices.extend(first..=last);
         }
-        Ok(limits)
+    }
+    indices
+}
+
+/// False only if Slurm says so.
+pub fn user_may_have_jobs() -> bool {
+    let arguments = ["--noheader", "--all", "--me", "--states=all", "--format=%T"];
+    let Ok(states) = call("squeue", &arguments) else {
+        return true;
+    };
+    let mut states = states.split_whitespace();
+    states.any(|state| !FINAL_STATES.contains(&state))
+}
+
+pub fn scancel(arrays: &[String]) -> Result<()> {
+    if !arrays.is_empty() {
+        let mut arguments = vec!["--quiet".to_owned()];
+        arguments.extend_from_slice(arrays);
+        call("scancel", &arguments)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Crowd, crowd_in};
+
+    /// The names are among Slurm's job reason codes.
+    #[test]
+    fn only_a_limit_on_the_number_of_jobs_is_a_full_queue() {
+        let general = "sbatch: error: Batch job submission failed: Job violates accounting/QOS \
+                       policy (job submit limit, user's size and/or time limits)";
+        for (limit, crowd) in [
+            ("QOSMaxSubmitJobPerUserLimit", Some(Crowd::User)),
+            ("AssocMaxSubmitJobLimit", Some(Crowd::User)),
+            ("QOSGrpSubmitJobsLimit", Some(Crowd::Others)),
+            ("AssocGrpSubmitJobsLimit", Some(Crowd::Others)),
+            ("MaxSubmitJobsPerAccount", Some(Crowd::Others)),
+            ("MaxCpuPerAccount", None),
+            ("MaxMemoryPerAccount", None),
+            ("MaxGRESPerAccount", None),
+            ("QOSMaxWallDurationPerJobLimit", None),
+            ("QOSMinCpuNotSatisfied", None),
+            ("AssocGrpBillingMinutes", None),
+            ("AccountingPolicy", None),
+        ] {
+            let refusal = format!("`sbatch` failed: sbatch: error: {limit}; {general}");
+            assert_eq!(crowd_in(&refusal), crowd, "{limit}");
+        }
+        assert_eq!(crowd_in(general), Some(Crowd::User));
+        let busy = "sbatch: error: Batch job submission failed: Resource temporarily unavailable";
+        assert_eq!(crowd_in(busy), Some(Crowd::Others));
     }
 }

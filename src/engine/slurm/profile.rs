@@ -1,5 +1,7 @@
 //! What a site needs and allows.
 
+use std::path::PathBuf;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -7,13 +9,19 @@ use serde_json::Value;
 use crate::kind::Refusal;
 use crate::manifest::resources::{Resources, Section, check_amounts, number_or_text};
 
+pub struct Cluster {
+    pub profile: Profile,
+    /// This program, for the workers to run.
+    pub program: PathBuf,
+}
+
 /// A site's settings for Slurm. A stage's own `resources` win over these.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Profile {
     #[serde(flatten)]
     pub resources: Resources,
-    /// The most tasks in one array. By default, Slurm's `MaxArraySize`.
+    /// The most tasks in one array. By default, what Slurm's `MaxArraySize` and `max_array_tasks` allow.
     #[schemars(range(min = 1))]
     pub max_array_size: Option<usize>,
     /// The most tasks that are pending or running at once. It shrinks by itself if Slurm refuses more.

@@ -1,14 +1,12 @@
 //! One task of an array, on a node.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 
-use super::submission::{Submission, Verdict};
-use crate::engine::Machine;
+use super::submission::{Requested, Submission, Verdict};
+use crate::engine::executor::Executor;
 use crate::engine::job::Runner;
-use crate::engine::order::Packed;
-use crate::engine::pool::{Executor, Pool};
+use crate::engine::machine::Machine;
+use crate::engine::pool::Pool;
 use crate::engine::threads::JobThreads;
 use crate::kind::Registration;
 use crate::store::Store;
@@ -20,48 +18,36 @@ pub struct Worker<'a> {
 
 impl<'a> Worker<'a> {
     pub fn open(store: &'a Store, name: &str) -> Result<Self> {
-        let submission = Submission::open(store.submission(name))?;
-        Ok(Self {
-            store,
-            submission: submission
-                .with_context(|| format!("the store has no submission {name}"))?,
-        })
+        let submission = Submission::open(store.submission(name))?
+            .with_context(|| format!("the store has no submission {name}"))?;
+        Ok(Self { store, submission })
     }
 
-    /// The engine, the cores, the bytes of memory and the time between checkpoints.
-    pub fn requested(&self) -> (&str, usize, u64, Duration) {
-        let contents = &self.submission.contents;
-        (
-            &contents.engine,
-            contents.cpus,
-            contents.memory,
-            contents.checkpoint_interval,
-        )
+    pub fn requested(&self) -> &Requested {
+        &self.submission.contents.requested
     }
 
     /// Returns whether every job came to an end, be it a failure.
     pub fn work(&self, index: usize, kinds: &[Registration], machine: &Machine) -> Result<bool> {
-        let Submission { folder, contents } = &self.submission;
-        let orders: Vec<Packed> = folder
-            .read(&format!("{index}.orders"))?
-            .with_context(|| format!("task {index} has no orders"))?;
-        let (writer, count, mut verdict) = (
-            self.store.helper(&contents.study)?,
-            orders.len(),
-            Verdict::new(),
-        );
+        let orders = self.submission.orders(index)?;
+        let orders = orders.with_context(|| format!("task {index} has no orders"))?;
+        let writer = self.store.helper(&self.submission.contents.study)?;
         let runner = Runner::new(&writer, machine);
-        JobThreads::scope(machine.jobs, machine.cores, |scope| {
-            let mut pool = Pool::new(&runner, scope);
+        let mut verdict = Verdict::new();
+        JobThreads::scope(machine.jobs, machine.cores, |threads| {
+            let mut pool = Pool::new(&runner, threads);
+            let count = orders.len();
             for (position, order) in orders.into_iter().enumerate() {
-                pool.submit(order.unpack(kinds, (count - position) as f64)?);
+                // The driver counts on the jobs running in their order, so the first has the longest way to go.
+                let seconds_to_end = (count - position) as f64;
+                pool.submit(order.unpack(kinds, seconds_to_end)?);
             }
             while !pool.is_done() {
                 verdict.extend(pool.wait(&mut |_| {})?);
             }
             anyhow::Ok(())
         })?;
-        folder.write(&writer, &format!("{index}.verdict"), &verdict)?;
-        Ok(!runner.is_stopping())
+        self.submission.write_verdict(&writer, index, &verdict)?;
+        Ok(!runner.stop.is_due())
     }
 }

@@ -3,163 +3,189 @@
 use std::collections::HashSet;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use super::{Driver, Followed, Task};
-use crate::engine::order::Ending;
-use crate::engine::pool::News;
-use crate::engine::slurm::batches::Request;
-use crate::engine::slurm::commands::{self, Submitted};
-use crate::engine::slurm::submission::{ACCEPTED, Submission};
+use super::state::Driver;
+use crate::engine::executor::News;
+use crate::engine::order::{Ending, Order};
+use crate::engine::slurm::batches::Array;
+use crate::engine::slurm::commands::{self, Crowd, Submitted};
+use crate::engine::slurm::submission::Submission;
 use crate::store::Key;
 
-impl Driver<'_, '_> {
-    /// The tasks without the jobs that need no run or cannot go, which are closed.
-    fn sendable(&mut self, tasks: &[Vec<Key>]) -> Result<Vec<Vec<Key>>> {
-        let (writer, mut kept) = (self.runner.writer, tasks.to_vec());
-        for &key in tasks.iter().flatten() {
-            let order = &self.open[&key].assignment.order;
-            let frozen = order.sources.iter().try_for_each(|(name, path)| {
-                writer
-                    .keep_source(path, order.source_digest(name))
-                    .map(drop)
-            });
-            match frozen {
-                _ if !order.is_repeat && writer.store().look_up(key)?.is_some() => {
-                    self.close(key, Ending::Found)
-                }
-                Err(error) => self.close(key, self.runner.failure(order, &error, "")),
-                Ok(()) => {}
-            }
-        }
-        kept.iter_mut()
-            .for_each(|task| task.retain(|key| self.open.contains_key(key)));
-        kept.retain(|task| !task.is_empty());
-        Ok(kept)
-    }
+/// Within Slurm's own default.
+const USUAL_ARRAY_SIZE: usize = 1000;
+/// A job may end just after a refusal, so it takes many to show that the limit is 0.
+const MOST_VAIN_ATTEMPTS: usize = 10;
 
+impl Driver<'_, '_> {
     pub(super) fn send_what_is_ready(&mut self, news: News) -> Result<()> {
-        let held: HashSet<_> = self.unsettled().flat_map(|(keys, _)| keys).collect();
-        let (ours, waiting): (Vec<_>, Vec<_>) = self
-            .open
-            .values()
-            .partition(|job| held.contains(&job.assignment.order.key));
-        // Jobs that have only just ended are about to make others ready.
-        let arrays = self
-            .packer
-            .pack(waiting, !ours.is_empty() || !self.ended.is_empty());
-        let size = [
-            self.cluster.profile.max_array_size,
-            self.packer.limits.array_size,
-        ]
-        .into_iter()
-        .flatten()
-        .min()
-        .unwrap_or(1000);
-        anyhow::ensure!(size > 0, "this cluster has job arrays turned off");
-        for (request, tasks) in arrays {
-            let mut rest = &tasks[..];
+        let array_size = self.array_size();
+        ensure!(array_size > 0, "this cluster has job arrays turned off");
+        for array in self.ready_arrays() {
+            let mut rest = &array.tasks[..];
             while !rest.is_empty() {
-                let queued = self.unsettled().count();
-                let count = rest.len().min(size).min(self.room.saturating_sub(queued));
+                let wanted = rest.len().min(array_size);
+                let count = wanted.min(self.room.saturating_sub(self.unsettled().len()));
                 // Topping the queue up one task at a time would mean a call for each.
-                if Instant::now() < self.next_submission.0
-                    || count < rest.len().min(size).min(self.room.div_ceil(4))
-                {
+                let is_worth_a_call = count >= wanted.min(self.room.div_ceil(4));
+                if !is_worth_a_call || !self.submissions.is_due() {
                     return Ok(());
                 }
-                let tasks = self.sendable(rest.split_off(..count).unwrap_or_default())?;
+                let tasks = self.sendable(&rest[..count])?;
+                rest = &rest[count..];
                 if !tasks.is_empty() {
-                    self.send(&request, &tasks, queued, news)?;
+                    self.send(&array, &tasks, news)?;
                 }
             }
         }
         Ok(())
     }
 
-    fn send(
-        &mut self,
-        request: &Request,
-        tasks: &[Vec<Key>],
-        queued: usize,
-        news: News,
-    ) -> Result<()> {
-        let assignments: Vec<Vec<_>> = tasks
-            .iter()
-            .map(|task| task.iter().map(|key| &self.open[key].assignment).collect())
+    fn array_size(&self) -> usize {
+        let own = self.cluster.profile.max_array_size;
+        let limits = own.into_iter().chain(self.packer.site.limits.array_size);
+        limits.min().unwrap_or(USUAL_ARRAY_SIZE)
+    }
+
+    fn ready_arrays(&self) -> Vec<Array> {
+        let unsettled = self.unsettled().into_iter();
+        let sent: HashSet<_> = unsettled.flat_map(|(_, keys)| keys).collect();
+        let jobs = self.open.values();
+        let waiting: Vec<_> = jobs
+            .filter(|job| !sent.contains(&job.order().key))
             .collect();
+        // Jobs that have only just ended are about to make others ready.
+        let is_busy = waiting.len() < self.open.len() || !self.ended.is_empty();
+        self.packer.pack(waiting, is_busy)
+    }
+
+    /// The tasks without the jobs that need no run or cannot go, which are closed.
+    fn sendable(&mut self, tasks: &[Vec<Key>]) -> Result<Vec<Vec<Key>>> {
+        let mut sendable = Vec::new();
+        for task in tasks {
+            let mut keys = Vec::new();
+            for &key in task {
+                match self.early_ending(self.open[&key].order())? {
+                    Some(ending) => self.close(key, ending),
+                    None => keys.push(key),
+                }
+            }
+            if !keys.is_empty() {
+                sendable.push(keys);
+            }
+        }
+        Ok(sendable)
+    }
+
+    /// `None` if the job has to run, and its sources are now frozen for it.
+    fn early_ending(&self, order: &Order) -> Result<Option<Ending>> {
+        if !order.is_repeat && self.store().look_up(order.key)?.is_some() {
+            return Ok(Some(Ending::Found));
+        }
+        for (name, path) in &order.sources {
+            let digest = order.source_digest(name);
+            if let Err(error) = self.runner.writer.keep_source(path, digest) {
+                return Ok(Some(self.runner.failure(order, &error, "")));
+            }
+        }
+        Ok(None)
+    }
+
+    /// `tasks` are some of the array's.
+    fn send(&mut self, array: &Array, tasks: &[Vec<Key>], news: News) -> Result<()> {
+        let Array { stage, request, .. } = array;
+        let assignment = |key: &Key| &self.open[key].assignment;
+        let of_task = |task: &Vec<Key>| task.iter().map(assignment).collect();
+        let assignments: Vec<_> = tasks.iter().map(of_task).collect();
         let submission = Submission::create(
-            self.runner.writer,
-            (self.cluster, self.program),
-            self.settings,
+            self.runner,
+            self.cluster,
+            self.program,
             request,
             &assignments,
         )?;
-        let answer = submission
-            .sbatch_arguments(request)
-            .and_then(commands::sbatch);
-        let (stage, instances) = (&request.stage, tasks.iter().map(Vec::len).sum::<usize>());
-        match answer
-            .inspect_err(|_| drop(submission.folder.remove()))
-            .with_context(|| format!("Slurm refuses the jobs of `{stage}`"))?
-        {
-            Submitted::Accepted(array) => {
-                submission
-                    .folder
-                    .write(self.runner.writer, ACCEPTED, &array)?;
-                news(&format!(
-                    "sent {instances} of `{stage}` as the array {array}_[0-{}]",
-                    tasks.len() - 1
-                ));
-                self.packer
-                    .paces
-                    .entry(stage.clone())
-                    .or_default()
-                    .first_sent
-                    .get_or_insert_with(Instant::now);
-                self.next_submission.1 = self.poll();
-                self.room = (self.room + 1).min(self.cluster.profile.max_queued);
-                // A `cancel` that came during the call has not seen this array.
-                if self.is_cancelled()? {
-                    commands::scancel(&[array])?;
-                }
+
+        let arguments = submission.sbatch_arguments(request);
+        let answer = arguments.and_then(|arguments| commands::sbatch(&arguments));
+        if answer.is_err() {
+            submission.folder.remove().ok();
+        }
+        let refusal = || format!("Slurm refuses the jobs of `{stage}`");
+        match answer.with_context(refusal)? {
+            Submitted::Accepted(id) => {
+                submission.note_accepted(self.runner.writer, &id)?;
+                self.after_acceptance(array, tasks, id, news)?;
             }
-            Submitted::Full(error) => {
-                self.room = (queued + tasks.len() / 2).max(1);
-                self.next_submission = self.backed_off(self.next_submission);
-                news(&format!(
-                    "{error}; keeping at most {} tasks in the queue",
-                    self.room
-                ));
-                return Ok(submission.folder.remove()?);
+            Submitted::Full(crowd, error) => {
+                submission.folder.remove()?;
+                return self
+                    .make_room(tasks.len(), crowd, &error, news)
+                    .with_context(refusal);
             }
             Submitted::Unknown(error) => {
-                // This also starts the time that the jobs have to appear.
-                submission
-                    .folder
-                    .write(self.runner.writer, "unanswered.json", &error)?;
-                self.next_submission = self.backed_off(self.next_submission);
+                submission.note_unanswered(self.runner.writer, &error)?;
+                self.submissions.back_off();
                 news(&format!(
                     "{error}; looking for the jobs before sending them again"
                 ));
             }
         }
-        self.next_query = (
-            self.next_query
-                .0
-                .min(Instant::now() + self.poll())
-                .max(Instant::now() + self.poll() / 2),
-            self.poll(),
+        self.follow(submission, false);
+        // Soon, but not before the jobs have had a moment to start.
+        self.queries.reset_pause();
+        self.queries.hasten();
+        self.queries.next = self.queries.next.max(Instant::now() + self.poll / 2);
+        Ok(())
+    }
+
+    fn after_acceptance(
+        &mut self,
+        array: &Array,
+        tasks: &[Vec<Key>],
+        id: String,
+        news: News,
+    ) -> Result<()> {
+        let stage = &array.stage;
+        let instances: usize = tasks.iter().map(Vec::len).sum();
+        let last = tasks.len() - 1;
+        news(&format!(
+            "sent {instances} of `{stage}` as the array {id}_[0-{last}]"
+        ));
+        let is_first = self.packer.note_sent(stage);
+        if is_first && let Some(shortfall) = &array.request.shortfall {
+            news(&format!("`{stage}` gets only {shortfall}"));
+        }
+        self.submissions.reset_pause();
+        self.room = (self.room + 1).min(self.cluster.profile.max_queued);
+        self.vain_attempts = 0;
+        // A `cancel` that came during the call has not seen this array.
+        if self.is_cancelled()? {
+            commands::scancel(&[id])?;
+        }
+        Ok(())
+    }
+
+    /// Aims at fewer tasks in the queue. An error means that not even one will ever fit.
+    fn make_room(&mut self, refused: usize, crowd: Crowd, error: &str, news: News) -> Result<()> {
+        let queued = self.unsettled().len();
+        let is_alone = refused == 1 && queued == 0 && crowd == Crowd::User;
+        if is_alone && !commands::user_may_have_jobs() {
+            self.vain_attempts += 1;
+        } else {
+            self.vain_attempts = 0;
+        }
+        ensure!(
+            self.vain_attempts < MOST_VAIN_ATTEMPTS,
+            "{error}; you have no job in the queue, so waiting will not help: \
+             check the profile's `account`, `partition` and `qos`"
         );
-        let tasks = tasks.iter().map(|_| Task::Live(None)).collect();
-        self.followed.insert(
-            submission.folder.name.clone(),
-            Followed {
-                submission,
-                tasks,
-                is_inherited: false,
-            },
-        );
+        self.room = (queued + refused / 2).max(1);
+        self.submissions.back_off();
+        let room = self.room;
+        news(&format!(
+            "{error}; keeping at most {room} tasks in the queue"
+        ));
         Ok(())
     }
 }
