@@ -3,6 +3,8 @@
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::support::{Project, STUDY, assert_contains};
 
 fn project(command: &str, script: &str) -> Project {
@@ -114,40 +116,106 @@ fn a_failed_or_killed_program_caches_nothing_and_leaves_its_log() {
     }
 }
 
+#[track_caller]
+fn wait_until(is_so: impl Fn() -> bool) {
+    let started = Instant::now();
+    while !is_so() {
+        assert!(started.elapsed() < Duration::from_secs(60));
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+fn has_ended(process: &str) -> bool {
+    std::fs::read_to_string(format!("/proc/{process}/stat")).map_or(true, |it| it.contains(") Z"))
+}
+
 #[test]
-fn an_interrupt_ends_the_program_and_its_children() {
-    let project = project(WRITES, "");
-    project.write(
-        "run.sh",
-        format!(
-            "sleep 600 & echo $! > '{}'; wait",
-            project.path("child").display()
-        ),
-    );
-    let mut run = project
-        .command("run study.yaml mine")
-        .stderr(Stdio::null())
-        .stdout(Stdio::null())
-        .spawn()
-        .unwrap();
-    let until = |is_so: &dyn Fn() -> bool| {
-        let started = Instant::now();
-        while !is_so() {
-            assert!(started.elapsed() < Duration::from_secs(60));
-            std::thread::sleep(Duration::from_millis(10));
-        }
+fn an_interrupt_or_a_kill_ends_the_program_and_all_that_it_started() {
+    // The program, a child, a grandchild, one in a group of its own, and an orphan in a session of its own.
+    let script = r#"
+        sleeper='echo $$ >> "$IDS"; exec sleep 120'
+        sh -c "$sleeper" &
+        (sh -c "$sleeper" & wait) &
+        timeout 120 sh -c "$sleeper" &
+        (setsid sh -c "$sleeper" &)
+        echo $$ >> "$IDS"
+        wait"#;
+    for (signal, code) in [(Signal::INT, Some(130)), (Signal::KILL, None)] {
+        let project = project(&format!("{WRITES}, inherit: [IDS]"), script);
+        project.write("ids", "");
+        let mut run = project
+            .command("run study.yaml mine")
+            .env("IDS", project.path("ids"))
+            .stderr(Stdio::null())
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap();
+        wait_until(|| project.read("ids").lines().count() == 5);
+        kill_process(Pid::from_child(&run), signal).unwrap();
+        assert_eq!(run.wait().unwrap().code(), code);
+        wait_until(|| project.read("ids").lines().all(has_ended));
+    }
+}
+
+#[test]
+fn what_a_program_leaves_running_ends_with_it() {
+    let project = project(WRITES, r#"sleep 120 & echo $! > "$1""#);
+    project.run("mine");
+    wait_until(|| has_ended(project.read("cache/views/study/mine/a.txt").trim()));
+}
+
+/// Runs the stage with these variables, and returns all that it printed.
+#[track_caller]
+fn run_among(project: &Project, variables: &[(&str, &str)], code: i32) -> String {
+    let mut command = project.command("run study.yaml mine");
+    let output = command.envs(variables.iter().copied()).output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr).into_owned();
+    assert_eq!(output.status.code(), Some(code), "{said}");
+    said
+}
+
+#[test]
+fn a_program_inherits_no_variable_that_could_leave_its_result_stale() {
+    let script =
+        r#"echo "$PYTHONPATH,$RATE,$LC_ALL,$LANG,$CUDA_VISIBLE_DEVICES,$SITE_TOKEN" > "$1""#;
+    let project = project(WRITES, script);
+    let variables = [
+        ("PYTHONPATH", "/somewhere"),
+        ("RATE", "3"),
+        ("LC_ALL", "de_DE.UTF-8"),
+        ("LANG", "de_DE.UTF-8"),
+        ("CUDA_VISIBLE_DEVICES", "1"),
+        ("SITE_TOKEN", "swordfish"),
+    ];
+    let seen = || {
+        run_among(&project, &variables, 0);
+        project.read("cache/views/study/mine/a.txt")
     };
-    until(&|| std::fs::read_to_string(project.path("child")).is_ok_and(|it| it.ends_with('\n')));
-    rustix::process::kill_process(
-        rustix::process::Pid::from_child(&run),
-        rustix::process::Signal::INT,
-    )
-    .unwrap();
-    assert_eq!(run.wait().unwrap().code(), Some(130));
-    until(&|| {
-        std::fs::read_to_string(format!("/proc/{}/stat", project.read("child").trim()))
-            .map_or(true, |it| it.contains(") Z"))
-    });
+    assert_eq!(seen(), ",,,C.UTF-8,1,\n");
+    project.edit(
+        "files: [run.sh]",
+        "files: [run.sh], environment: {RATE: 4}, inherit: [SITE_*, RATE]",
+    );
+    assert_eq!(seen(), ",4,,C.UTF-8,1,swordfish\n");
+    assert_eq!(project.run("mine"), "");
+    let trace = project.expect(0, "trace cache/views/study/mine/a.txt");
+    assert!(!trace.contains("swordfish"), "{trace}");
+
+    project.write("run.sh", "echo \"No module named 'mine'\"; exit 1");
+    assert_contains(
+        &run_among(&project, &variables, 1),
+        &["does not inherit PYTHONPATH", "`files`"],
+    );
+    project.write("run.sh", "set -u; echo $BATCH");
+    assert_contains(
+        &run_among(&project, &[("BATCH", "8")], 1),
+        &["`inherit: [BATCH]`"],
+    );
+    project.edit("[sh, run.sh,", "[run.sh,");
+    assert_contains(
+        &project.expect(2, "check study.yaml"),
+        &["would go unnoticed", "`./run.sh`"],
+    );
 }
 
 const SIDE_BY_SIDE: &str = "

@@ -7,7 +7,6 @@ use anyhow::{Context, Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::LOG_FILE;
 use crate::facts::Known;
 use crate::formats::import::dataset::read_columns;
 use crate::formats::table::{Rows, Table, table};
@@ -20,6 +19,19 @@ use crate::stages::inputs::{
 };
 use crate::stages::provenance::PROVENANCE_FILE;
 use crate::stages::task::is_declared;
+
+pub const LOG_FILE: &str = "log.txt";
+
+const LONGEST_NAME: usize = 100;
+const TAKEN_NAMES: [&str; 7] = [
+    LOG_FILE,
+    PROVENANCE_FILE,
+    ESTIMATOR_FILE,
+    SNAPSHOTS_FILE,
+    PREDICTIONS_FILE,
+    POLICY_FILE,
+    TRANSITIONS_FILE,
+];
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -72,42 +84,22 @@ pub fn check(outputs: &BTreeMap<String, Sort>) -> Result<(), Refusal> {
             "for example: `outputs: {q.safetensors: estimator}`",
         );
     }
-    if outputs
-        .values()
-        .filter(|sort| sort.file().is_some())
-        .count()
-        > 1
-    {
+    let results = outputs.values().filter(|sort| sort.file().is_some());
+    if results.count() > 1 {
         return refuse(
             "a stage has one result for others to take".into(),
             "give all outputs but one the type `file`",
         );
     }
-    let taken = [
-        LOG_FILE,
-        PROVENANCE_FILE,
-        ESTIMATOR_FILE,
-        SNAPSHOTS_FILE,
-        PREDICTIONS_FILE,
-        POLICY_FILE,
-        TRANSITIONS_FILE,
-    ];
     let mut names = BTreeSet::new();
     for (name, sort) in outputs {
-        let is_plain = name.len() <= 100
-            && name
-                .chars()
-                .all(|it| it.is_ascii_alphanumeric() || "._-".contains(it));
-        if !is_plain
-            || !name.starts_with(|first: char| first.is_ascii_alphanumeric())
-            || !names.insert(name.to_lowercase())
-        {
+        if !is_plain(name) || !names.insert(name.to_lowercase()) {
             return refuse(
                 format!("`{name}` cannot name an output"),
                 "use letters, digits, `.`, `_` and `-`, and no folder",
             );
         }
-        if sort.file().is_none() && taken.contains(&name.to_lowercase().as_str()) {
+        if sort.file().is_none() && TAKEN_NAMES.contains(&name.to_lowercase().as_str()) {
             return refuse(
                 format!("the name {name} has a meaning of its own"),
                 "rename it, or give it its type",
@@ -123,6 +115,12 @@ pub fn check(outputs: &BTreeMap<String, Sort>) -> Result<(), Refusal> {
     Ok(())
 }
 
+fn is_plain(name: &str) -> bool {
+    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
+    let starts_well = name.starts_with(|first: char| first.is_ascii_alphanumeric());
+    starts_well && name.len() <= LONGEST_NAME && name.chars().all(is_allowed)
+}
+
 pub fn store(
     job: &Job,
     sort: Sort,
@@ -132,42 +130,40 @@ pub fn store(
 ) -> Result<()> {
     ensure!(path.is_file(), "it is not in the folder `{{out}}`");
     match sort {
-        Sort::Estimator => job.write(
-            ESTIMATOR_FILE,
-            &estimator(job, &TensorFile::read(path)?)?.to_bytes(),
-        ),
-        Sort::Policy => job.write(
-            POLICY_FILE,
-            &policy(job, &TensorFile::read(path)?)?.to_bytes(),
-        ),
+        Sort::Estimator => {
+            let file = estimator(job, &TensorFile::read(path)?)?;
+            job.write(ESTIMATOR_FILE, &file.to_bytes())
+        }
+        Sort::Policy => {
+            let file = policy(job, &TensorFile::read(path)?)?;
+            job.write(POLICY_FILE, &file.to_bytes())
+        }
         Sort::Predictions => {
             let dataset = &predicted.context("there is no dataset")?.artifact;
-            let rows = predictions(
-                path,
-                Table::open(&job.path(dataset, TRANSITIONS_FILE)?)?.rows(),
-            )?;
+            let count = Table::open(&job.path(dataset, TRANSITIONS_FILE)?)?.rows();
+            let rows = predictions(path, count)?;
             Prediction::write(&rows, job.facts, job.host.create(PREDICTIONS_FILE)?)
         }
         Sort::Table | Sort::File => {
             if sort == Sort::Table {
                 Table::open(path)?;
             }
-            Ok(
-                std::io::copy(&mut fs_err::File::open(path)?, &mut job.host.create(name)?)
-                    .map(drop)?,
-            )
+            std::io::copy(&mut fs_err::File::open(path)?, &mut job.host.create(name)?)?;
+            Ok(())
         }
     }
 }
 
 fn estimator(job: &Job, given: &TensorFile) -> Result<TensorFile> {
-    let (weights, (obs, action), mut file) =
-        (given.weights("")?, widths(job.facts), TensorFile::default());
-    let (inputs, outputs) = (weights.inputs(), weights.outputs());
+    let weights = given.weights("")?;
+    let inputs = weights.inputs();
+    let outputs = weights.outputs();
+    let (obs, action) = widths(job.facts);
     ensure!(
         (inputs, outputs) == (obs + action, 1),
         "it maps {inputs} inputs to {outputs} outputs, and not {obs} + {action} to 1"
     );
+    let mut file = TensorFile::default();
     file.metadata = job.facts.clone();
     file.put_weights("", &weights);
     if let Some(target) = given.optional_weights("target.")? {
@@ -182,15 +178,14 @@ fn estimator(job: &Job, given: &TensorFile) -> Result<TensorFile> {
             "it has a tensor `{name}`, which is no part of a plain ReLU network: give predictions instead"
         );
     }
+    let activation = given.metadata.get("activation");
     ensure!(
-        given
-            .metadata
-            .get("activation")
-            .is_none_or(|it| it == "relu"),
+        activation.is_none_or(|it| it == "relu"),
         "its activation is not `relu`: give predictions instead"
     );
     if given.metadata.contains_key("gamma") {
-        let (own, stated) = (given.field::<f64>("gamma")?, file.field::<f64>("gamma")?);
+        let own: f64 = given.field("gamma")?;
+        let stated: f64 = file.field("gamma")?;
         ensure!(
             own == stated,
             "it has a discount of {own}, but the stage's `gamma` is {stated}"
@@ -203,43 +198,31 @@ fn estimator(job: &Job, given: &TensorFile) -> Result<TensorFile> {
 }
 
 fn policy(job: &Job, given: &TensorFile) -> Result<TensorFile> {
-    let (policy, env) = (given.policy()?, &job.facts.fact(ENV).unwrap_or_default());
-    let (own, wanted) = (
-        (policy.weights.inputs(), policy.weights.outputs()),
-        widths(job.facts),
-    );
+    let policy = given.policy()?;
+    let inputs = policy.weights.inputs();
+    let outputs = policy.weights.outputs();
+    let (obs, action) = widths(job.facts);
     ensure!(
-        own == wanted,
-        "it maps {} inputs to {} outputs, and not {} to {}",
-        own.0,
-        own.1,
-        wanted.0,
-        wanted.1
+        (inputs, outputs) == (obs, action),
+        "it maps {inputs} inputs to {outputs} outputs, and not {obs} to {action}"
     );
+    let env = &job.facts.fact(ENV).unwrap_or_default();
     let mut file = TensorFile::from_policy(env, &policy);
     if is_declared(env) {
         // A declared task travels inside its policies.
         let sibling = job.inputs.0.iter().find(|input| {
             input.products.makes == "policy" && input.artifact.fact(ENV).as_ref() == Some(env)
         });
-        let sibling = TensorFile::read(
-            &job.path(
-                &sibling
-                    .context("add a policy of its task to `inputs`")?
-                    .artifact,
-                POLICY_FILE,
-            )?,
-        )?;
+        let sibling = sibling.context("add a policy of its task to `inputs`")?;
+        let sibling = TensorFile::read(&job.path(&sibling.artifact, POLICY_FILE)?)?;
         file.put_file("task.", &sibling.file("task."));
         file.set_field("task", sibling.field::<String>("task")?);
         file.put_bounds(&sibling.bounds()?.unwrap_or_default());
     } else if Task::named(env).is_err() {
         file.metadata.remove("env");
-        file.put_bounds(
-            &given
-                .bounds()?
-                .context("without a task, it needs `action_low` and `action_high`")?,
-        );
+        let bounds = given.bounds()?;
+        let bounds = bounds.context("without a task, it needs `action_low` and `action_high`")?;
+        file.put_bounds(&bounds);
     }
     Ok(file)
 }
@@ -253,30 +236,23 @@ fn predictions(path: &Path, count: usize) -> Result<Vec<Prediction>> {
         row.len() == q.len() && q.len() == next_q.len(),
         "its columns differ in length"
     );
-    let mut rows = vec![None; count];
-    for ((&row, &q), &next_q) in row.iter().zip(q).zip(next_q) {
-        let place = rows
-            .get_mut(row as usize)
-            .filter(|_| row >= 0.0 && row.fract() == 0.0);
-        let place = place.with_context(|| {
-            format!(
-                "it has the row {row}, but the dataset has rows 0 to {}",
-                count - 1
-            )
-        })?;
+    let mut by_row = vec![None; count];
+    for (index, &number) in row.iter().enumerate() {
         ensure!(
-            place
-                .replace(Prediction {
-                    row: row as u64,
-                    q,
-                    next_q
-                })
-                .is_none(),
-            "it has the row {row} twice"
+            number.fract() == 0.0 && (0.0..count as f64).contains(&number),
+            "it has the row {number}, but the dataset has rows 0 to {}",
+            count - 1
         );
+        let place = &mut by_row[number as usize];
+        ensure!(place.is_none(), "it has the row {number} twice");
+        *place = Some(Prediction {
+            row: number as u64,
+            q: q[index],
+            next_q: next_q[index],
+        });
     }
-    rows.into_iter()
-        .enumerate()
-        .map(|(row, found)| found.with_context(|| format!("it lacks the row {row} of {count}")))
-        .collect()
+    if let Some(missing) = by_row.iter().position(Option::is_none) {
+        bail!("it lacks the row {missing} of {count}");
+    }
+    Ok(by_row.into_iter().flatten().collect())
 }

@@ -1,126 +1,123 @@
-//! Runs the user's program, and ends it with the job.
+//! Runs the user's program, and reads what it printed.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
 
-use crate::kind::{Host, Interrupted};
-use crate::stages::parameters::Word;
+use super::watchdog::Watchdog;
+use crate::kind::{Environment, Host, Interrupted};
 
 /// Of a longer log, only the end is kept.
 const LONGEST_LOG: u64 = 16 << 20;
+const LONGEST_LAST_LINE: usize = 400;
 /// Slurm signals each process of a job in turn, and a program that is cut off may still exit with 0.
 const SIGNALS_APART: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
-/// Whatever the program started must not outlive it, or go on writing its outputs.
-struct Group(Child);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        // It fails when all have ended already.
-        let _ = (
-            kill_process_group(Pid::from_child(&self.0), Signal::KILL),
-            self.0.wait(),
-        );
-    }
-}
-
+/// Whatever the program started ends with it, so that nothing goes on writing its outputs.
 pub fn run(
     arguments: &[OsString],
-    environment: &BTreeMap<String, Word>,
+    environment: &Environment,
     folder: &Path,
     log: &Path,
     host: &dyn Host,
 ) -> Result<()> {
-    let (log, name) = (
-        fs_err::File::create(log)?.into_file(),
-        Path::new(&arguments[0]),
-    );
-    let own_copy = Some(folder.join(name))
-        .filter(|copy| name.is_relative() && name.components().count() > 1 && copy.is_file());
+    let log = fs_err::File::create(log)?.into_file();
+    let name = Path::new(&arguments[0]);
     make_executable(folder)?;
-    let mut command = Command::new(own_copy.as_deref().unwrap_or(name));
-    // SAFETY: this is one system call, which is allowed between fork and exec.
-    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
-    let child = command
+    let mut command = Command::new(locate(name, folder));
+    command
         .args(&arguments[1..])
         .current_dir(folder)
-        // Jobs run one to a core, and numeric libraries would each take all cores.
-        .env("OMP_NUM_THREADS", "1")
-        .envs(environment.iter().map(|(name, value)| (name, &value.0)))
+        .env_clear()
+        .envs(environment)
         .stdin(Stdio::null())
         .stdout(log.try_clone()?)
-        .stderr(log)
-        .process_group(0)
-        .spawn()
-        .with_context(|| {
-            format!(
-                "cannot start `{}`, which must be on the PATH, have a full path, or be among `files`",
-                name.display()
-            )
-        })?;
-    let (mut group, mut pause) = (Group(child), Duration::from_millis(1));
-    loop {
-        if let Some(status) = group.0.try_wait()? {
-            std::thread::sleep(SIGNALS_APART);
-            host.progress(0, 1)?;
-            ensure!(status.success(), "`{}` ended with {status}", name.display());
-            return Ok(());
+        .stderr(log);
+    let watchdog = Watchdog::start().context("cannot start /bin/sh")?;
+    let mut program = watchdog.spawn(&mut command).with_context(|| {
+        format!(
+            "cannot start `{}`, which must be on the PATH, have a full path, or be among `files`",
+            name.display()
+        )
+    })?;
+
+    let mut pause = Duration::from_millis(1);
+    let status = loop {
+        if let Some(status) = program.try_wait()? {
+            break status;
         }
         host.progress(0, 1)?;
         std::thread::sleep(pause);
-        pause = (pause * 2).min(Duration::from_millis(50));
+        pause = (2 * pause).min(LONGEST_PAUSE);
+    };
+    std::thread::sleep(SIGNALS_APART);
+    host.progress(0, 1)?;
+    ensure!(status.success(), "`{}` ended with {status}", name.display());
+    Ok(())
+}
+
+/// A name such as `./fit.py` is that of a copy in the program's folder.
+fn locate(name: &Path, folder: &Path) -> PathBuf {
+    let copy = folder.join(name);
+    let has_folder = name.components().count() > 1;
+    if has_folder && copy.is_file() {
+        copy
+    } else {
+        name.into()
     }
 }
 
 /// A file's mode is no part of the key, so every copy gets the same.
-fn make_executable(path: &Path) -> std::io::Result<()> {
-    match path.is_dir() {
-        true => fs_err::read_dir(path)?.try_for_each(|entry| make_executable(&entry?.path())),
-        false => fs_err::set_permissions(path, PermissionsExt::from_mode(0o755)),
+fn make_executable(path: &Path) -> io::Result<()> {
+    if !path.is_dir() {
+        return fs_err::set_permissions(path, PermissionsExt::from_mode(0o755));
     }
+    for entry in fs_err::read_dir(path)? {
+        make_executable(&entry?.path())?;
+    }
+    Ok(())
 }
 
 pub fn read_log(path: &Path) -> Result<String> {
-    let (mut file, mut bytes) = (fs_err::File::open(path)?, Vec::new());
-    let skipped = file.seek(SeekFrom::Start(
-        file.metadata()?.len().saturating_sub(LONGEST_LOG),
-    ))?;
+    let mut file = fs_err::File::open(path)?;
+    let skipped = file.metadata()?.len().saturating_sub(LONGEST_LOG);
+    let mut bytes = Vec::new();
+    if skipped > 0 {
+        bytes.extend(format!("[the first {skipped} bytes are left out]\n").bytes());
+    }
+    file.seek(SeekFrom::Start(skipped))?;
     file.read_to_end(&mut bytes)?;
-    let note = if skipped > 0 {
-        format!("[the first {skipped} bytes are left out]\n")
-    } else {
-        String::new()
-    };
-    Ok(note + &String::from_utf8_lossy(&bytes))
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// A program's last words usually name the cause.
-pub fn with_last_line(error: anyhow::Error, log: &str) -> anyhow::Error {
-    let Some(line) = log
-        .lines()
-        .rfind(|line| !line.trim().is_empty())
-        .filter(|_| !error.is::<Interrupted>())
-    else {
+/// The end of a log, where a program that failed says why.
+pub fn last_lines(log: &str) -> &str {
+    const LINES: usize = 8;
+    let mut breaks = log.trim_end().rmatch_indices('\n');
+    breaks.nth(LINES - 1).map_or(log, |(at, _)| &log[at..])
+}
+
+/// Adds the program's last line, which usually names the cause.
+pub fn explain(error: anyhow::Error, log: &str, hint: Option<String>) -> anyhow::Error {
+    if error.is::<Interrupted>() {
+        return error;
+    }
+    let Some(line) = log.lines().rfind(|line| !line.trim().is_empty()) else {
         return error;
     };
-    let line: String = line
-        .chars()
-        .filter(|it| !it.is_control())
-        .take(400)
-        .collect();
-    let hint = if line.contains("No such file") {
-        " (it sees only what `files` lists)"
-    } else {
-        ""
-    };
-    anyhow!("{error:#}: {}{hint}", line.trim())
+    let letters = line.trim().chars().filter(|it| !it.is_control());
+    let line: String = letters.take(LONGEST_LAST_LINE).collect();
+    match hint {
+        Some(hint) => anyhow!("{error:#}: {line} ({hint})"),
+        None if line.contains("No such file") => {
+            anyhow!("{error:#}: {line} (it sees only what `files` lists)")
+        }
+        None => anyhow!("{error:#}: {line}"),
+    }
 }
