@@ -17,6 +17,7 @@ mod policies;
 mod programs;
 mod quantities;
 mod refusals;
+mod released;
 mod reports;
 mod results;
 mod simulator;
