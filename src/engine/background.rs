@@ -12,6 +12,8 @@ use crate::manifest::{InstanceId, Link, Manifest, label_text};
 /// The names under which backgrounds enter a key. No parameter of a kind has a space in its name.
 pub(super) const REMARKS: &str = "remarks on inputs";
 const TEXT_AXES: &str = "order of axes";
+/// Of more instances with one remark, only the first is named.
+const MOST_NAMED: usize = 3;
 
 /// These instances and all that they were made from, inputs first.
 pub fn lineage(
@@ -66,6 +68,10 @@ pub fn merge(
         let about = match speakers.len() {
             1 => manifest.name_of(first),
             count if count == stage.rows.len() => stage.name.clone(),
+            ..=MOST_NAMED => {
+                let names: Vec<_> = speakers.iter().map(|&id| manifest.name_of(id)).collect();
+                names.join(", ")
+            }
             count => format!("{} and {} more", manifest.name_of(first), count - 1),
         };
         Remark {

@@ -65,10 +65,10 @@ pub fn figure(
         grid.method(&arrangement, wording),
         results,
     );
-    let description = [std::slice::from_ref(&section.method), &section.remarks]
-        .concat()
-        .join(" | ");
-    section.body = Canvas::new(&drawing).svg(&section.title, &description);
+    let mut description = vec![section.method.as_str()];
+    description.extend(section.remarks.iter().map(String::as_str));
+    description.retain(|part| !part.is_empty());
+    section.body = Canvas::new(&drawing).svg(&section.title, &description.join(" | "));
     section.files = vec![
         (format!("{name}.svg"), section.body.clone().into_bytes()),
         (format!("{name}.csv"), csv(&grid, &arrangement)?),

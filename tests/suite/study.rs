@@ -299,7 +299,7 @@ stages:
     };
     assert_eq!(
         texts(study.sweep("s", &query).unwrap().remarks())[1],
-        "s [n=2] and 1 more: few rows"
+        "s [n=2], s [n=3]: few rows"
     );
 }
 
