@@ -15,7 +15,7 @@ use crate::engine::Machine;
 use crate::engine::slurm::{self, Cluster, Profile, Worker};
 use crate::kind::Registration;
 use crate::manifest::resources::read_section;
-use crate::store::{Store, Study};
+use crate::store::{Store, StudyId};
 use crate::study::machine;
 
 const PROFILE_FILE: &str = "trustbell-slurm.yaml";
@@ -69,7 +69,7 @@ pub fn is_detached_driver() -> Result<bool> {
     Ok(is_detached)
 }
 
-pub fn detach(store: &Store, study: &Study, out: &mut String) -> Result<u8> {
+pub fn detach(store: &Store, study: &StudyId, out: &mut String) -> Result<u8> {
     let log = store.open_driver_log(study)?;
     let path = text::path(&store.driver_log(study));
     let mut driver = Command::new(THIS_PROGRAM)
@@ -114,7 +114,7 @@ pub fn detach(store: &Store, study: &Study, out: &mut String) -> Result<u8> {
 
 /// It does not read the manifest, which may have been edited since.
 pub fn cancel(store: &Store, arguments: &StudyArguments, out: &mut String) -> Result<u8> {
-    let study = Study::new(store, &arguments.manifest, &arguments.sets)?;
+    let study = StudyId::new(store, &arguments.manifest, &arguments.sets)?;
     let queued = slurm::cancel(store, &study)?;
     let instances = text::count(queued.running + queued.pending, "instance");
     let arrays = text::count(queued.arrays.len(), "job array");

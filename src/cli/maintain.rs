@@ -11,7 +11,7 @@ use super::text;
 use crate::engine::{self, Plan, Selection};
 use crate::manifest::instance_name;
 use crate::spelling::suggest;
-use crate::store::{Collection, Drops, Inheritance, Store, Study, StudySummary};
+use crate::store::{Collection, Drops, Inheritance, Store, StudyId, StudySummary};
 use crate::study::open_store;
 
 pub fn gc(store: &Store, arguments: &Gc, out: &mut String) -> Result<u8> {
@@ -60,7 +60,7 @@ fn drops(studies: &[StudySummary], arguments: &Gc) -> Result<Drops> {
 }
 
 /// A study as it is named on the command line.
-fn spelled(store: &Store, study: &Study) -> String {
+fn spelled(store: &Store, study: &StudyId) -> String {
     let mut sets = String::new();
     for (name, value) in &study.sets {
         sets += &format!(" --set {name}={value}");
@@ -71,7 +71,7 @@ fn spelled(store: &Store, study: &Study) -> String {
     }
 }
 
-fn file_name(study: &Study) -> String {
+fn file_name(study: &StudyId) -> String {
     let name = study.manifest.file_name().unwrap_or_default();
     name.display().to_string()
 }
@@ -149,7 +149,7 @@ pub fn copy(plan: &Plan, own: &Store, arguments: &Copying, out: &mut String) -> 
         let message = format!("there is no store at {}", from.root().display());
         return Err(bad_call(message, ""));
     }
-    let study = Study::new(&to, &arguments.study.manifest, &arguments.study.sets)?;
+    let study = StudyId::new(&to, &arguments.study.manifest, &arguments.study.sets)?;
     let copied = engine::copy(plan, &selection, &from, &to, &study)?;
     writeln!(
         out,

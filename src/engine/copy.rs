@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::plan::{Artifacts, Plan};
 use super::selection::Selection;
-use crate::store::{Store, Study, Transfer};
+use crate::store::{Store, StudyId, Transfer};
 
 #[derive(Default)]
 pub struct Copied {
@@ -23,7 +23,7 @@ pub fn copy(
     selection: &Selection,
     from: &Store,
     to: &Store,
-    study: &Study,
+    study: &StudyId,
 ) -> Result<Copied> {
     let writer = to.writer(study, plan.fingerprint(), plan.manifest.text())?;
     let mut transfer = Transfer::new(from, &writer);

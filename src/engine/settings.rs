@@ -2,10 +2,10 @@
 
 use super::machine::Machine;
 use super::slurm::Cluster;
-use crate::store::Study;
+use crate::store::StudyId;
 
 pub struct Settings {
-    pub study: Study,
+    pub study: StudyId,
     pub machine: Machine,
     /// Runs the stored targets again, and compares.
     pub force: bool,

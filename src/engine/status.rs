@@ -10,7 +10,7 @@ use super::plan::{Artifacts, Plan};
 use super::selection::Selection;
 use crate::kind::Labels;
 use crate::manifest::{InstanceId, Stage};
-use crate::store::{Description, Key, Record, RootedKey, Store, Study};
+use crate::store::{Description, Key, Record, RootedKey, Store, StudyId};
 
 /// How many records of a stage calibrate its time, and how many vanished instances are compared with a new one.
 const SAMPLE: usize = 200;
@@ -37,7 +37,7 @@ pub fn forecast(
     plan: &Plan,
     selection: &Selection,
     store: &Store,
-    study: &Study,
+    study: &StudyId,
 ) -> Result<Vec<Forecast>> {
     let (keys, artifacts) = plan.stored(store)?;
     let history = history_for(store, study)?;
@@ -57,9 +57,9 @@ pub fn forecast(
     Ok(forecasts)
 }
 
-fn history_for(store: &Store, study: &Study) -> Result<Vec<RootedKey>> {
+fn history_for(store: &Store, study: &StudyId) -> Result<Vec<RootedKey>> {
     // A trial is explained by how it differs from the real study.
-    let real_study = Study {
+    let real_study = StudyId {
         sets: Vec::new(),
         ..study.clone()
     };

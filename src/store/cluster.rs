@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::layout::{Area, Store};
-use super::study::Study;
+use super::study::StudyId;
 use super::writer::Writer;
 use crate::digest::Digest;
 
@@ -39,28 +39,28 @@ impl Store {
         Some((root, name))
     }
 
-    fn cluster_file(&self, study: &Study, ending: &str) -> PathBuf {
+    fn cluster_file(&self, study: &StudyId, ending: &str) -> PathBuf {
         let name = format!("{}.{ending}", study.name());
         self.area(Area::Cluster).join(name)
     }
 
     /// It changes whenever the study is cancelled.
-    pub fn cancellations(&self, study: &Study) -> io::Result<u64> {
+    pub fn cancellations(&self, study: &StudyId) -> io::Result<u64> {
         self.disk.size(&self.cluster_file(study, "cancelled"))
     }
 
-    pub fn cancel(&self, study: &Study) -> io::Result<()> {
+    pub fn cancel(&self, study: &StudyId) -> io::Result<()> {
         let path = self.cluster_file(study, "cancelled");
         self.disk.create_parent(&path)?;
         self.disk.append(&path, b"\n")
     }
 
     /// Where a detached driver writes.
-    pub fn driver_log(&self, study: &Study) -> PathBuf {
+    pub fn driver_log(&self, study: &StudyId) -> PathBuf {
         self.cluster_file(study, "log")
     }
 
-    pub fn open_driver_log(&self, study: &Study) -> io::Result<std::fs::File> {
+    pub fn open_driver_log(&self, study: &StudyId) -> io::Result<std::fs::File> {
         let path = self.driver_log(study);
         self.disk.create_parent(&path)?;
         Ok(self.disk.open_to_append(&path)?.into_file())

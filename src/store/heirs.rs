@@ -12,7 +12,7 @@ use anyhow::Result;
 use super::layout::{Store, is_store};
 use super::owner::Owner;
 use super::roots::NO_RUN;
-use super::study::Study;
+use super::study::StudyId;
 use crate::digest::Digest;
 
 /// A file that has less of a manifest's text than this is another manifest.
@@ -27,8 +27,8 @@ const LARGEST_CANDIDATE: u64 = 1 << 20;
 /// Results of an earlier manifest at the path of `from`, which the study `to` holds from now on.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Inheritance {
-    pub from: Study,
-    pub to: Study,
+    pub from: StudyId,
+    pub to: StudyId,
     /// False if no file has that manifest's text. The path of `to` is then made up.
     pub is_found: bool,
 }
@@ -79,7 +79,7 @@ impl<'a> HeirSearch<'a> {
     }
 
     /// `None` if the run's manifest was only edited, so that nothing needs its results.
-    pub fn inheritance(&mut self, study: &Study, run: &Owner) -> io::Result<Option<Inheritance>> {
+    pub fn inheritance(&mut self, study: &StudyId, run: &Owner) -> io::Result<Option<Inheritance>> {
         let list = self.store.retired_path(&study.name(), run);
         let text = self.store.origin(&list)?.manifest_text.unwrap_or_default();
         let earlier = Phrases::of(&text);
@@ -98,7 +98,7 @@ impl<'a> HeirSearch<'a> {
             let is_from_before_the_edit =
                 share >= CLOSE_SHARE && earlier.outlives_edit_in(phrases, &successor);
             let may_need_results = share >= 1.0 || is_from_before_the_edit;
-            let candidate = Study {
+            let candidate = StudyId {
                 manifest,
                 sets: study.sets.clone(),
             };
@@ -120,7 +120,7 @@ impl<'a> HeirSearch<'a> {
     }
 
     /// The manifest as it was at the study's latest run. The file itself may be broken or gone by now.
-    fn successor(&self, study: &Study) -> io::Result<Phrases> {
+    fn successor(&self, study: &StudyId) -> io::Result<Phrases> {
         let text = match self.store.roots_files(&study.name())?.last() {
             Some(latest) => self.store.origin(&latest.path)?.manifest_text,
             None => None,
@@ -138,7 +138,7 @@ impl<'a> HeirSearch<'a> {
     }
 
     /// The YAML files around a study's manifest, relative to the store.
-    fn candidates(&mut self, study: &Study) -> Vec<PathBuf> {
+    fn candidates(&mut self, study: &StudyId) -> Vec<PathBuf> {
         let mut folders = Vec::from_iter(study.manifest.parent());
         let project = Path::new("..");
         if study.manifest.starts_with(project) && !study.manifest.starts_with("../..") {
@@ -160,10 +160,10 @@ impl<'a> HeirSearch<'a> {
 }
 
 /// A study for a manifest that is nowhere to be found. Like any other, it holds its results until it is dropped.
-fn replaced(study: &Study, text: &str) -> Study {
+fn replaced(study: &StudyId, text: &str) -> StudyId {
     let mut manifest = study.manifest.clone().into_os_string();
     manifest.push(format!("@{}", Digest::of(text.as_bytes()).short()));
-    Study {
+    StudyId {
         manifest: manifest.into(),
         sets: study.sets.clone(),
     }

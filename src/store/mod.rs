@@ -31,7 +31,7 @@ pub use layout::Store;
 pub use publish::Staging;
 pub use records::{Made, Record};
 pub use roots::RootedKey;
-pub use study::{Study, StudySummary};
+pub use study::{StudyId, StudySummary};
 pub use transfer::Transfer;
 pub use verify::Verification;
 pub use views::{ViewEntry, escape};

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::key::Key;
 use super::layout::Store;
 use super::owner::{CLAIM_PATIENCE, FILE_PATIENCE, Owner};
-use super::study::Study;
+use super::study::StudyId;
 use crate::digest::Digest;
 use crate::kind::Labels;
 
@@ -128,7 +128,7 @@ impl Store {
     }
 
     /// Whether a run of the study is under way, on any machine.
-    pub fn is_being_run(&self, study: &Study) -> io::Result<bool> {
+    pub fn is_being_run(&self, study: &StudyId) -> io::Result<bool> {
         for file in self.roots_files(&study.name())? {
             if file.number != NO_RUN && self.is_alive(&file.owner, CLAIM_PATIENCE)? {
                 return Ok(true);
@@ -149,7 +149,7 @@ impl Store {
     }
 
     /// The keys of a study's last complete run and of all since, oldest first.
-    pub fn history(&self, study: &Study) -> io::Result<Vec<RootedKey>> {
+    pub fn history(&self, study: &StudyId) -> io::Result<Vec<RootedKey>> {
         let mut keys = Vec::new();
         for file in self.roots_files(&study.name())? {
             for line in self.lines(&file.path)? {

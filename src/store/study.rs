@@ -13,7 +13,7 @@ const LONGEST_STEM: usize = 64;
 
 /// A manifest with its `--set` overrides. Each study has its own view and its own roots.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Study {
+pub struct StudyId {
     /// Relative to the store, so that a project folder can be moved.
     pub manifest: PathBuf,
     pub sets: Vec<(String, String)>,
@@ -22,10 +22,10 @@ pub struct Study {
 /// What `gc` lists, and what `--drop` takes.
 pub struct StudySummary {
     pub name: String,
-    pub study: Option<Study>,
+    pub study: Option<StudyId>,
 }
 
-impl Study {
+impl StudyId {
     pub fn new(store: &Store, manifest: &Path, sets: &[(String, String)]) -> io::Result<Self> {
         let root = real_path(store.root())?;
         let manifest = fs_err::canonicalize(manifest)?;
@@ -79,11 +79,11 @@ impl Store {
         self.study_folder(name).join("study.json")
     }
 
-    pub fn manifest_path(&self, study: &Study) -> PathBuf {
+    pub fn manifest_path(&self, study: &StudyId) -> PathBuf {
         self.root.join(&study.manifest)
     }
 
-    pub(super) fn study_named(&self, name: &str) -> io::Result<Option<Study>> {
+    pub(super) fn study_named(&self, name: &str) -> io::Result<Option<StudyId>> {
         self.disk.read_json(&self.study_path(name))
     }
 

@@ -10,14 +10,14 @@ use super::key::{FORMAT, Key};
 use super::layout::{Area, Store};
 use super::owner::{FILE_PATIENCE, Owner};
 use super::roots::{Line, NO_RUN, Origin, RootedKey};
-use super::study::Study;
+use super::study::StudyId;
 use crate::digest::Digest;
 
 /// Dropping it removes whatever it did not publish.
 pub struct Writer<'a> {
     pub(super) store: &'a Store,
     pub(super) owner: Owner,
-    pub(super) study: Study,
+    pub(super) study: StudyId,
     /// The file of the keys that this run uses.
     pub(super) roots: PathBuf,
     origin: Origin,
@@ -26,7 +26,7 @@ pub struct Writer<'a> {
 
 impl Store {
     /// `plan` identifies what the manifest's text means now.
-    pub fn writer(&self, study: &Study, plan: Digest, manifest_text: &str) -> Result<Writer<'_>> {
+    pub fn writer(&self, study: &StudyId, plan: Digest, manifest_text: &str) -> Result<Writer<'_>> {
         let origin = Origin {
             plan: Some(plan),
             manifest_text: Some(manifest_text.into()),
@@ -39,11 +39,11 @@ impl Store {
     }
 
     /// For a worker that carries out some jobs of a study's run, whose roots hold what it publishes.
-    pub fn helper(&self, study: &Study) -> Result<Writer<'_>> {
+    pub fn helper(&self, study: &StudyId) -> Result<Writer<'_>> {
         self.start_writing(study, NO_RUN, Origin::default())
     }
 
-    fn start_writing(&self, study: &Study, number: u64, origin: Origin) -> Result<Writer<'_>> {
+    fn start_writing(&self, study: &StudyId, number: u64, origin: Origin) -> Result<Writer<'_>> {
         let name = study.name();
         let owner = self.new_owner();
         let writer = Writer {
@@ -89,7 +89,7 @@ impl<'a> Writer<'a> {
         self.store
     }
 
-    pub fn study(&self) -> &Study {
+    pub fn study(&self) -> &StudyId {
         &self.study
     }
 

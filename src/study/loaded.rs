@@ -9,7 +9,7 @@ use anyhow::Result;
 use crate::engine::{Plan, Selection};
 use crate::kind::{Environment, Registration};
 use crate::manifest::{Document, Error, LoadOptions, Manifest};
-use crate::store::{self, Store};
+use crate::store::{Store, StudyId};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -34,7 +34,7 @@ pub struct Targets {
 pub struct Study<'k> {
     pub(super) plan: Plan<'k>,
     pub(super) store: Store,
-    pub(super) id: store::Study,
+    pub(super) id: StudyId,
     pub(super) options: Options,
     path: PathBuf,
     /// `None` if it was read from `path`.
@@ -73,9 +73,9 @@ impl<'k> Study<'k> {
         let manifest = load_manifest(&path, text.as_deref(), options, kinds)?;
         let store = find_store(&path, options.store.as_deref())?;
         let id = match text {
-            None => store::Study::new(&store, &path, &options.sets)?,
+            None => StudyId::new(&store, &path, &options.sets)?,
             Some(_) => {
-                let mut id = store::Study::new(&store, &path.with_file_name("."), &options.sets)?;
+                let mut id = StudyId::new(&store, &path.with_file_name("."), &options.sets)?;
                 id.manifest.extend(path.file_name());
                 id
             }
@@ -104,7 +104,7 @@ impl<'k> Study<'k> {
     }
 
     /// What the store knows this study by.
-    pub fn id(&self) -> &store::Study {
+    pub fn id(&self) -> &StudyId {
         &self.id
     }
 

@@ -334,9 +334,16 @@ fn a_notice_is_said_once_by_check_and_by_every_run() {
     let logs = LOGS.replace('\n', ",dry\n").replacen("dry", "weather", 1);
     project.write("logs.csv", logs);
     for call in ["check study.yaml", "run study.yaml", "run study.yaml"] {
-        assert_eq!(project.expect(0, call).matches("`weather`").count(), 1, "{call}");
+        assert_eq!(
+            project.expect(0, call).matches("`weather`").count(),
+            1,
+            "{call}"
+        );
     }
-    assert_eq!(project.json("check study.yaml")["notices"][0]["stage"], "logs");
+    assert_eq!(
+        project.json("check study.yaml")["notices"][0]["stage"],
+        "logs"
+    );
 }
 
 #[test]
@@ -348,7 +355,10 @@ fn an_exported_dataset_loads_again_and_its_folder_is_then_not_added_to() {
     project.expect(0, "export study.yaml logs -o parts/a.parquet");
     project.edit("logs.csv", "parts");
     assert_eq!(project.run(""), "logs:1");
-    assert_eq!(project.column("logs/transitions.parquet", "reward"), original);
+    assert_eq!(
+        project.column("logs/transitions.parquet", "reward"),
+        original
+    );
     let refusal = project.expect(2, "export study.yaml logs -o parts/b.parquet");
     assert_contains(&refusal, &["would become part of parts"]);
 }

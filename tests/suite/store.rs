@@ -17,7 +17,7 @@ use trustbell::kind::{
     Cost, Facts, Inputs, Job, Kind, Output, Refusal, Registration, Role, Signature,
 };
 use trustbell::manifest::{Document, LoadOptions, Manifest};
-use trustbell::store::{Drops, Store, Study};
+use trustbell::store::{Drops, Store, StudyId};
 
 use crate::support::Project;
 
@@ -144,7 +144,7 @@ fn report_of(project: &Project, store: &Store, jobs: usize) -> Result<engine::Re
         &kinds,
     )?);
     let settings = Settings {
-        study: Study::new(store, &path, &[])?,
+        study: StudyId::new(store, &path, &[])?,
         machine: Machine {
             cores: 1,
             jobs,
@@ -478,7 +478,7 @@ fn copy_syncs_as_often_for_many_results_as_for_few() {
         );
         let plan = Plan::new(manifest.clone(), &parcel).unwrap();
         let all = Selection::new(&manifest, &[], &[]).unwrap();
-        let study = Study::new(&parcel, &path, &[]).unwrap();
+        let study = StudyId::new(&parcel, &path, &[]).unwrap();
         engine::copy(&plan, &all, &open(&project), &parcel, &study).unwrap();
         assert_eq!(project.files("parcel/views/study"), project.view());
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::commands::{self, State};
 use super::submission::Submission;
-use crate::store::{Key, Store, Study};
+use crate::store::{Key, Store, StudyId};
 
 /// A study's unfinished instances.
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub struct Queued {
 }
 
 /// It asks Slurm only if the study has submissions.
-pub fn queued(store: &Store, study: &Study) -> Result<Queued> {
+pub fn queued(store: &Store, study: &StudyId) -> Result<Queued> {
     let mut submissions = Submission::all(store)?;
     submissions.retain(|it| it.contents.study == *study);
     let mut queued = Queued::default();
@@ -48,7 +48,7 @@ pub fn queued(store: &Store, study: &Study) -> Result<Queued> {
 }
 
 /// Stops the study's driver, wherever it runs, and its jobs. Returns what was queued.
-pub fn cancel(store: &Store, study: &Study) -> Result<Queued> {
+pub fn cancel(store: &Store, study: &StudyId) -> Result<Queued> {
     // First, or the driver would take the jobs' end for an accident, and send them again.
     store.cancel(study)?;
     let queued = queued(store, study)?;

@@ -22,7 +22,7 @@ use super::request::Request;
 use crate::digest::Digest;
 use crate::engine::job::Runner;
 use crate::engine::order::{Assignment, Ending, Packed};
-use crate::store::{Key, Store, Study, SubmissionFolder, Writer};
+use crate::store::{Key, Store, StudyId, SubmissionFolder, Writer};
 
 const CONTENTS: &str = "contents.json";
 const ACCEPTED: &str = "accepted.json";
@@ -32,7 +32,7 @@ const PROGRAM: &str = "trustbell";
 
 #[derive(Serialize, Deserialize)]
 pub struct Contents {
-    pub study: Study,
+    pub study: StudyId,
     #[serde(flatten)]
     pub requested: Requested,
     pub tasks: Vec<Vec<Key>>,
