@@ -90,6 +90,13 @@ def write_hdf5(file, arrays, **options):
             opened.create_dataset(name, data=array, **options)
 
 
+def write_hdf5_with_room(steps, file):
+    with h5py.File(file, "w", libver="latest") as opened:
+        for name, array in as_arrays(steps).items():
+            room = tuple(3 * length for length in array.shape)
+            opened.create_dataset(name, data=array, chunks=(50, 2)[: array.ndim], maxshape=room)
+
+
 def write_batches(steps, file):
     for _, rows in as_lists(steps).groupby("episode"):
         file.write(json.dumps(rows[PLAIN].to_dict("list")).encode() + b"\n")
@@ -132,6 +139,7 @@ WRITERS = {
     "zstd arrow": lambda steps, file: polars.from_pandas(steps).write_ipc(file, compression="zstd"),
     "brotli parquet": lambda steps, file: steps.to_parquet(file, compression="brotli"),
     "lzf hdf5": lambda steps, file: write_hdf5(file, as_arrays(steps), compression="lzf", shuffle=True),
+    "hdf5 with room to grow": write_hdf5_with_room,
     "json lines": lambda steps, file: steps.to_json(file, orient="records", lines=True, double_precision=15),
     "json lines of episodes": write_batches,
     "flags as words": lambda steps, file: steps.assign(

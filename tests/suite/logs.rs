@@ -725,6 +725,8 @@ fn csv_comes_in_many_forms() {
         assert_loads_as(&rows, &form, "");
     }
     assert_contains(&refusal("1,2,3,0\n4,5,6,1\n", ""), &["it has no header"]);
+    let units = "obs,action,reward,terminal,truncated\nm,N,1/s,-,-\n1,2,3,0,0\n";
+    assert_contains(&refusal(units, ""), &["`obs` in row 0 (line 2) is `m`"]);
     let bad_row = "A title\nobs,action,reward,terminal,truncated\n1,2,3,0,0\n1,2,x,1,0\n";
     assert_contains(
         &refusal(bad_row, ""),

@@ -100,8 +100,47 @@ pub fn read(dataset: &Dataset, budget: &Budget) -> Result<Array> {
 pub fn read_bytes(dataset: &Dataset, budget: &Budget) -> Result<Vec<u8>> {
     let (mut bytes, length) = budget.reserve(&[dataset.raw_byte_len()?])?;
     bytes.resize(length, 0);
-    dataset.read_raw_bytes_into(&mut bytes)?;
+    if !read_in_chunk_order(dataset, &mut bytes)? {
+        dataset.read_raw_bytes_into(&mut bytes)?;
+    }
     Ok(bytes)
+}
+
+/// HDF5 numbers the chunks of a table with a fixed `maxshape` by that shape, but hdf5-reader 0.13 goes by the
+/// present one. It still lists them in order, which places them if all were written. Says whether this did.
+fn read_in_chunk_order(dataset: &Dataset, bytes: &mut [u8]) -> Result<bool> {
+    let (
+        &[rows, columns],
+        Some(&[most_rows, most_columns]),
+        Some(&[chunk_rows, chunk_columns, ..]),
+    ) = (
+        &shape(dataset)[..],
+        dataset.max_dims(),
+        dataset.chunks().as_deref(),
+    )
+    else {
+        return Ok(false);
+    };
+    if most_rows == u64::MAX || most_columns == u64::MAX || most_columns == columns as u64 {
+        return Ok(false);
+    }
+    let size = dataset.raw_element_size()?;
+    let chunk_rows = chunk_rows as usize;
+    let chunk_width = chunk_columns as usize * size;
+    let width = columns * size;
+    let mut chunks = dataset.iter_chunks()?;
+    for first_row in (0..rows).step_by(chunk_rows) {
+        for offset in (0..width).step_by(chunk_width) {
+            let Some(chunk) = chunks.next().transpose()? else {
+                return Ok(false);
+            };
+            let length = chunk_width.min(width - offset);
+            for (row, values) in (first_row..rows).zip(chunk.bytes().chunks_exact(chunk_width)) {
+                bytes[row * width + offset..][..length].copy_from_slice(&values[..length]);
+            }
+        }
+    }
+    Ok(chunks.next().is_none())
 }
 
 pub fn read_texts(dataset: &Dataset, budget: &Budget) -> Result<Vec<String>> {

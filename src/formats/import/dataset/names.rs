@@ -97,9 +97,9 @@ pub fn first_number(parts: &[String]) -> Option<usize> {
 
 /// Columns among `others` that are named as the next value of the columns `obs`, such as `new_obs`.
 pub fn next_obs_by_another_name(obs: &[String], others: &[String]) -> Option<Vec<String>> {
-    const PATTERNS: [&str; 13] = [
-        "next_*", "next/*", "next.*", "next*", "new_*", "*_next", "*next", "*_new", "*_prime",
-        "*'", "*_tp1", "*_after", "*2",
+    const PATTERNS: [&str; 15] = [
+        "next *", "next-*", "next_*", "next/*", "next.*", "next*", "new_*", "*_next", "*next",
+        "*_new", "*_prime", "*'", "*_tp1", "*_after", "*2",
     ];
     let mut stems = vec![stem(&obs[0])];
     stems.extend(Field::Obs.usual_names());

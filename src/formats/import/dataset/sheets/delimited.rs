@@ -60,8 +60,16 @@ impl Header {
             }
             offset += line.len();
         }
-        let fitting = candidates.iter().find(|header| header.fits(start));
-        fitting.or(candidates.first()).copied()
+        let Some(fitting) = candidates.iter().position(|header| header.fits(start)) else {
+            return candidates.first().copied();
+        };
+        // A row of units fits too, but the line above it has as many names.
+        let names = |index: usize| candidates[index].count_names(start);
+        let is_under_header = fitting > 0
+            && candidates[fitting - 1].delimiter == candidates[fitting].delimiter
+            && candidates[fitting].delimiter != b' '
+            && names(fitting - 1) == names(fitting);
+        Some(candidates[fitting - usize::from(is_under_header)])
     }
 
     fn fits(self, start: &[u8]) -> bool {
@@ -69,10 +77,21 @@ impl Header {
         let (Some(names), Some(row)) = (records.next(), records.next()) else {
             return false;
         };
-        let named = names.iter().filter(|name| !name.trim_ascii().is_empty());
-        named.count() >= FEWEST_NAMES
+        self.count_names(start) >= FEWEST_NAMES
             && has_cells_for(&row, names.len())
             && row.iter().any(|cell| self.is_number(cell))
+    }
+
+    fn count_names(self, start: &[u8]) -> usize {
+        let names = self
+            .records(&start[self.offset..])
+            .flatten()
+            .next()
+            .unwrap_or_default();
+        names
+            .iter()
+            .filter(|name| !name.trim_ascii().is_empty())
+            .count()
     }
 
     fn is_number(self, cell: &[u8]) -> bool {
