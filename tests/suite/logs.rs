@@ -501,6 +501,15 @@ fn an_order_that_no_column_explains_is_asked_about() {
         let file = csv(&shuffled(&rows), &format!("{columns} {NO_NEXT_OBS}"));
         assert_contains(&refusal(&file, ""), &["look shuffled"]);
     }
+    // Its episodes end in states like any other, so only the lengths of the cut ones show the shuffle.
+    let steady = Task {
+        start: |noise| 1.0 + 0.13 * noise,
+        ..DRIFT
+    };
+    assert_contains(
+        &refusal(&csv(&shuffled(&steady.episodes(60)), NO_NEXT_OBS), ""),
+        &["look shuffled"],
+    );
     let file = csv(&shuffled(&rows), &format!("step {NO_NEXT_OBS}"));
     assert_contains(&refusal(&file, ""), &["in no order"]);
 }
@@ -514,6 +523,24 @@ fn a_sample_of_rows_trains_but_has_no_start_state() {
     assert_eq!(found.len(), 300);
     assert_eq!(start_states(&found), [0.0; 0]);
     assert!(transitions::is_broken(&project.viewed("logs/transitions.parquet")).unwrap());
+}
+
+#[test]
+fn step_tells_the_start_states_of_a_sample() {
+    let rows = &shuffled(&DRIFT.episodes(300))[..1500];
+    let (found, _) = load(&csv(rows, &format!("step {NO_IDS}")), "");
+    assert_eq!(found.len(), 1500);
+    assert_eq!(start_states(&found), start_states(rows));
+}
+
+#[test]
+fn step_may_be_a_clock_that_environments_share() {
+    let rows = DRIFT.episodes(60);
+    let mut logged = interleaved(&rows, <[Transition]>::to_vec);
+    for (index, row) in logged.iter_mut().enumerate() {
+        row.step = index as u64 / 3;
+    }
+    assert_loads_as(&rows, &csv(&logged, ALL), "");
 }
 
 #[test]

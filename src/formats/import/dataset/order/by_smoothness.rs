@@ -222,7 +222,22 @@ fn looks_shuffled(log: &Log, arrangement: &Arrangement) -> bool {
     // Episodes end in particular states, and yet the rows before do not approach them.
     let (ends, others): (Vec<_>, Vec<_>) = (0..log.rows()).partition(|&row| log.is_flagged(row));
     let is_regular = share(ends.windows(3).map(|rows| rows[0] + rows[2] == 2 * rows[1])) > 0.7;
-    !is_regular && contrast_between(log, &ends, &others) > 4.0
+    !is_regular && contrast_between(log, &ends, &others) > 4.0 || are_cuts_scattered(log, &ends)
+}
+
+/// A time limit cuts most episodes at one length.
+fn are_cuts_scattered(log: &Log, ends: &[usize]) -> bool {
+    let cut = ends
+        .windows(2)
+        .filter(|pair| log.flag(Field::Truncated, pair[1]));
+    let mut lengths: Vec<_> = cut.map(|pair| pair[1] - pair[0]).collect();
+    lengths.sort_unstable();
+    let commonest = lengths
+        .chunk_by(|a, b| a == b)
+        .map(<[usize]>::len)
+        .max()
+        .unwrap_or(0);
+    lengths.len() >= 20 && 3 * commonest < lengths.len() && lengths[0] <= 2
 }
 
 /// Ids start again where runs were put one after another. A run that only paused goes on smoothly.
@@ -231,10 +246,15 @@ fn part_reused_ids(log: &Log, arrangement: &mut Arrangement, findings: &mut Find
         .steps(log)
         .into_iter()
         .partition(|&(row, next)| next == row + 1);
-    if resumed.is_empty() || resumed.len() > adjacent.len() {
+    let take_turns = resumed.windows(2).any(|pairs| pairs[0].1 == pairs[1].0);
+    if resumed.is_empty() || take_turns {
         return;
     }
-    if Ruler::new(log, &adjacent).are_leaps(log, &resumed, 0.6) {
+    let leaps = Ruler::new(log, &adjacent).are_leaps(log, &resumed, 0.6);
+    // Rough observations show no leaps. Then only flags for cuts can tell that an episode went on.
+    let marks_cuts =
+        (0..log.rows()).any(|row| log.flag(Field::Truncated, row) || log.flag(Field::Done, row));
+    if leaps || !marks_cuts && roughness(log, &adjacent, arrangement.groups()) > 0.5 {
         for index in 1..arrangement.rows.len() {
             arrangement.opens_group[index] |=
                 arrangement.rows[index] != arrangement.rows[index - 1] + 1;

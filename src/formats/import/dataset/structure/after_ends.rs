@@ -62,7 +62,10 @@ fn reset_steps(log: &Log, structure: &Structure, after_flags: Vec<Seam>) -> Vec<
     let mut resets = after_flags;
     if log.has(Field::NextObs) {
         let mut continued = seams::continued(log, structure);
-        continued.retain(|seam| structure.exits[seam.end] != Exit::Open);
+        continued.retain(|seam| {
+            structure.exits[seam.end] != Exit::Open
+                && (log.has(Field::Episode) || !structure.opens_group[seam.head])
+        });
         // Where ids took turns and states repeat, nothing tells which end a head goes on from.
         let took_turns = log.has(Field::Episode) && !log.file_rows.is_sorted();
         if !took_turns || 5 * continued.len() >= 4 * ends {
@@ -114,7 +117,7 @@ fn are_resets(log: &Log, structure: &Structure, seams: &[Seam]) -> bool {
     }
     let leaps_after_head = from_heads_rank > 0.75 && from_heads_rank > into_heads_rank + 0.2;
     let leads_to_the_start = from_heads.len() >= 5
-        && from_heads.iter().all(|&(_, next)| is_like_first(next))
+        && share(from_heads.iter().map(|&(_, next)| is_like_first(next))) > 0.9
         && share(ordinary.iter().map(|&row| is_like_first(row))) < 0.5;
     // Without `next_obs`, a real first step may be a long one too. Then the log's first row shows it.
     let first_step_leaps = structure.is_followed(0) && ruler.rank(log.obs(0), log.obs(1)) > 0.75;

@@ -70,7 +70,7 @@ pub fn check_flags(log: &Log, structure: &Structure) -> Result<()> {
             flagged
                 .iter()
                 .map(|&row| is_break_before(row) && !is_break_before(row + 1)),
-        ) >= 0.8
+        ) > 0.5
     } else {
         let ruler = structure.ruler(log);
         let distance = |row: usize| ruler.distance(log.obs(row - 1), log.obs(row));

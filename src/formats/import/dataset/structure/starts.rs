@@ -31,52 +31,25 @@ impl Counter {
             1.0
         };
         let lowest = lowest_step(log, structure.data_rows());
-        let heads: Vec<_> = structure
-            .data_rows()
-            .filter(|&row| structure.entries[row] == Entry::Start)
-            .collect();
-        let later: Vec<_> = heads
-            .iter()
-            .copied()
-            .filter(|&head| steps[head] > lowest)
-            .collect();
-        let at_lowest = heads.len() - later.len();
+        let position = |step: &f64| ((step - lowest) / advance).round() as i64;
+        let positions: Vec<_> = steps.iter().map(position).collect();
+        let heads = structure.rows_with(Entry::Start);
+        let at_lowest = heads.iter().filter(|&&head| positions[head] == 0).count();
+        let begins_at_0_or_1 = lowest <= advance;
 
-        // A clock begins each episode where another one stopped, or later than all that came before.
-        let position = |step: f64| ((step - lowest) / advance).round() as i64;
-        let mut stops: HashMap<i64, usize> = HashMap::new();
-        let is_last = |&row: &usize| {
-            !matches!(
-                structure.entries.get(row + 1),
-                Some(Entry::Follows | Entry::AfterGap)
-            )
-        };
-        for row in (0..log.rows()).filter(is_last) {
-            *stops.entry(position(steps[row])).or_default() += 1;
-        }
-        let takes_over = |&head: &usize| match stops.get_mut(&(position(steps[head]) - 1)) {
-            Some(count) if *count > 0 => {
-                *count -= 1;
-                true
-            }
-            _ => false,
-        };
-        let is_handed_over =
-            share(later.iter().map(takes_over)) >= 0.9 && 2 * later.len() >= at_lowest;
-        let repeats =
-            position(steps.iter().copied().fold(lowest, f64::max)) + 1 < log.rows() as i64;
-        let is_small = lowest <= advance;
+        let repeats = positions
+            .iter()
+            .all(|&position| position < log.rows() as i64 - 1);
+        let runs_through = !repeats && (heads.len() > 1 && at_lowest < 2 || !begins_at_0_or_1);
         // Episodes that begin on days of their own have few first steps in common.
-        let is_shared = 4 * at_lowest >= heads.len()
-            || is_small && log.name(Field::Step).eq_ignore_ascii_case("step");
-        if is_handed_over
-            || !is_shared
-            || !repeats && (heads.len() > 1 && at_lowest < 2 || !is_small)
-        {
+        let is_named_step = log.name(Field::Step).to_lowercase().contains("step");
+        let is_origin_shared = 4 * at_lowest >= heads.len()
+            || begins_at_0_or_1 && (is_named_step || 50 * at_lowest >= heads.len());
+        if runs_through || !is_origin_shared || is_handed_over(structure, &positions) {
             return None;
         }
-        // Where no episode has a step 0 or 1, all were logged from their middle. A year or a time is no such step.
-        let is_late = !is_small && advance == 1.0 && lowest < 1000.0;
+        // Then all episodes were logged from their middle. A year or a time is no such step.
+        let is_late = !begins_at_0_or_1 && advance == 1.0 && lowest < 1000.0;
         Some(Self {
             origin: if is_late { 0.0 } else { lowest },
             advance,
@@ -87,6 +60,34 @@ impl Counter {
         let step = log.number(Field::Step, row).unwrap_or(self.origin);
         ((step - self.origin) / self.advance).round() as u32 as usize
     }
+}
+
+/// On a clock that several environments share, each episode begins where another one stopped, and no time has more
+/// rows than the first.
+fn is_handed_over(structure: &Structure, positions: &[i64]) -> bool {
+    let mut rows_at: HashMap<i64, usize> = HashMap::new();
+    let mut stops_at: HashMap<i64, usize> = HashMap::new();
+    for (row, &position) in positions.iter().enumerate() {
+        let is_last = !matches!(
+            structure.entries.get(row + 1),
+            Some(Entry::Follows | Entry::AfterGap)
+        );
+        *rows_at.entry(position).or_default() += 1;
+        *stops_at.entry(position).or_default() += usize::from(is_last);
+    }
+    let mut later_heads = structure.rows_with(Entry::Start);
+    later_heads.retain(|&head| positions[head] > 0);
+    let mut handed_over = 0;
+    for &head in &later_heads {
+        if let Some(stops @ 1..) = stops_at.get_mut(&(positions[head] - 1)) {
+            *stops -= 1;
+            handed_over += 1;
+        }
+    }
+    let environments = rows_at.get(&0).copied().unwrap_or(0);
+    10 * handed_over >= 9 * later_heads.len()
+        && 2 * later_heads.len() >= environments
+        && rows_at.values().all(|&rows| rows <= environments)
 }
 
 /// A row that goes on from where an unfinished run stopped begins nothing, wherever in the log that run is.
@@ -166,10 +167,10 @@ pub fn by_jumps(
     } else if !marks_cuts && are_like_starts(log, structure, &jumps, &starts) {
         // Where episodes begin in a few states, a row in another one begins none.
         let states = counts(starts.iter().map(|&row| log.obs(row)));
-        let are_few = 4 * states.len() <= starts.len();
-        resets.extend(jumps.extract_if(.., |row| {
-            !are_few || states.contains_key(&fingerprint(log.obs(*row)))
-        }));
+        let is_start_state = |&row: &usize| states.contains_key(&fingerprint(log.obs(row)));
+        let are_few =
+            4 * states.len() <= starts.len() || share(jumps.iter().map(is_start_state)) > 0.5;
+        resets.extend(jumps.extract_if(.., |row| !are_few || is_start_state(row)));
     } else if 5 * jumps.len() > log.rows() && !log.has(Field::Episode) {
         // So many episodes lack their first row that a flag no longer tells of a start.
         findings.is_unordered = true;
