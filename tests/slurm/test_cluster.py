@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import time
+from pathlib import Path
 
 import conftest
 import pytest
@@ -323,13 +324,22 @@ def test_memory_per_cpu_stands_alone_and_is_doubled(cluster):
     assert asked == ["--mem-per-cpu=100M", "--mem-per-cpu=200M"]
 
 
-def test_no_memory_is_asked_of_nodes_that_have_none_configured(cluster):
-    cluster.write(script("true", partition="bare"), axes={"seed": [0]})
-    # That partition's node never comes up, so the job is moved once Slurm has taken it.
-    driver = cluster.start()
-    wait_for(lambda: queue() or driver.poll() is not None)
-    for job in slurm("/usr/bin/squeue", "--noheader", "--format=%F").split():
-        slurm("scontrol", "update", f"jobid={job}", "partition=main")
-    finish(driver)
+@pytest.fixture
+def node_without_memory():
+    path = Path(os.environ["SLURM_CONF"])
+    usual = path.read_text()
+
+    def configure(text, megabytes):
+        path.write_text(text)
+        slurm("scontrol", "reconfigure")
+        wait_for(lambda: slurm("sinfo", "--noheader", "--partition=main", "--format=%m").strip() == megabytes, 30)
+
+    configure(usual.replace(" RealMemory=4000", ""), "1")
+    yield
+    configure(usual, "4000")
+
+
+def test_no_memory_is_asked_of_nodes_that_have_none_configured(cluster, node_without_memory):
+    cluster.write(script("true"), axes={"seed": [0]}).run(*ON_SLURM)
     [call] = cluster.calls("sbatch")
     assert "--mem" not in call
