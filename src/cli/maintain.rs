@@ -94,7 +94,7 @@ fn write_collection(
         let whereabouts = if *is_found {
             format!("{} is most like it", spelled(store, to))
         } else {
-            "no file is like it now".into()
+            "no file is known to be that manifest, so they stay until you --drop it".into()
         };
         let earlier = file_name(from);
         let heir = to.name();

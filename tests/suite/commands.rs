@@ -344,7 +344,7 @@ fn gc_keeps_the_results_of_a_replaced_manifest_until_they_are_dropped() {
     );
     project.run("");
     let said = project.expect(0, "gc");
-    assert_contains(&said, &["0 results", "no file is like it"]);
+    assert_contains(&said, &["0 results", "until you --drop it"]);
     let (_, rest) = said.split_once("as the study ").unwrap();
     let (name, _) = rest.split_once(':').unwrap();
     assert_contains(
