@@ -53,13 +53,26 @@ impl Distances {
         distances
     }
 
+    /// Takes at least this distance, in standard deviations, to be usual.
+    pub fn no_finer_than(self, unit: f64) -> Self {
+        Self {
+            unit: self.unit.max(unit),
+            ..self
+        }
+    }
+
     /// To the nearest of the sample, as a multiple of what is usual for the training data itself.
     pub fn of(&self, pairs: &Matrix) -> Vec<f64> {
+        self.of_standardised(&self.scaling.applied_to(pairs.clone()))
+    }
+
+    /// The same for pairs that are standardised as the training data.
+    pub fn of_standardised(&self, pairs: &Matrix) -> Vec<f64> {
         let rows: Vec<_> = (0..pairs.rows()).collect();
         let mut buffers = Vec::new();
         let mut distances = Vec::new();
         for rows in rows.chunks(48) {
-            let chunk = self.scaling.applied_to(pairs.select(rows));
+            let chunk = pairs.select(rows);
             let offsets = self.sample.forward(&chunk, &mut buffers);
             for row in 0..rows.len() {
                 let nearest = offsets.row(row).iter().copied().fold(f32::MAX, f32::min);

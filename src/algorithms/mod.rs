@@ -3,10 +3,13 @@
 pub mod collect;
 pub mod decompose;
 pub mod distances;
+pub mod dynamics;
 pub mod estimators;
+pub mod evidence;
 pub mod fit;
 pub mod oracle;
 pub mod returns;
+mod ridge;
 mod scaling;
 pub mod td3;
 pub mod trainer;

@@ -1,15 +1,14 @@
 //! What a policy earns in the simulator.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use anyhow::Result;
+use rayon::prelude::*;
 
-use crate::domain::{Discounting, Policy};
-use crate::random::Stream;
+use super::trainer::Progress;
+use crate::domain::Policy;
+use crate::random::{Stream, Streams};
 use crate::sim::{MujocoTask, rollout_from_reset};
-
-/// An episode is followed past its end for no more steps than this.
-const MOST_STEPS: usize = 100_000;
-/// A sum that leaves out less than this share of the discounts counts as the infinite one.
-const NEGLIGIBLE: f64 = 1e-4;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct EpisodeReturn {
@@ -17,13 +16,10 @@ pub struct EpisodeReturn {
     pub discounted: f64,
     pub length: usize,
     pub terminal: bool,
-    /// `discounted`, had the episode not been cut. Unknown if that takes too many steps, or if the
-    /// simulation does not stand them.
-    pub uncut: Option<f64>,
 }
 
 /// One episode of at most `steps` steps. The start state and all the noise come from `stream`.
-pub fn episode_return(
+fn episode_return(
     model: &MujocoTask,
     policy: &dyn Policy,
     gamma: f64,
@@ -41,23 +37,43 @@ pub fn episode_return(
         earned.length += 1;
         discount *= gamma;
     }
-
-    if !earned.terminal && Discounting::infinite(gamma).discount(MOST_STEPS) > NEGLIGIBLE {
-        return Ok(earned);
-    }
-    let mut uncut = earned.discounted;
-    while discount > NEGLIGIBLE && !rollout.episodes.ended[0] {
-        if rollout.step().is_err() {
-            return Ok(earned);
-        }
-        uncut += discount * rollout.episodes.rewards[0];
-        discount *= gamma;
-    }
-    earned.uncut = Some(uncut);
     Ok(earned)
 }
 
 /// The plain sum of one episode's rewards, up to the time limit.
 pub fn total_return(model: &MujocoTask, policy: &dyn Policy, stream: Stream) -> Result<f64> {
     Ok(episode_return(model, policy, 1.0, model.time_limit, stream)?.total)
+}
+
+#[derive(Clone, Copy)]
+pub struct Plan {
+    pub episodes: usize,
+    pub gamma: f64,
+    /// After so many, an episode is cut.
+    pub steps: usize,
+    pub seed: u64,
+}
+
+pub fn episode_returns(
+    task: &MujocoTask,
+    policy: &dyn Policy,
+    plan: Plan,
+    progress: Progress,
+) -> Result<Vec<EpisodeReturn>> {
+    let streams = Streams::new("returns episodes", &[plan.seed]);
+    let done = AtomicUsize::new(0);
+    let episodes = (0..plan.episodes)
+        .into_par_iter()
+        .with_max_len(1)
+        .map(|episode| {
+            progress(done.fetch_add(1, Relaxed), plan.episodes)?;
+            episode_return(
+                task,
+                policy,
+                plan.gamma,
+                plan.steps,
+                streams.stream(episode as u64),
+            )
+        });
+    episodes.collect()
 }

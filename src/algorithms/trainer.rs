@@ -18,6 +18,12 @@ pub trait Checkpoints: Sync {
     fn resumed_at(&self, step: usize);
     /// Tells how many steps are done. An error asks the training to stop.
     fn progress(&self, steps: usize) -> Result<()>;
+
+    /// Lets an interruption through, in work before a training that has nothing to save.
+    fn pause(&self) -> Result<()> {
+        self.is_due();
+        self.progress(0)
+    }
 }
 
 /// For a training that nobody watches or resumes.

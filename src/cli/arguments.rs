@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
+use super::importer_flags::ImporterFlags;
 use crate::nn::Engine;
 use crate::study::{Query, Targets};
 
@@ -21,6 +22,8 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Say from logs what each policy is worth, how sure that is, and which to deploy
+    Evaluate(Evaluate),
     /// Write a starter manifest that runs as it is
     Init {
         /// The manifest to write, or a folder for study.yaml
@@ -99,6 +102,44 @@ pub enum Command {
 }
 
 #[derive(Args)]
+pub struct Evaluate {
+    /// The logged transitions: a table, or a dataset of Minari, D4RL or d3rlpy
+    pub logs: PathBuf,
+    /// The policies' files
+    #[arg(value_name = "POLICY", required = true)]
+    pub policies: Vec<PathBuf>,
+    /// The discount. 1 gives the plain return of an episode
+    #[arg(long, default_value = "0.99")]
+    pub gamma: f64,
+    /// The steps that a value sums over [default: the logs' time limit, if they show one]
+    #[arg(long, value_name = "N|infinite")]
+    pub horizon: Option<String>,
+    /// How a stochastic policy acts. Only its mode can be valued
+    #[arg(long, default_value = "mode")]
+    pub actions: Actions,
+    /// How much work goes into the answer
+    #[arg(long, default_value = "standard", value_parser = ["quick", "standard", "thorough"])]
+    pub effort: String,
+    /// Where to write the manifest [default: evaluate-LOGS.yaml]
+    #[arg(long, value_name = "FILE")]
+    pub manifest: Option<PathBuf>,
+    /// How many instances run at once [default: the number of cores]
+    #[arg(short, long, value_name = "N")]
+    pub jobs: Option<NonZeroUsize>,
+    /// Print one JSON object instead of the table
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub importers: ImporterFlags,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Actions {
+    Mode,
+    Sample,
+}
+
+#[derive(Args)]
 pub struct StudyArguments {
     /// The manifest
     pub manifest: PathBuf,
@@ -150,7 +191,7 @@ pub struct Run {
     /// What trains the networks: fused, candle, or one kind of fused kernel, such as fused-avx2 [default: fused]
     #[arg(long, value_parser = engine)]
     pub engine: Option<String>,
-    /// Where FQE, BRM and MC train. cuda implies the candle engine
+    /// Where value networks and models train. cuda implies the candle engine
     #[arg(long, default_value = "cpu")]
     pub device: Device,
     /// Where the jobs run

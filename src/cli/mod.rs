@@ -3,7 +3,9 @@
 
 mod arguments;
 mod cluster;
+mod evaluate;
 mod exit;
+mod importer_flags;
 mod init;
 mod inspect;
 mod maintain;
@@ -74,6 +76,9 @@ struct Program<'k> {
 impl<'k> Program<'k> {
     fn dispatch(&self, command: Command, out: &mut Printout) -> Result<u8> {
         match command {
+            Command::Evaluate(arguments) => {
+                evaluate::evaluate(&arguments, &self.options(), self.kinds, out)
+            }
             Command::Init { path } => init::init(&path, self.kinds, &mut out.results),
             Command::Run(arguments) => {
                 run::run(&self.open(&arguments.targets.study)?, &arguments, out)
@@ -131,11 +136,18 @@ impl<'k> Program<'k> {
         }
     }
 
+    fn options(&self) -> Options {
+        Options {
+            sets: Vec::new(),
+            store: self.cache.clone(),
+            environment: std::env::vars_os().collect(),
+        }
+    }
+
     fn open(&self, arguments: &StudyArguments) -> Result<Study<'k>> {
         let options = Options {
             sets: arguments.sets.clone(),
-            store: self.cache.clone(),
-            environment: std::env::vars_os().collect(),
+            ..self.options()
         };
         Study::open(&arguments.manifest, &options, self.kinds)
     }

@@ -15,8 +15,8 @@ use crate::manifest::{InstanceId, Manifest};
 use crate::nn::Engine;
 use crate::study::{Finished, PreparedRun, Remark, RunOptions, Study};
 
-const GRACE: Duration = Duration::from_millis(1500);
-const HOW_TO_GO_ON: &str =
+pub const GRACE: Duration = Duration::from_millis(1500);
+pub const HOW_TO_GO_ON: &str =
     "interrupted: finished results and checkpoints are kept, so run the same command to go on";
 const JOBS_GO_ON: &str = "detached: jobs that were sent go on. The same command sends the rest, and `trustbell cancel` stops them";
 /// A larger table is left to `show`.

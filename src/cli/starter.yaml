@@ -39,8 +39,13 @@ stages:
 
   scores:
     score: {estimator: q, policy: policy, dataset: held_out}
+  # Off-policy rows cannot rank value functions by themselves. A reference that was trained in learned models can.
+  trusted:
+    train: {algorithm: auto, effort: quick, policy: policy, dataset: training}
+  trusted_scores:
+    score: {estimator: trusted, policy: policy, dataset: held_out}
   ranking:
-    select: {scores: scores, over: [algorithm, steps]}
+    select: {scores: scores, reference: trusted_scores, over: [algorithm, steps]}
 
   report:
     report:
@@ -57,10 +62,10 @@ stages:
       tables:
         ranks:
           title: Each selector's ranks
-          caption: Rank 1 is best. The first selector is the recommended one.
+          caption: Rank 1 is best. `reference_distance` is the selector to go by.
           from: ranking
           value: rank
           decimals: 0
           rows: [algorithm, steps]
           columns: selector
-          only: {selector: [consensus, bellman_error, highest_mean_q]}
+          only: {selector: [reference_distance, consensus, bellman_error]}

@@ -90,6 +90,20 @@ impl Discounting {
         self.horizon.steps().unwrap_or(enough)
     }
 
+    /// The fewest steps that leave out no more than this share of the discounts.
+    pub fn steps_for_all_but(self, share: f64) -> usize {
+        let most = self.rollout_steps();
+        (1..most)
+            .find(|&steps| 1.0 - self.share_of_first(steps) <= share)
+            .unwrap_or(most)
+    }
+
+    /// Whether the discounted return of an episode of this length is this quantity, to a thousandth.
+    pub fn is_summed_by(self, length: usize, is_terminal: bool) -> bool {
+        let excess = self.weight_of_first(length) / self.value_of_constant(1.0) - 1.0;
+        excess <= 1e-3 && (is_terminal || excess >= -1e-3)
+    }
+
     /// Σ γᵗ rₜ over all of these rewards.
     pub fn sum(self, rewards: &[f64]) -> f64 {
         let mut later = 0.0;

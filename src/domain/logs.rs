@@ -53,6 +53,16 @@ impl Logs {
         &self.pairs.row(row)[self.obs_width()..]
     }
 
+    pub fn obs_and_actions(&self, rows: &[usize]) -> (Matrix, Matrix) {
+        let mut obs = Matrix::zeros(rows.len(), self.obs_width());
+        let mut actions = Matrix::zeros(rows.len(), self.pairs.cols() - self.obs_width());
+        for (index, &row) in rows.iter().enumerate() {
+            obs.row_mut(index).copy_from_slice(self.obs(row));
+            actions.row_mut(index).copy_from_slice(self.action(row));
+        }
+        (obs, actions)
+    }
+
     /// In a dataset of whole episodes, whether the next row follows from this one.
     pub fn is_continued(&self, row: usize) -> bool {
         let is_last = self.terminal[row] || self.truncated[row];
@@ -75,6 +85,15 @@ impl Logs {
         let mut trajectories = self.trajectories();
         trajectories.retain(|rows| self.step[rows.start] == 0);
         trajectories
+    }
+
+    /// The length at which episodes are cut, if at least two are cut there and none is longer.
+    pub fn time_limit(&self) -> Option<usize> {
+        let longest = *self.step.iter().max()?;
+        let trajectories = self.trajectories();
+        let last_rows = trajectories.iter().map(|rows| rows.end - 1);
+        let cuts = last_rows.filter(|&row| self.step[row] == longest && !self.terminal[row]);
+        (cuts.count() >= 2).then_some(longest as usize + 1)
     }
 
     /// γ, or 0 after a terminal.

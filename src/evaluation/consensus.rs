@@ -8,7 +8,7 @@
 //!   parts of the pool.
 //!
 //! Training on off-policy data mostly leaves values too close to zero, so the larger guess in size
-//! is taken.
+//! is taken. That is a bet, and `selectors::recommend` checks whether a ranking hangs on it.
 
 use super::linear::solve;
 use super::pool::{Candidate, Pool};
@@ -18,10 +18,30 @@ use crate::random::Streams;
 const SOLVES: u64 = 101;
 const MOST_FEATURES: usize = 32;
 
-pub fn consensus(pool: &Pool) -> Vec<f64> {
+/// For each row.
+#[derive(Default)]
+pub struct Guesses {
+    pub voted: Vec<f64>,
+    pub solved: Vec<f64>,
+}
+
+impl Guesses {
+    pub fn consensus(&self) -> Vec<f64> {
+        let larger = |(&voted, &solved): (&f64, &f64)| {
+            if solved.abs() > voted.abs() {
+                solved
+            } else {
+                voted
+            }
+        };
+        self.voted.iter().zip(&self.solved).map(larger).collect()
+    }
+}
+
+pub fn guesses(pool: &Pool) -> Guesses {
     let count = pool.candidates.len();
     if count == 0 {
-        return Vec::new();
+        return Guesses::default();
     }
     // By content, so that names and order play no part in which of them meet.
     let mut sorted: Vec<_> = pool.candidates.iter().collect();
@@ -40,18 +60,17 @@ pub fn consensus(pool: &Pool) -> Vec<f64> {
         solves.extend(fixed_point(pool, &members));
     }
     let weights = weights(pool);
-    let mut values = Vec::new();
+    let mut guesses = Guesses::default();
     for row in 0..pool.rows() {
         let votes = pool.candidates.iter().map(|it| it.q[row]);
-        let voted = weighted_median(votes.zip(weights.iter().copied()));
-        let solved = weighted_median(solves.iter().map(|values| (values[row], 1.0)));
-        values.push(if solved.abs() > voted.abs() {
-            solved
-        } else {
-            voted
-        });
+        guesses
+            .voted
+            .push(weighted_median(votes.zip(weights.iter().copied())));
+        guesses.solved.push(weighted_median(
+            solves.iter().map(|values| (values[row], 1.0)),
+        ));
     }
-    values
+    guesses
 }
 
 fn weights(pool: &Pool) -> Vec<f64> {

@@ -5,8 +5,8 @@ use anyhow::{Result, ensure};
 use super::errors::Divergence;
 use super::importance::{Ending, Episode, Step, Values, Weighted};
 use super::kernel::Kernel;
-use super::statistics::{Interval, margin_of_mean, mean_of};
-use crate::domain::{Discounting, Logs, Policy, ValueFunction, actions_at};
+use super::statistics::{Interval, margin_of_mean, mean_of, standard_deviation, student_95};
+use crate::domain::{ActionSpace, Discounting, Logs, Policy, ValueFunction, actions_at};
 use crate::nn::Matrix;
 use crate::random::Streams;
 
@@ -46,19 +46,19 @@ impl Method {
 /// One estimator's values at each logged row, at that row's time in its episode.
 pub struct Predictions {
     /// Q(s, a)
-    q: Vec<f64>,
+    pub q: Vec<f64>,
     /// Q(s, π(s))
-    v: Vec<f64>,
+    pub v: Vec<f64>,
     /// Q(s′, π(s′)) at the last row of each trajectory from the start.
     last_v: Vec<f64>,
-    diverged: bool,
+    pub diverged: bool,
 }
 
 /// Logs, with the target's action in place of the logged one.
 pub struct TargetPairs<'a> {
     logs: &'a Logs,
     /// [s, π(s)] at each row.
-    pairs: Matrix,
+    pub pairs: Matrix,
     /// [s′, π(s′)] at the end of each trajectory from the start.
     last_pairs: Matrix,
     last_rows: Vec<usize>,
@@ -84,6 +84,12 @@ impl<'a> TargetPairs<'a> {
             last_pairs: with_actions(&logs.next_obs.select(&last_rows))?,
             last_rows,
         })
+    }
+
+    /// The mean distance of the logged actions from the target's, in action bounds.
+    pub fn mean_action_gap(&self, space: &ActionSpace) -> f64 {
+        let target = |row: usize| &self.pairs.row(row)[self.logs.obs_width()..];
+        mean_of((0..self.logs.rows()).map(|row| space.distance(self.logs.action(row), target(row))))
     }
 
     pub fn predict(&self, q: &ValueFunction, divergence: Divergence) -> Predictions {
@@ -134,7 +140,59 @@ pub struct Evidence<'a> {
     pub estimators: &'a [Predictions],
 }
 
+/// What the logs' own behaviour earned, with the interval of its sampling. It is not known if their
+/// episodes stop short of the horizon.
+pub fn logged_value(
+    logs: &Logs,
+    discounting: Discounting,
+    pause: &dyn Fn() -> Result<()>,
+) -> Result<Option<(f64, Option<Interval>)>> {
+    let mut episodes = Vec::new();
+    for rows in logs.trajectories_from_the_start() {
+        let ending = if logs.terminal[rows.end - 1] {
+            Ending::Terminal
+        } else {
+            Ending::Cut(0.0)
+        };
+        let steps = logs.reward[rows].iter().map(|&reward| Step {
+            reward,
+            ..Step::default()
+        });
+        episodes.push(Episode {
+            steps: steps.collect(),
+            ending,
+        });
+    }
+    let weighted = Weighted::new(&episodes, discounting);
+    let whole = weighted.values();
+    if whole.unlogged_share > NOTABLE_SHARE {
+        return Ok(None);
+    }
+    // A bootstrap of a few episodes is too narrow, and Student's t makes up for that.
+    let resamples =
+        weighted.bootstrap(&mut Streams::new("logged bootstrap", &[]).stream(0), pause)?;
+    let values: Vec<_> = resamples.iter().map(|it| it.importance).collect();
+    let count = episodes.len() as f64;
+    let deviation = standard_deviation(&values).filter(|_| count > 1.0);
+    let margin =
+        deviation.map(|it| student_95(episodes.len() - 1) * it * (count / (count - 1.0)).sqrt());
+    Ok(Some((
+        whole.importance,
+        margin.map(|margin| Interval::around(whole.importance, margin)),
+    )))
+}
+
 impl Evidence<'_> {
+    /// Whether the importance weights rest on enough episodes to be of use.
+    pub fn has_weight(&self) -> bool {
+        let effective = || {
+            self.weighted(&self.log_ratios(1.0), self.estimators)
+                .values()
+                .effective_episodes
+        };
+        !matches!(self.ratios, Ratios::Unknown) && effective() >= FEW_EPISODES
+    }
+
     pub fn estimates(&self, seed: u64, pause: &dyn Fn() -> Result<()>) -> Result<Vec<Estimate>> {
         let episodes = self.pairs.logs.trajectories_from_the_start().len();
         ensure!(

@@ -7,15 +7,20 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use super::consensus::consensus;
+use super::consensus::guesses;
+use super::correlation::spearman;
 use super::pool::{Candidate, Pool};
 use super::statistics::{finite, mean_of, median};
 
 pub const VERSION: u32 = 3;
-pub const DEFAULT: &str = "consensus";
+/// Without a reference, held-out rows pin a value down only if their actions are all but the
+/// target's own. This is the largest median gap, in action bounds.
+const NEARLY_ON_POLICY: f64 = 0.11;
+/// Spearman's correlation between the rankings by each of the consensus's two guesses.
+const ENOUGH_AGREEMENT: f64 = 0.7;
 /// An action within this of the target's, in action bounds, covers it.
 const NEAR: f64 = 0.25;
-/// The default selector was erratic below this coverage, and sound above it.
+/// `consensus` was erratic below this coverage, and sound above it.
 const ENOUGH_COVERAGE: f64 = 0.6;
 /// A function whose residuals would add up to this share of the values' size looks bad.
 const BAD_DRIFT: f64 = 0.25;
@@ -62,20 +67,50 @@ fn mean_square(pool: &Pool, term: impl Fn(usize) -> f64) -> f64 {
     })
 }
 
-/// Each selector's score for each candidate. Two of the selectors need a reference.
-pub fn scores(
-    pool: &Pool,
-    reference: Option<&Candidate>,
-    pause: Pause,
-) -> Result<Vec<(&'static str, Vec<f64>)>> {
+pub struct Rankings {
+    /// Each selector's score for each candidate.
+    pub scores: Vec<(&'static str, Vec<f64>)>,
+    /// Whether the consensus ranks alike by either of its guesses.
+    guesses_agree: bool,
+}
+
+/// The selector to go by, or why the evidence bears none out.
+pub fn recommend(rankings: &Rankings, diagnosis: &Diagnosis) -> Result<&'static str, &'static str> {
+    if rankings
+        .scores
+        .iter()
+        .any(|(name, _)| *name == "reference_distance")
+    {
+        Ok("reference_distance")
+    } else if diagnosis.all_look_bad {
+        Err("every candidate looks bad")
+    } else if diagnosis.poorly_covered
+        || diagnosis
+            .median_action_gap
+            .is_none_or(|gap| gap > NEARLY_ON_POLICY)
+    {
+        Err(
+            "these rows are off-policy, and on such rows a wrong function can look better than the right one",
+        )
+    } else if !rankings.guesses_agree {
+        Err("the candidates point to two different sets of values")
+    } else {
+        Ok("consensus")
+    }
+}
+
+/// Two of the selectors need a reference.
+pub fn rank(pool: &Pool, reference: Option<&Candidate>, pause: Pause) -> Result<Rankings> {
     let each = |score: &dyn Fn(&Candidate) -> f64| -> Result<Vec<f64>> {
         let scores = pool.candidates.iter().map(|it| pause().map(|()| score(it)));
         scores.collect()
     };
     let distance =
         |values: &[f64]| each(&|it| mean_over(pool, |row| (it.q[row] - values[row]).abs()));
+    let guesses = guesses(pool);
+    let agreement = spearman(&distance(&guesses.voted)?, &distance(&guesses.solved)?);
     let mut scores = vec![
-        ("consensus", distance(&consensus(pool))?),
+        ("consensus", distance(&guesses.consensus())?),
         (
             "bellman_error",
             each(&|it| mean_square(pool, |row| pool.residual(it, row)))?,
@@ -100,7 +135,10 @@ pub fn scores(
         ));
         scores.push(("reference_distance", distance(&reference.q)?));
     }
-    Ok(scores)
+    Ok(Rankings {
+        scores,
+        guesses_agree: agreement.is_some_and(|it| it >= ENOUGH_AGREEMENT),
+    })
 }
 
 /// Liu et al., 2025: the largest |mean(f d)| / std f, for f = q and for f = q − q_j.

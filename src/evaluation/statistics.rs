@@ -80,6 +80,13 @@ pub struct Interval {
 }
 
 impl Interval {
+    pub fn around(value: f64, margin: f64) -> Self {
+        Self {
+            low: value - margin,
+            high: value + margin,
+        }
+    }
+
     pub fn middle_95(mut resampled: Vec<f64>) -> Self {
         resampled.sort_by(f64::total_cmp);
         Self {

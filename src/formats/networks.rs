@@ -208,11 +208,9 @@ impl TensorFile {
         if self.shape("action_low").is_none() && self.shape("action_high").is_none() {
             return Ok(None);
         }
-        let (low, high, actions) = (
-            self.values::<f32>("action_low")?,
-            self.values::<f32>("action_high")?,
-            self.weights("")?.outputs(),
-        );
+        let low = self.values::<f32>("action_low")?;
+        let high = self.values::<f32>("action_high")?;
+        let actions = self.weights("")?.outputs();
         let fits = [low.len(), high.len()] == [actions; 2]
             && low.iter().zip(&high).all(|(low, high)| low < high);
         ensure!(
@@ -240,10 +238,8 @@ impl TensorFile {
             );
             return Ok(None);
         }
-        let (mean, std) = (
-            self.values::<f64>("obs_mean")?,
-            self.values::<f64>("obs_std")?,
-        );
+        let mean = self.values::<f64>("obs_mean")?;
+        let std = self.values::<f64>("obs_std")?;
         ensure!(
             mean.len() == width && std.len() == width,
             "`obs_mean` and `obs_std` must have {width} values each"

@@ -240,6 +240,23 @@ impl Table {
         Ok(self.0.build()?)
     }
 
+    pub fn texts(self, name: &str) -> Result<Vec<String>> {
+        let mut texts = Vec::new();
+        for batch in self.select(&[name])?.batches()? {
+            let batch = batch?;
+            let column = batch
+                .column(0)
+                .as_string_opt::<i32>()
+                .with_context(|| format!("`{name}` holds no text"))?;
+            texts.extend(
+                column
+                    .iter()
+                    .map(|text| text.unwrap_or_default().to_owned()),
+            );
+        }
+        Ok(texts)
+    }
+
     /// A whole column of numbers, with NaN for null.
     pub fn numbers(self, name: &str) -> Result<Vec<f64>> {
         let mut numbers = Vec::with_capacity(self.rows());

@@ -242,14 +242,16 @@ pub fn read(path: &Path, mut visit: impl FnMut(Transition) -> Result<()>) -> Res
     for batch in Table::open(path)?.batches()? {
         let batch = batch?;
         let numbers = |name| as_numbers(column(&batch, name)?);
-        let (episode, step, reward) = (numbers("episode")?, numbers("step")?, numbers("reward")?);
-        let (terminal, truncated, logp) = (
-            numbers("terminal")?,
-            numbers("truncated")?,
-            numbers("behavior_logp")?,
-        );
+        let episode = numbers("episode")?;
+        let step = numbers("step")?;
+        let reward = numbers("reward")?;
+        let terminal = numbers("terminal")?;
+        let truncated = numbers("truncated")?;
+        let logp = numbers("behavior_logp")?;
         let floats = |name| vectors::<Float32Type>(&batch, name);
-        let (obs, action, next_obs) = (floats("obs")?, floats("action")?, floats("next_obs")?);
+        let obs = floats("obs")?;
+        let action = floats("action")?;
+        let next_obs = floats("next_obs")?;
         let next_action = layout
             .has_next_action
             .then(|| floats("next_action"))

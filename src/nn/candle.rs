@@ -7,28 +7,41 @@ use anyhow::{Context, Result};
 use candle_core::{Device, Tensor};
 
 use super::matrix::Matrix;
-use super::stack::Stack;
+use super::stack::{Architecture, Stack};
 use super::weights::{Layer, NetworkState, Weights};
 use super::{adam, cuda};
 
 /// Per layer, a weight as [members, outputs, inputs] and then a bias as [members, 1, outputs].
 type Parameters = Vec<Tensor>;
 
+/// What a backward pass needs of the forward one.
+#[derive(Default)]
+struct Pass {
+    /// Of each layer.
+    inputs: Vec<Tensor>,
+    /// Of each hidden layer, before its activation.
+    sums: Vec<Tensor>,
+}
+
 pub struct CandleStack {
     device: Device,
+    architecture: Architecture,
     parameters: Parameters,
     target: Option<Parameters>,
     first_moment: Parameters,
     second_moment: Parameters,
     gradients: Parameters,
     adam_steps: Vec<u64>,
-    /// The input of each layer in the last `forward`.
-    layer_inputs: Vec<Tensor>,
+    last_pass: Pass,
     result: Matrix,
 }
 
 impl CandleStack {
-    pub fn new(members: &[NetworkState], device: Device) -> Result<Self> {
+    pub fn new(
+        members: &[NetworkState],
+        architecture: Architecture,
+        device: Device,
+    ) -> Result<Self> {
         let part = |pick: fn(&NetworkState) -> &Weights| {
             let weights: Vec<_> = members.iter().map(pick).collect();
             to_parameters(&weights, &device)
@@ -42,7 +55,8 @@ impl CandleStack {
             second_moment: part(|state| &state.second_moment)?,
             gradients: Vec::new(),
             adam_steps: members.iter().map(|state| state.adam_steps).collect(),
-            layer_inputs: Vec::new(),
+            last_pass: Pass::default(),
+            architecture,
             result: Matrix::default(),
             device,
         })
@@ -61,27 +75,44 @@ impl CandleStack {
         Ok(&self.result)
     }
 
-    /// The input of each layer, and the output of the last.
-    fn run(&self, parameters: &Parameters, inputs: &Matrix) -> Result<(Vec<Tensor>, Tensor)> {
+    fn run(&self, parameters: &Parameters, inputs: &Matrix) -> Result<(Pass, Tensor)> {
         let _guard = cuda::keep_shapes(&self.device);
-        let mut layer_inputs = Vec::new();
+        let mut pass = Pass::default();
         let mut values = self.send(inputs)?;
         for (index, layer) in parameters.chunks_exact(2).enumerate() {
             if index > 0 {
-                values = values.relu()?;
+                pass.sums.push(values.clone());
+                values = match self.architecture {
+                    Architecture::Relu => values.relu()?,
+                    Architecture::Residual if index == 1 => (smooth_gate(&values)? * values)?,
+                    Architecture::Residual => {
+                        ((smooth_gate(&values)? * values)? + &pass.inputs[index - 1])?
+                    }
+                };
             }
-            layer_inputs.push(values.clone());
+            pass.inputs.push(values.clone());
             values = values.matmul(&layer[0].t()?)?.broadcast_add(&layer[1])?;
         }
-        Ok((layer_inputs, values))
+        Ok((pass, values))
     }
 
     /// ∂loss/∂(the output of each layer, before its activation).
     fn layer_gradients(&self, output_gradient: &Matrix) -> Result<Vec<Tensor>> {
         let mut gradient = self.send(output_gradient)?;
         let mut gradients = vec![gradient.clone()];
-        for (index, inputs) in self.layer_inputs.iter().enumerate().skip(1).rev() {
-            gradient = (gradient.matmul(&self.parameters[2 * index])? * inputs.sign()?)?;
+        let mut through_skip: Option<Tensor> = None;
+        for (index, inputs) in self.last_pass.inputs.iter().enumerate().skip(1).rev() {
+            let mut of_inputs = gradient.matmul(&self.parameters[2 * index])?;
+            if let Some(skipped) = &through_skip {
+                of_inputs = (of_inputs + skipped)?;
+            }
+            gradient = match self.architecture {
+                Architecture::Relu => (of_inputs * inputs.sign()?)?,
+                Architecture::Residual => {
+                    through_skip = Some(of_inputs.clone());
+                    (of_inputs * smooth_slope(&self.last_pass.sums[index - 1])?)?
+                }
+            };
             gradients.push(gradient.clone());
         }
         gradients.reverse();
@@ -97,8 +128,8 @@ impl CandleStack {
 
 impl Stack for CandleStack {
     fn forward(&mut self, inputs: &Matrix) -> Result<&Matrix> {
-        let (layer_inputs, outputs) = self.run(&self.parameters, inputs)?;
-        self.layer_inputs = layer_inputs;
+        let (pass, outputs) = self.run(&self.parameters, inputs)?;
+        self.last_pass = pass;
         self.fetch(&outputs)
     }
 
@@ -115,7 +146,7 @@ impl Stack for CandleStack {
         let _guard = cuda::keep_shapes(&self.device);
         let layer_gradients = self.layer_gradients(output_gradient)?;
         self.gradients.clear();
-        for (gradient, inputs) in layer_gradients.iter().zip(&self.layer_inputs) {
+        for (gradient, inputs) in layer_gradients.iter().zip(&self.last_pass.inputs) {
             self.gradients.push(gradient.t()?.matmul(inputs)?);
             self.gradients.push(gradient.sum_keepdim(1)?);
         }
@@ -167,6 +198,16 @@ impl Stack for CandleStack {
             adam_steps: self.adam_steps[member],
         })
     }
+}
+
+/// The factor on z in the activation of [`Architecture::Residual`].
+fn smooth_gate(z: &Tensor) -> Result<Tensor> {
+    Ok((z / (z.sqr()? + 4.0)?.sqrt()?)?.affine(0.5, 0.5)?)
+}
+
+fn smooth_slope(z: &Tensor) -> Result<Tensor> {
+    let square = (z.sqr()? + 4.0)?;
+    Ok((smooth_gate(z)? + ((z * 2.0)? / (square.sqrt()? * square)?)?)?)
 }
 
 fn moving_average(average: &Tensor, sample: &Tensor, beta: f64) -> Result<Tensor> {

@@ -6,7 +6,7 @@ use candle_core::Device;
 use super::candle::CandleStack;
 use super::cuda;
 use super::fused::{FusedNetwork, Isa};
-use super::stack::{Precision, Stack};
+use super::stack::{Architecture, Precision, Stack};
 use super::weights::NetworkState;
 
 /// The code that trains networks.
@@ -55,12 +55,19 @@ impl Engine {
         !matches!(self, Self::Fused(_))
     }
 
-    pub fn stack(self, members: &[NetworkState], precision: Precision) -> Result<Box<dyn Stack>> {
+    pub fn stack(
+        self,
+        members: &[NetworkState],
+        architecture: Architecture,
+        precision: Precision,
+    ) -> Result<Box<dyn Stack>> {
         Ok(match (self, members) {
-            (Self::Fused(isa), [only]) => Box::new(FusedNetwork::new(only, isa, precision)),
+            (Self::Fused(isa), [only]) => {
+                Box::new(FusedNetwork::new(only, architecture, isa, precision))
+            }
             (Self::Fused(_), _) => bail!("the fused engine trains one network at a time"),
-            (Self::Candle, _) => Box::new(CandleStack::new(members, Device::Cpu)?),
-            (Self::Cuda, _) => Box::new(CandleStack::new(members, cuda::open()?.0)?),
+            (Self::Candle, _) => Box::new(CandleStack::new(members, architecture, Device::Cpu)?),
+            (Self::Cuda, _) => Box::new(CandleStack::new(members, architecture, cuda::open()?.0)?),
         })
     }
 

@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::fused::{self, Finish, Isa, Left};
-use super::{Matrix, Weights};
+use super::matrix::Matrix;
+use super::weights::Weights;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -13,24 +14,39 @@ pub enum Activation {
     Tanh,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Hidden {
+    Plain(Activation),
+    Residual,
+}
+
 /// Always computes in f32. A row's output depends neither on the rest of its batch nor on the CPU.
 pub struct Frozen {
     /// Weights as [inputs, outputs], and biases.
     layers: Vec<(Matrix, Matrix)>,
-    activation: Activation,
+    hidden: Hidden,
     isa: Isa,
 }
 
 impl Frozen {
     pub fn new(weights: &Weights, activation: Activation) -> Self {
+        Self::with(weights, Hidden::Plain(activation))
+    }
+
+    /// For [`Architecture::Residual`](super::Architecture::Residual).
+    pub fn residual(weights: &Weights) -> Self {
+        Self::with(weights, Hidden::Residual)
+    }
+
+    fn with(weights: &Weights, hidden: Hidden) -> Self {
         let isa = Isa::best();
+        let layers = weights
+            .layers
+            .iter()
+            .map(|layer| fused::forward_layout(isa, layer));
         Self {
-            layers: weights
-                .layers
-                .iter()
-                .map(|layer| fused::forward_layout(isa, layer))
-                .collect(),
-            activation,
+            layers: layers.collect(),
+            hidden,
             isa,
         }
     }
@@ -38,15 +54,13 @@ impl Frozen {
     /// The first output for each row, of any number of rows.
     pub fn values(&self, inputs: &Matrix) -> Vec<f64> {
         const CHUNK: usize = 256;
-        let (mut chunk, mut buffers, mut values) = (
-            Matrix::default(),
-            Vec::new(),
-            Vec::with_capacity(inputs.rows()),
-        );
+        let mut chunk = Matrix::default();
+        let mut buffers = Vec::new();
+        let mut values = Vec::with_capacity(inputs.rows());
         for start in (0..inputs.rows()).step_by(CHUNK) {
-            chunk.reshape(CHUNK.min(inputs.rows() - start), inputs.cols());
-            for row in 0..chunk.rows() {
-                chunk.row_mut(row).copy_from_slice(inputs.row(start + row));
+            chunk.clear(inputs.cols());
+            for row in start..inputs.rows().min(start + CHUNK) {
+                chunk.push_row().copy_from_slice(inputs.row(row));
             }
             values.extend(self.forward(&chunk, &mut buffers).column().map(f64::from));
         }
@@ -58,23 +72,40 @@ impl Frozen {
         buffers.resize_with(self.layers.len(), Matrix::default);
         for (index, (weight, bias)) in self.layers.iter().enumerate() {
             let (earlier, later) = buffers.split_at_mut(index);
-            let hidden = index + 1 < self.layers.len();
+            let hidden = (index + 1 < self.layers.len()).then_some(self.hidden);
             let finish = Finish {
                 bias: Some(bias),
-                relu: hidden && self.activation == Activation::Relu,
+                relu: hidden == Some(Hidden::Plain(Activation::Relu)),
                 gate: None,
             };
+            let below = earlier.last();
+            let outputs = &mut later[0];
             fused::multiply(
                 self.isa,
-                Left::Rows(earlier.last().unwrap_or(inputs)),
+                Left::Rows(below.unwrap_or(inputs)),
                 weight,
                 finish,
-                &mut later[0],
+                outputs,
             );
-            if hidden && self.activation == Activation::Tanh {
-                fused::tanh(self.isa, &mut later[0]);
+            match hidden {
+                Some(Hidden::Plain(Activation::Tanh)) => fused::tanh(self.isa, outputs),
+                Some(Hidden::Residual) => fused::activate(self.isa, outputs, below, None),
+                _ => {}
             }
         }
         &mut buffers[self.layers.len() - 1]
     }
+}
+
+/// The transpose of `left` times `right`.
+pub fn cross_product(left: &Matrix, right: &Matrix) -> Matrix {
+    let mut product = Matrix::default();
+    fused::multiply(
+        Isa::best(),
+        Left::Columns(left),
+        right,
+        Finish::default(),
+        &mut product,
+    );
+    product
 }

@@ -15,8 +15,8 @@ mod stack;
 mod weights;
 
 pub use engine::Engine;
-pub use frozen::{Activation, Frozen};
+pub use frozen::{Activation, Frozen, cross_product};
 pub use fused::Isa;
 pub use matrix::Matrix;
-pub use stack::{Precision, Stack};
+pub use stack::{Architecture, Precision, Stack};
 pub use weights::{Layer, NetworkState, Weights};

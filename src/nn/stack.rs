@@ -31,6 +31,15 @@ pub trait Stack: Send {
     fn state(&self, member: usize) -> Result<NetworkState>;
 }
 
+/// What comes between the linear layers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Architecture {
+    Relu,
+    /// The activation is z (1 + z / √(z² + 4)) / 2, which is shaped like SiLU and needs no
+    /// exponential. Each hidden layer after the first adds to its input, so all have one width.
+    Residual,
+}
+
 /// The arithmetic of the large matrix products.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]

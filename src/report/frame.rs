@@ -173,14 +173,15 @@ pub fn read(arrangement: &Arrangement, members: &[Member]) -> Result<Vec<Observa
             rows_read <= MOST_ROWS,
             "it reads more than the limit of {MOST_ROWS} rows"
         );
-        let main_flag = match member.main_rows {
-            Some((flag, key)) if !is_named(flag) && !is_named(key) => Some(flag),
-            _ => None,
-        };
+        let main_rows = member
+            .main_rows
+            .filter(|(flag, key)| !is_named(flag) && !is_named(key));
+        let main_rows = main_rows.map(|it| main_value(member, it)).transpose()?;
+        let main_column = main_rows.as_ref().map(|(column, _)| *column);
         let mut first_row = 0;
         for batch in table.batches()? {
             let batch = batch?;
-            let columns = columns_of(&batch, member, arrangement, main_flag)?;
+            let columns = columns_of(&batch, member, arrangement, main_column)?;
             for in_batch in 0..batch.num_rows() {
                 let row = Row {
                     columns: &columns,
@@ -192,7 +193,11 @@ pub fn read(arrangement: &Arrangement, members: &[Member]) -> Result<Vec<Observa
                 let is_wanted = only
                     .iter()
                     .all(|(name, wanted)| row.get(name).is_among(wanted));
-                if is_wanted && main_flag.is_none_or(|flag| *row.get(flag) == Datum::Flag(true)) {
+                if is_wanted
+                    && main_rows
+                        .as_ref()
+                        .is_none_or(|(column, value)| row.get(column) == value)
+                {
                     for metric in row.metrics(arrangement)? {
                         observations.push(row.observe(metric, arrangement)?);
                     }
@@ -205,12 +210,26 @@ pub fn read(arrangement: &Arrangement, members: &[Member]) -> Result<Vec<Observa
     Ok(observations)
 }
 
+/// The column and the value that mark a member's main rows. Where none is flagged, as when no
+/// selector is recommended, those like the first are shown, and the member's remark says why.
+fn main_value(
+    member: &Member,
+    (flag, key): (&'static str, &'static str),
+) -> Result<(&'static str, Datum)> {
+    let flags = Table::open(&member.path)?.numbers(flag)?;
+    let first_batch = Table::open(&member.path)?.batches()?.next();
+    match first_batch.filter(|_| !flags.contains(&1.0)) {
+        Some(batch) => Ok((key, data(column(&batch?, key)?, key)?.swap_remove(0))),
+        None => Ok((flag, Datum::Flag(true))),
+    }
+}
+
 /// The columns and axes that are needed, by name.
 fn columns_of<'a>(
     batch: &RecordBatch,
     member: &Member,
     arrangement: &'a Arrangement,
-    main_flag: Option<&'a str>,
+    main_column: Option<&'a str>,
 ) -> Result<HashMap<&'a str, Vec<Datum>>> {
     let layout = arrangement.layout;
     let mut names: Vec<&str> = Vec::new();
@@ -223,7 +242,7 @@ fn columns_of<'a>(
             .into_iter()
             .filter(|name| batch.column_by_name(name).is_some()),
     );
-    names.extend(main_flag);
+    names.extend(main_column);
     names.retain(|name| !arrangement.is_metric(name));
 
     let mut columns = HashMap::new();

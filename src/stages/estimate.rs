@@ -4,24 +4,24 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::facts::{BEHAVIOR_LOGP, DATASET, Density, NOISE, POLICY, Target, set_discounting};
+use super::facts::{DATASET, NOISE, POLICY, Target, set_discounting};
 use super::inputs::{
-    TRANSITIONS_FILE, discounting_of, inference_code, is_on_policy, max_rows, needs_network,
-    needs_whole_episodes, pair_width, refuse_label_clash, same_horizon, same_target, same_world,
+    discounting_of, inference_code, max_rows, needs_network, needs_whole_episodes, pair_width,
+    refuse_label_clash, same_horizon, same_target, same_world, task_code,
 };
 use super::loading::{
-    check_against_policy, job_discounting, read_policy, read_value_function, read_whole_episodes,
+    check_against_policy, job_discounting, ratios, read_policy, read_value_function,
+    read_whole_episodes,
 };
 use super::parameters::Positive;
 use super::provenance::Provenance;
-use super::returns::returns_over;
-use crate::domain::{Logs, Policy};
-use crate::evaluation::estimates::{Evidence, Method, Ratios, TargetPairs, VERSION};
-use crate::evaluation::kernel::Kernel;
+use super::returns::true_returns;
+use crate::domain::Logs;
+use crate::evaluation::estimates::{Evidence, Method, TargetPairs, VERSION};
 use crate::evaluation::ranking::{Grading, ranks_of_values};
 use crate::evaluation::statistics::{finite, margin_of_mean, mean, mean_of};
 use crate::facts::Known;
-use crate::formats::table::{Rows, Table, table};
+use crate::formats::table::{Rows, table};
 use crate::kind::{
     Artifact, Cost, Facts, Gathers, Inputs, Job, Kind, Output, Refusal, Role, Signature,
 };
@@ -115,34 +115,6 @@ fn made_for<'a>(inputs: &'a Inputs, role: &'a str, policy: &Artifact) -> Vec<&'a
 }
 
 impl Estimate {
-    fn ratios(
-        &self,
-        job: &Job,
-        logs: &Logs,
-        target: &Artifact,
-        policy: &dyn Policy,
-    ) -> Result<Ratios> {
-        let dataset = job.inputs.get("dataset");
-        if is_on_policy(dataset, target) {
-            return Ok(Ratios::One);
-        }
-        let kernel = match dataset.fact(BEHAVIOR_LOGP) {
-            Some(Density::Clipped) => Kernel::clipped(policy.action_space()),
-            Some(Density::Logged) => Kernel::fitting(logs, policy.action_space()),
-            _ => return Ok(Ratios::Unknown),
-        };
-        let behavior_logp =
-            Table::open(&job.path(dataset, TRANSITIONS_FILE)?)?.numbers("behavior_logp")?;
-        if behavior_logp.iter().any(|logp| logp.is_nan()) {
-            return Ok(Ratios::Unknown);
-        }
-        Ok(Ratios::Smoothed {
-            kernel,
-            bandwidth: self.bandwidth.0,
-            behavior_logp,
-        })
-    }
-
     /// One for each method.
     fn rows(&self, job: &Job, logs: &Logs, target: &Artifact) -> Result<Vec<PolicyValue>> {
         let discounting = job_discounting(job)?;
@@ -158,13 +130,13 @@ impl Estimate {
         let evidence = Evidence {
             pairs: &pairs,
             discounting,
-            ratios: self.ratios(job, logs, target, &*policy)?,
+            ratios: ratios(job, logs, target, &*policy, self.bandwidth.0)?,
             estimators: &estimators,
         };
 
         let mut returns = Vec::new();
         for episodes in made_for(job.inputs, "returns", target) {
-            returns.extend(returns_over(job, episodes, discounting.horizon)?);
+            returns.extend(true_returns(job, episodes, target, discounting)?);
         }
         let true_value = finite(mean(&returns));
         let true_margin = margin_of_mean(&returns);
@@ -322,8 +294,10 @@ impl Kind for Estimate {
         Ok(known)
     }
 
-    fn code(&self, _: &Inputs) -> Vec<(&'static str, String)> {
-        vec![("estimate", VERSION.to_string()), inference_code()]
+    fn code(&self, inputs: &Inputs) -> Vec<(&'static str, String)> {
+        let mut code = vec![("estimate", VERSION.to_string()), inference_code()];
+        code.extend(inputs.optional("returns").map(task_code));
+        code
     }
 
     fn cost(&self, inputs: &Inputs) -> Cost {

@@ -29,6 +29,8 @@ pub const ARE_TERMINALS_UNCHECKED: Fact<bool> = Fact::named("are_terminals_unche
 /// The policy that `collect` added noise to. An imported dataset has none.
 pub const BEHAVIOR_POLICY: Fact<Digest> = Fact::named("behavior_policy");
 pub const NOISE: Fact<f64> = Fact::named("noise");
+/// That of the start states of `returns`.
+pub const SEED: Fact<u64> = Fact::named("seed");
 /// What episodes are numbered within.
 pub const SOURCE: Fact<Digest> = Fact::named("source");
 

@@ -2,14 +2,20 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::facts::{ALGORITHM, ARE_ACTIONS_UNCHECKED, ARE_TERMINALS_UNCHECKED, ENV, discounting};
-use super::inputs::{ESTIMATOR_FILE, POLICY_FILE, TRANSITIONS_FILE};
+use super::facts::{
+    ALGORITHM, ARE_ACTIONS_UNCHECKED, ARE_TERMINALS_UNCHECKED, BEHAVIOR_LOGP, Density, ENV,
+    discounting,
+};
+use super::inputs::{ESTIMATOR_FILE, POLICY_FILE, TRANSITIONS_FILE, is_on_policy};
 use super::parameters::MOST_MEMBERS;
 use super::task::{is_declared, model_in};
 use crate::algorithms::estimators::ensemble::ENSEMBLE;
 use crate::domain::{Discounting, Logs, PerceptronPolicy, Policy, ValueFunction, actions_at};
+use crate::evaluation::estimates::Ratios;
+use crate::evaluation::kernel::Kernel;
 use crate::facts::Known;
 use crate::formats::import::dataset::check_action_units;
+use crate::formats::table::Table;
 use crate::formats::tensors::TensorFile;
 use crate::formats::transitions;
 use crate::kind::{Artifact, Job};
@@ -40,12 +46,16 @@ pub fn optional_policy(job: &Job) -> Result<Option<Box<dyn Policy>>> {
     policy.map(|policy| read_policy(job, policy)).transpose()
 }
 
+pub fn read_policy_and_task(job: &Job, policy: &Artifact) -> Result<(MujocoTask, Box<dyn Policy>)> {
+    let file = TensorFile::read(&job.path(policy, POLICY_FILE)?)?;
+    let task = model_of(policy, &file)?;
+    let policy = PerceptronPolicy::new(&file.policy()?, &task.bounds);
+    Ok((task, Box::new(policy)))
+}
+
 /// The job's `policy` input, and its task.
 pub fn policy_in_task(job: &Job) -> Result<(MujocoTask, Box<dyn Policy>)> {
-    let file = TensorFile::read(&job.input("policy", POLICY_FILE)?)?;
-    let model = model_of(job.inputs.get("policy"), &file)?;
-    let policy = PerceptronPolicy::new(&file.policy()?, &model.bounds);
-    Ok((model, Box::new(policy)))
+    read_policy_and_task(job, job.inputs.get("policy"))
 }
 
 pub fn read_logs(job: &Job, role: &str) -> Result<Logs> {
@@ -119,4 +129,33 @@ pub fn read_value_function(job: &Job, estimator: &Artifact) -> Result<ValueFunct
         &TensorFile::read(&job.path(estimator, ESTIMATOR_FILE)?)?,
         estimator,
     )
+}
+
+/// How the actions of the job's `dataset` compare with a target's.
+pub fn ratios(
+    job: &Job,
+    logs: &Logs,
+    target: &Artifact,
+    policy: &dyn Policy,
+    bandwidth: f64,
+) -> Result<Ratios> {
+    let dataset = job.inputs.get("dataset");
+    if is_on_policy(dataset, target) {
+        return Ok(Ratios::One);
+    }
+    let kernel = match dataset.fact(BEHAVIOR_LOGP) {
+        Some(Density::Clipped) => Kernel::clipped(policy.action_space()),
+        Some(Density::Logged) => Kernel::fitting(logs, policy.action_space()),
+        _ => return Ok(Ratios::Unknown),
+    };
+    let behavior_logp =
+        Table::open(&job.path(dataset, TRANSITIONS_FILE)?)?.numbers("behavior_logp")?;
+    if behavior_logp.iter().any(|logp| logp.is_nan()) {
+        return Ok(Ratios::Unknown);
+    }
+    Ok(Ratios::Smoothed {
+        kernel,
+        bandwidth,
+        behavior_logp,
+    })
 }

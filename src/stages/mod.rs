@@ -5,12 +5,16 @@ mod collect;
 mod command;
 mod correlate;
 mod decompose;
+mod dynamics;
+mod effort;
 mod estimate;
+mod evidence;
 mod facts;
 mod inputs;
 mod load_dataset;
 mod load_policy;
 mod loading;
+mod merge;
 mod oracle;
 mod parameters;
 mod provenance;
@@ -23,6 +27,7 @@ mod tabular;
 mod task;
 mod td3;
 mod train;
+mod verdict;
 
 use crate::kind::Registration;
 
@@ -34,6 +39,7 @@ pub fn kinds() -> Vec<Registration> {
         Registration::of::<collect::Collect>(),
         Registration::of::<load_dataset::LoadDataset>(),
         Registration::of::<subset::Subset>(),
+        Registration::of::<merge::Merge>(),
         Registration::of::<oracle::Oracle>(),
         Registration::of::<train::Train>(),
         Registration::of::<command::Command>(),
@@ -43,6 +49,9 @@ pub fn kinds() -> Vec<Registration> {
         Registration::of::<decompose::Decompose>(),
         Registration::of::<returns::Returns>(),
         Registration::of::<estimate::Estimate>(),
+        Registration::of::<dynamics::LearnDynamics>(),
+        Registration::of::<evidence::Evidence>(),
+        Registration::of::<verdict::Verdict>(),
         Registration::of::<tabular::Tabular>(),
         Registration::of::<report::Report>(),
     ]

@@ -1,23 +1,19 @@
 //! The `returns` stage.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
-use anyhow::{Result, ensure};
-use rayon::prelude::*;
+use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::facts::{ENV, GAMMA, HORIZON, NOISE, POLICY, Target};
+use super::facts::{ENV, GAMMA, HORIZON, NOISE, POLICY, SEED, Target};
 use super::inputs::{inference_code, needs_simulator, step_seconds, task_code};
-use super::loading::policy_in_task;
+use super::loading::{policy_in_task, read_policy_and_task};
 use super::parameters::{Episodes, Fraction, Steps, no_noise, paper};
-use crate::algorithms::returns::episode_return;
-use crate::domain::{Behavior, Horizon};
+use crate::algorithms::returns::{Plan, episode_returns};
+use crate::domain::{Behavior, Discounting, Horizon};
 use crate::evaluation::statistics::{mean, standard_deviation};
 use crate::facts::Known;
 use crate::formats::table::{Rows, Table, table};
 use crate::kind::{Artifact, Cost, Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
-use crate::random::Streams;
 
 const RETURNS_FILE: &str = "returns.parquet";
 const SUMMARY_FILE: &str = "summary.parquet";
@@ -58,8 +54,6 @@ table! {
         length: u64,
         /// It ended in a fall, and not at the time limit.
         terminal: bool,
-        /// Σ γᵗ rₜ with an infinite horizon, from following the episode past its cut. Null for a discount above 0.9999.
-        uncut_return: Option<f64>,
     }
 }
 
@@ -80,20 +74,42 @@ table! {
     }
 }
 
-/// Each episode's discounted return over this horizon, from the result of a `returns` stage.
-pub(super) fn returns_over(job: &Job, returns: &Artifact, horizon: Horizon) -> Result<Vec<f64>> {
+/// Each episode's discounted return, from the result of a `returns` stage. There are none if its
+/// episodes stop so much before or after the horizon that they are another quantity.
+pub(super) fn logged_returns(
+    job: &Job,
+    returns: &Artifact,
+    quantity: Discounting,
+) -> Result<Option<Vec<f64>>> {
     let column = |name| Table::open(&job.path(returns, RETURNS_FILE)?)?.numbers(name);
-    let Horizon::Steps(steps) = horizon else {
-        return column("uncut_return");
-    };
     for (length, terminal) in column("length")?.into_iter().zip(column("terminal")?) {
-        let has_ended_sooner = terminal == 1.0 && length < steps as f64;
-        ensure!(
-            has_ended_sooner || length == steps as f64,
-            "`returns` has an episode of {length} steps, but the horizon is {steps}: give that stage `horizon: {steps}`"
-        );
+        if !quantity.is_summed_by(length as usize, terminal == 1.0) {
+            return Ok(None);
+        }
     }
-    column("discounted_return")
+    column("discounted_return").map(Some)
+}
+
+/// The same, but episodes of the wrong length are run again from their start states.
+pub(super) fn true_returns(
+    job: &Job,
+    returns: &Artifact,
+    policy: &Artifact,
+    quantity: Discounting,
+) -> Result<Vec<f64>> {
+    if let Some(logged) = logged_returns(job, returns, quantity)? {
+        return Ok(logged);
+    }
+    let (task, policy) = read_policy_and_task(job, policy)?;
+    let episodes = Table::open(&job.path(returns, RETURNS_FILE)?)?.rows();
+    let plan = Plan {
+        episodes,
+        gamma: quantity.gamma,
+        steps: quantity.steps_for_all_but(1e-4),
+        seed: returns.facts.required(SEED)?,
+    };
+    let earned = episode_returns(&task, &*policy, plan, &|_, _| job.host.progress(0, 1))?;
+    Ok(earned.iter().map(|it| it.discounted).collect())
 }
 
 impl Kind for Returns {
@@ -129,6 +145,7 @@ impl Kind for Returns {
         known.set(POLICY, Target::Policy(policy.id));
         known.set(NOISE, self.noise.0);
         known.set(GAMMA, self.gamma.0);
+        known.set(SEED, self.seed);
         known.set(
             HORIZON,
             self.horizon.as_ref().map(|steps| Horizon::Steps(steps.0)),
@@ -138,7 +155,7 @@ impl Kind for Returns {
 
     fn code(&self, inputs: &Inputs) -> Vec<(&'static str, String)> {
         vec![
-            ("returns", 2.to_string()),
+            ("returns", 3.to_string()),
             inference_code(),
             task_code(inputs.get("policy")),
         ]
@@ -161,27 +178,23 @@ impl Kind for Returns {
             target: &*policy,
             noise: self.noise.0,
         };
-        let steps = self.horizon.as_ref().map_or(model.time_limit, |it| it.0);
-        let streams = Streams::new("returns episodes", &[self.seed]);
-        let done = AtomicUsize::new(0);
-        let rows = (0..self.episodes.0)
-            .into_par_iter()
-            .with_max_len(1)
-            .map(|episode| {
-                job.host
-                    .progress(done.fetch_add(1, Relaxed), self.episodes.0)?;
-                let stream = streams.stream(episode as u64);
-                let earned = episode_return(&model, &behavior, self.gamma.0, steps, stream)?;
-                Ok(Return {
-                    episode: episode as u64,
-                    r#return: earned.total,
-                    discounted_return: earned.discounted,
-                    length: earned.length as u64,
-                    terminal: earned.terminal,
-                    uncut_return: earned.uncut,
-                })
+        let plan = Plan {
+            episodes: self.episodes.0,
+            gamma: self.gamma.0,
+            steps: self.horizon.as_ref().map_or(model.time_limit, |it| it.0),
+            seed: self.seed,
+        };
+        let progress = |done, total| job.host.progress(done, total);
+        let mut rows = Vec::new();
+        for (episode, earned) in (0..).zip(episode_returns(&model, &behavior, plan, &progress)?) {
+            rows.push(Return {
+                episode,
+                r#return: earned.total,
+                discounted_return: earned.discounted,
+                length: earned.length as u64,
+                terminal: earned.terminal,
             });
-        let rows = rows.collect::<Result<Vec<_>>>()?;
+        }
         let column = |value: fn(&Return) -> f64| rows.iter().map(value).collect::<Vec<_>>();
         let plain = column(|row| row.r#return);
         let discounted = column(|row| row.discounted_return);

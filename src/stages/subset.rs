@@ -106,10 +106,8 @@ impl Kind for Subset {
     }
 
     fn cost(&self, inputs: &Inputs) -> Cost {
-        let (rows, width) = (
-            max_rows(inputs.get("dataset")),
-            pair_width(inputs.get("dataset")),
-        );
+        let rows = max_rows(inputs.get("dataset"));
+        let width = pair_width(inputs.get("dataset"));
         Cost {
             seconds: (rows * width) as f64 * 5e-8,
             memory: (16 * rows + 500_000 * width) as u64,

@@ -11,6 +11,7 @@
 //! of studies can be open and running at once. An error that is the caller's mistake is a `manifest::Error`.
 
 mod check;
+mod evaluation;
 mod export;
 mod finished;
 mod loaded;
@@ -20,6 +21,7 @@ mod status;
 mod sweep;
 
 pub use check::Venue;
+pub use evaluation::{Answer, Estimate, MOST_POLICIES, Parameters, PolicyAnswer, Question};
 pub use export::Exported;
 pub use finished::{Finished, Tally};
 pub use loaded::{Options, Study, Targets, find_store, open_store};

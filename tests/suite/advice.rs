@@ -214,7 +214,7 @@ fn the_default_selector_finds_the_truth_between_candidates_that_are_too_low_and_
             q,
         }
     });
-    let scores = selectors::scores(
+    let scores = selectors::rank(
         &Pool {
             candidates: &candidates,
             reward: &reward,
@@ -223,11 +223,12 @@ fn the_default_selector_finds_the_truth_between_candidates_that_are_too_low_and_
         None,
         &|| Ok(()),
     )
-    .unwrap();
+    .unwrap()
+    .scores;
     let ranks_of = |name| ranks(&scores.iter().find(|(own, _)| *own == name).unwrap().1);
     assert_eq!(ranks_of("consensus"), [4, 3, 1, 2, 5]);
     let reversed: Vec<_> = candidates.iter().rev().cloned().collect();
-    let again = selectors::scores(
+    let again = selectors::rank(
         &Pool {
             candidates: &reversed,
             reward: &reward,
@@ -236,7 +237,8 @@ fn the_default_selector_finds_the_truth_between_candidates_that_are_too_low_and_
         None,
         &|| Ok(()),
     )
-    .unwrap();
+    .unwrap()
+    .scores;
     assert!(
         again[0].1.iter().rev().eq(&scores[0].1),
         "the order of candidates plays a part"
@@ -258,7 +260,10 @@ fn truth_grades_the_selectors_and_never_reaches_a_ranking() {
     let project = Project::new(&format!("{STUDY}{SELECT}"));
     assert_contains(
         &project.expect(0, "run study.yaml best"),
-        &["covers the target's actions in", "consensus"],
+        &[
+            "covers the target's actions in",
+            "no ranking is recommended",
+        ],
     );
     let verdict = |name| project.column("best/verdict.parquet", name)[0];
     assert_eq!(verdict("poorly_covered") == 1.0, verdict("coverage") < 0.6);

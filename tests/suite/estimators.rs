@@ -40,6 +40,7 @@ fn trained_values(logs: &Logs, settings: Settings, engine: Engine) -> Vec<f64> {
             next_actions: &Matrix::zeros(logs.rows(), 0),
         },
         policy: None,
+        dynamics: None,
         checkpoints: &NoCheckpoints,
         model_checkpoints: &NoCheckpoints,
     };

@@ -5,6 +5,7 @@ mod cache;
 mod commands;
 mod crashes;
 mod estimators;
+mod evaluate;
 mod experiments;
 mod generated;
 mod golden;

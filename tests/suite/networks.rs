@@ -7,7 +7,7 @@ use trustbell::algorithms::fit::{Learner, Schedule, Updater};
 use trustbell::algorithms::td3::{self, Replay};
 use trustbell::domain::{Discounting, Logs, Transitions};
 use trustbell::nn::{
-    Activation, Engine, Frozen, Isa, Matrix, NetworkState, Precision, Weights, fused,
+    Activation, Architecture, Engine, Frozen, Isa, Matrix, NetworkState, Precision, Weights, fused,
 };
 use trustbell::random::{Stream, Streams};
 use trustbell::sim::Task;
@@ -304,7 +304,8 @@ fn train(
         batches: batch_streams(),
         schedule: Schedule::Constant(LEARNING_RATE),
     };
-    let mut updater = Updater::new(vec![learner], engine, precision, TAU).unwrap();
+    let mut updater =
+        Updater::new(vec![learner], engine, Architecture::Relu, precision, TAU).unwrap();
     let mut losses = Vec::new();
     let mut states = Vec::new();
     for _ in 0..3 {
@@ -370,6 +371,66 @@ fn all_kernels_give_the_same_bits() {
             assert!(
                 results.iter().all(|result| *result == results[0]),
                 "{algorithm} {shape:?} in {precision:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn residual_networks_match_autograd() {
+    let activate = |z: &Tensor| {
+        let root = (z.sqr()? + 4.0)?.sqrt()?;
+        z * (z / root)?.affine(0.5, 0.5)?
+    };
+    for hidden in [&[19][..], &[33, 33, 33]] {
+        let start = NetworkState::untrained(Weights::random(7, hidden, 5, &mut stream(0)), false);
+        let inputs = Matrix::from_values(11, 7, &normals(77, &mut stream(1)));
+        let slopes = Matrix::from_values(11, 5, &normals(55, &mut stream(2)));
+        let mut reference = Reference::new(&start);
+        let mut x = tensor(inputs.values(), 11);
+        for (index, layer) in reference.online.chunks(2).enumerate() {
+            let z = x
+                .matmul(&layer[0].t().unwrap())
+                .unwrap()
+                .broadcast_add(&layer[1])
+                .unwrap();
+            x = match index {
+                _ if index == hidden.len() => z,
+                0 => activate(&z).unwrap(),
+                _ => (activate(&z).unwrap() + x).unwrap(),
+            };
+        }
+        let outputs = values([&x].into_iter());
+        let gradient = reference.minimise(
+            &(x * tensor(slopes.values(), 11))
+                .unwrap()
+                .sum_all()
+                .unwrap(),
+        );
+
+        let frozen = Frozen::residual(&start.weights)
+            .forward(&inputs, &mut Vec::new())
+            .values();
+        assert_close(&[frozen], &outputs, 1e-5, "frozen");
+        for engine in engines() {
+            let members = std::slice::from_ref(&start);
+            let mut stack = engine
+                .stack(members, Architecture::Residual, Precision::F32)
+                .unwrap();
+            let case = format!("{hidden:?} on {engine:?}");
+            assert_close(
+                &[stack.forward(&inputs).unwrap().values()],
+                &outputs,
+                1e-5,
+                &case,
+            );
+            stack.backward(&inputs, &slopes).unwrap();
+            stack.step(&[LEARNING_RATE], None).unwrap();
+            assert_close(
+                &first_gradient(&stack.state(0).unwrap()),
+                &gradient,
+                2e-5,
+                &case,
             );
         }
     }
@@ -481,7 +542,11 @@ fn integer_products_neither_wrap_nor_saturate() {
             weights.layers[0].weight.fill(2.0);
             weights.layers[0].bias.fill(0.0);
             let mut network = Engine::Fused(isa)
-                .stack(&[NetworkState::untrained(weights, false)], Precision::Mixed)
+                .stack(
+                    &[NetworkState::untrained(weights, false)],
+                    Architecture::Relu,
+                    Precision::Mixed,
+                )
                 .unwrap();
             for output in network
                 .forward(&Matrix::from_values(64, 999, &vec![size; 64 * 999]))

@@ -51,11 +51,10 @@ fn all_methods_and_the_truth_share_the_estimators_horizon() {
         );
         edited(&stages, "gamma: 0.95", "gamma: 1")
     };
-    let longer = edited(&finite(30), "episodes: 2", "episodes: 2, horizon: 30");
     for (stages, truth, horizon) in [
         (ESTIMATE, 20.0, "infinite"),
         (&finite(20), 20.0, "20"),
-        (&longer, 30.0, "30"),
+        (&finite(30), 30.0, "30"),
     ] {
         let project = endless_task(stages);
         assert_contains(&project.expect(0, "run study.yaml"), &["horizon", horizon]);
@@ -69,8 +68,6 @@ fn all_methods_and_the_truth_share_the_estimators_horizon() {
         assert_eq!(column("ci_low")[1].is_finite(), horizon == "20");
         assert!(column("ci_low")[0].is_nan());
     }
-    let text = endless_task(&finite(30)).expect(1, "run study.yaml");
-    assert_contains(&text, &["give that stage `horizon: 30`"]);
 }
 
 #[test]

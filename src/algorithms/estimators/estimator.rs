@@ -45,8 +45,10 @@ pub enum Data {
     Logged,
     /// Whole logged episodes of the target itself.
     OnPolicyEpisodes,
-    /// Those of the target in a learned model.
-    Imagined,
+    /// Those of the target in one model, which is trained first.
+    OwnModel,
+    /// Those of the target in a `dynamics` ensemble.
+    Ensemble,
 }
 
 /// The backup of a row, over no more than the given number of steps.

@@ -1,9 +1,11 @@
 //! The ways to train a value function. Each is a file that fills in an [`Estimator`].
 
+pub mod auto;
 pub mod brm;
 pub mod ensemble;
 mod estimator;
 pub mod fqe;
+mod imagined;
 pub mod mc;
 pub mod model_based;
 mod scales;
@@ -23,4 +25,5 @@ pub const ALL: &[&Estimator] = &[
     &stable_fqe::STABLE_FQE,
     &ensemble::ENSEMBLE,
     &model_based::MODEL_BASED,
+    &auto::AUTO,
 ];

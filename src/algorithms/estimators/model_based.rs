@@ -3,24 +3,21 @@
 //! ```text
 //! f(standardised [s, a]) = [standardised (s′ − s), standardised r, logit of a terminal]
 //! ```
-//!
-//! FQE must guess Q at every (s′, π(s′)), where the data has nothing, and each wrong guess is added
-//! up over 1 / (1 − γ) steps. The model instead carries each logged transition on under the target
-//! for several steps, which gives fewer guesses, and training rows at the places where they are made.
 
 use anyhow::Result;
 
 use super::estimator::{Data, Estimator};
+use super::imagined::{Imagination, Imagined};
 use super::stable_fqe::STABLE_FQE;
 use crate::algorithms::fit::{Learner, Loss, Objective, Outputs, Schedule};
 use crate::algorithms::scaling::Scaling;
-use crate::domain::{Env, Episodes, Logs, Policy, Rollout};
+use crate::domain::{Env, Episodes, Logs};
 use crate::nn::{Activation, Frozen, Matrix, NetworkState, Weights};
 use crate::random::{Stream, Streams};
 
 pub const MODEL_BASED: Estimator = Estimator {
     code: &[("model_based", 1), STABLE_FQE.code[0]],
-    data: Data::Imagined,
+    data: Data::OwnModel,
     ..STABLE_FQE
 };
 
@@ -28,12 +25,6 @@ const LEARNING_RATE: f64 = 2e-3;
 /// Where Huber's loss turns from squared to absolute, in standard deviations.
 const HUBER: f32 = 0.1;
 const TERMINAL_WEIGHT: f32 = 10.0;
-/// Rows that are rolled out side by side.
-const BATCH: usize = 240;
-/// One batch in `LONG_ROLLOUT_EVERY` is followed for `FURTHER_TRANSITIONS` more transitions, which
-/// reach the target's own states.
-const LONG_ROLLOUT_EVERY: usize = 4;
-const FURTHER_TRANSITIONS: usize = 4;
 
 /// The logs, and the scales of a model of them.
 pub struct ModelData<'a> {
@@ -42,12 +33,6 @@ pub struct ModelData<'a> {
     outputs: Scaling,
     /// The least and the most that each observation and the reward ever were.
     ranges: Vec<[f32; 2]>,
-}
-
-/// Transitions in the model. Their rewards are discounted sums.
-pub struct Imagined {
-    pub logs: Logs,
-    pub next_actions: Matrix,
 }
 
 /// A column of [s′ − s, r].
@@ -107,75 +92,13 @@ impl<'a> ModelData<'a> {
         }
     }
 
-    /// Transitions of `span` steps. One starts from each logged row, and some go on from where
-    /// they end.
-    pub fn imagine(
-        &self,
-        model: &Weights,
-        policy: &dyn Policy,
-        gamma: f64,
-        span: usize,
-        pause: &dyn Fn() -> Result<()>,
-    ) -> Result<Imagined> {
-        let logs = self.logs;
+    pub fn imagine(&self, imagination: &Imagination, model: &Weights) -> Result<Imagined> {
         let network = Frozen::new(model, Activation::Relu);
-        let mut imagined = Logs::default();
-        let mut next_actions = Matrix::default();
-        imagined.pairs.clear(logs.pairs.cols());
-        imagined.next_obs.clear(logs.obs_width());
-        next_actions.clear(policy.action_space().width());
-
-        let batches = logs.rows().div_ceil(BATCH);
-        for batch in 0..batches {
-            pause()?;
-            // Far-apart rows, so that the long rollouts are spread over all episodes.
-            let rows: Vec<_> = (batch..logs.rows()).step_by(batches).collect();
-            let env = ModelEnv {
-                data: self,
-                network: &network,
-                inputs: Matrix::default(),
-                layers: Vec::new(),
-            };
-            let stream = Streams::new("imagined actions", &[]).stream(batch as u64);
-            let mut rollout = Rollout::new(env, policy, logs.next_obs.select(&rows), stream)?;
-            rollout.episodes.ended = rows.iter().map(|&row| logs.terminal[row]).collect();
-            let mut starts = logs.pairs.select(&rows);
-            let mut returns: Vec<_> = rows.iter().map(|&row| logs.reward[row]).collect();
-            let mut running: Vec<_> = (0..rows.len()).collect();
-
-            let is_long = batch.is_multiple_of(LONG_ROLLOUT_EVERY);
-            for transition in 0..=if is_long { FURTHER_TRANSITIONS } else { 0 } {
-                // The first step of the first transition is the logged one.
-                for step in usize::from(transition == 0)..span {
-                    rollout.step()?;
-                    let discount = libm::pow(gamma, step as f64);
-                    for (sum, reward) in returns.iter_mut().zip(&rollout.episodes.rewards) {
-                        *sum += discount * reward;
-                    }
-                }
-                let Episodes { obs, ended, .. } = &rollout.episodes;
-                for &episode in &running {
-                    let action = rollout.actions.values.row(episode);
-                    imagined
-                        .pairs
-                        .push_row()
-                        .copy_from_slice(starts.row(episode));
-                    imagined
-                        .next_obs
-                        .push_row()
-                        .copy_from_slice(obs.row(episode));
-                    imagined.reward.push(returns[episode]);
-                    imagined.terminal.push(ended[episode]);
-                    next_actions.push_row().copy_from_slice(action);
-                    rollout.write_pair(episode, starts.row_mut(episode));
-                }
-                running.retain(|&episode| !ended[episode]);
-                returns.fill(0.0);
-            }
-        }
-        Ok(Imagined {
-            logs: imagined,
-            next_actions,
+        imagination.run(usize::MAX, |_| ModelEnv {
+            data: self,
+            network: &network,
+            inputs: Matrix::default(),
+            layers: Vec::new(),
         })
     }
 }

@@ -2,15 +2,18 @@
 
 use anyhow::{Context, Result};
 
+use super::auto;
 use super::estimator::{Backup, Backups, Data, Estimator};
-use super::model_based::{Imagined, ModelData};
+use super::imagined::{Imagination, Imagined};
+use super::model_based::ModelData;
 use super::scales::Scales;
 use super::td::Td;
+use crate::algorithms::dynamics::Dynamics;
 use crate::algorithms::fit::{Fitted, History, Learner, Run, Schedule, fit};
 use crate::algorithms::trainer::Checkpoints;
 use crate::domain::{Discounting, Horizon, Policy, Transitions};
 use crate::formats::tensors::TensorFile;
-use crate::nn::{Engine, NetworkState, Precision, Weights};
+use crate::nn::{Architecture, Engine, NetworkState, Precision, Weights};
 use crate::random::Streams;
 
 #[derive(Clone)]
@@ -27,9 +30,10 @@ pub struct Settings {
     pub members: usize,
     /// In order, and all before the last step.
     pub snapshot_steps: Vec<usize>,
-    /// These three serve only [`Data::Imagined`].
+    /// These two serve only [`Data::OwnModel`].
     pub model_steps: usize,
     pub model_hidden: Vec<usize>,
+    /// The most steps in an imagined transition.
     pub rollout_steps: usize,
 }
 
@@ -44,16 +48,15 @@ impl Settings {
         stream.below(usize::MAX) as u64
     }
 
-    /// The steps in a row of the training data. Such rows must add up to a finite horizon exactly.
+    /// The steps in an imagined transition. They must add up to a finite horizon exactly.
     fn span(&self) -> usize {
-        match (self.estimator.data, self.discounting.horizon) {
-            (Data::Imagined, Horizon::Infinite) => self.rollout_steps,
-            (Data::Imagined, Horizon::Steps(horizon)) => {
-                let divisor = (1..=self.rollout_steps).rfind(|&span| horizon.is_multiple_of(span));
-                divisor.unwrap_or(1)
-            }
-            _ => 1,
-        }
+        let fits = |span: &usize| {
+            self.discounting
+                .horizon
+                .steps()
+                .is_none_or(|it| it.is_multiple_of(*span))
+        };
+        (1..=self.rollout_steps).rfind(fits).unwrap_or(1)
     }
 }
 
@@ -61,6 +64,8 @@ pub struct Request<'a> {
     pub settings: Settings,
     pub data: Transitions<'a>,
     pub policy: Option<&'a dyn Policy>,
+    /// For [`Data::Ensemble`].
+    pub dynamics: Option<&'a Dynamics>,
     pub checkpoints: &'a dyn Checkpoints,
     /// For the model, which is trained first.
     pub model_checkpoints: &'a dyn Checkpoints,
@@ -69,16 +74,22 @@ pub struct Request<'a> {
 pub struct Trained {
     /// The final network, and its target network if it has one.
     pub network: TensorFile,
+    /// Each as a plain network.
+    pub members: Vec<Weights>,
     pub is_finite: bool,
     pub history: History,
 }
 
 /// The requests may differ only in their data, seed and learning rate, since they may share a stack.
 pub fn train_all(requests: &[Request], engine: Engine) -> Result<Vec<Trained>> {
-    let imagined = imagine_all(requests, engine)?;
-    let mut problems = Vec::new();
+    let own_models = fit_own_models(requests, engine)?;
+    let mut imagined = Vec::new();
     for (index, request) in requests.iter().enumerate() {
-        problems.push(Problem::new(request, imagined.get(index)));
+        imagined.push(imagine(request, own_models.get(index))?);
+    }
+    let mut problems = Vec::new();
+    for (request, imagined) in requests.iter().zip(&imagined) {
+        problems.push(Problem::new(request, imagined.as_ref()));
     }
     let fitted = fit(problems.iter().map(Problem::run).collect(), engine)?;
     let results = problems.iter().zip(fitted);
@@ -87,12 +98,14 @@ pub fn train_all(requests: &[Request], engine: Engine) -> Result<Vec<Trained>> {
         .collect())
 }
 
-/// Fits the models of an estimator that has them, and rolls each target out. A model stays in the
-/// checkpoint, and the rollouts are made again after an interruption.
-fn imagine_all(requests: &[Request], engine: Engine) -> Result<Vec<Imagined>> {
+/// There are none unless the estimator has its own. They stay in the checkpoint.
+fn fit_own_models<'a>(
+    requests: &[Request<'a>],
+    engine: Engine,
+) -> Result<Vec<(ModelData<'a>, Weights)>> {
     let requests = requests
         .iter()
-        .filter(|it| it.settings.estimator.data == Data::Imagined);
+        .filter(|it| it.settings.estimator.data == Data::OwnModel);
     let models: Vec<_> = requests
         .map(|it| (it, ModelData::new(it.data.logs)))
         .collect();
@@ -108,6 +121,7 @@ fn imagine_all(requests: &[Request], engine: Engine) -> Result<Vec<Imagined>> {
                 settings.seed,
             )],
             steps,
+            architecture: Architecture::Relu,
             batch_size: settings.batch_size,
             tau: 0.0,
             precision: settings.precision,
@@ -118,20 +132,35 @@ fn imagine_all(requests: &[Request], engine: Engine) -> Result<Vec<Imagined>> {
             saves_its_end: true,
         });
     }
-    let mut imagined = Vec::new();
-    for ((request, data), fitted) in models.iter().zip(fit(runs, engine)?) {
-        let settings = &request.settings;
-        let policy = request.policy.context("a model needs a policy to run")?;
-        // Asking whether a checkpoint is due lets an interruption through. There is nothing to save.
-        let pause = || {
-            request.checkpoints.is_due();
-            request.checkpoints.progress(0)
-        };
-        let model = &fitted.members[0].weights;
-        let gamma = settings.discounting.gamma;
-        imagined.push(data.imagine(model, policy, gamma, settings.span(), &pause)?);
+    let fitted = fit(runs, engine)?;
+    let weights = fitted
+        .into_iter()
+        .map(|mut it| it.members.remove(0).weights);
+    Ok(models
+        .into_iter()
+        .map(|(_, data)| data)
+        .zip(weights)
+        .collect())
+}
+
+/// Rolls the target out, if the estimator has a model. After an interruption this is done again.
+fn imagine(
+    request: &Request,
+    own_model: Option<&(ModelData, Weights)>,
+) -> Result<Option<Imagined>> {
+    let imagination = |policy| Imagination {
+        logs: request.data.logs,
+        policy,
+        gamma: request.settings.discounting.gamma,
+        span: request.settings.span(),
+        checkpoints: request.checkpoints,
+    };
+    let policy = request.policy.context("a model needs a policy to run");
+    match (own_model, request.dynamics) {
+        (Some((data, weights)), _) => data.imagine(&imagination(policy?), weights).map(Some),
+        (None, Some(ensemble)) => auto::imagine(&imagination(policy?), ensemble),
+        (None, None) => Ok(None),
     }
-    Ok(imagined)
 }
 
 /// All that the members of one request have in common.
@@ -139,6 +168,7 @@ struct Problem<'a> {
     request: &'a Request<'a>,
     data: Transitions<'a>,
     backups: Backups<'a>,
+    span: usize,
     scales: Option<Scales>,
 }
 
@@ -150,23 +180,29 @@ impl<'a> Problem<'a> {
             .estimator
             .is_stabilised
             .then(|| Scales::of(request.data.logs, discounting));
-        let Some(Imagined { logs, next_actions }) = imagined else {
+        let Some(&Imagined {
+            ref logs,
+            ref next_actions,
+            span,
+        }) = imagined
+        else {
             return Self {
                 request,
                 data: request.data,
                 backups: (settings.estimator.backups)(request.data.logs, discounting.gamma),
+                span: 1,
                 scales,
             };
         };
-        let steps = settings.span();
-        let one_row = (settings.estimator.backups)(logs, discounting.discount(steps));
+        let one_row = (settings.estimator.backups)(logs, discounting.discount(span));
         Self {
             request,
             data: Transitions { logs, next_actions },
             backups: Box::new(move |row, _| Backup {
-                steps,
+                steps: span,
                 ..one_row(row, 1)
             }),
+            span,
             scales,
         }
     }
@@ -178,6 +214,7 @@ impl<'a> Problem<'a> {
                 .map(|member| self.learner(member))
                 .collect(),
             steps: settings.steps,
+            architecture: Architecture::Relu,
             batch_size: settings.batch_size,
             tau: settings.tau,
             precision: settings.precision,
@@ -201,7 +238,7 @@ impl<'a> Problem<'a> {
             backups: &self.backups,
             next_value: settings.estimator.next_value,
             discounting: settings.discounting,
-            span: settings.span(),
+            span: self.span,
             scales: self.scales.as_ref(),
             batch_size: settings.batch_size,
         };
@@ -245,12 +282,13 @@ impl<'a> Problem<'a> {
     }
 
     fn finish(&self, Fitted { members, history }: Fitted) -> Trained {
+        let estimates: Vec<_> = members.iter().map(|it| self.estimate(it)).collect();
         let mut network = TensorFile::default();
         if members.len() == 1 {
             network = self.snapshot(&members);
         } else {
             // So that any reader of a plain network can read an ensemble.
-            let estimates: Vec<_> = members.iter().map(|it| self.estimate(it)).collect();
+
             network.put_weights("", &Weights::mean_of(&estimates));
         }
         let layers = members.iter().flat_map(|member| &member.weights.layers);
@@ -259,6 +297,7 @@ impl<'a> Problem<'a> {
             .all(|bias| bias.is_finite());
         Trained {
             network,
+            members: estimates,
             is_finite,
             history,
         }

@@ -23,6 +23,13 @@ pub struct History {
 }
 
 impl History {
+    pub(super) fn from_step(steps: usize) -> Self {
+        Self {
+            steps,
+            ..Self::default()
+        }
+    }
+
     /// Counts one update, with the loss of each member.
     pub(super) fn record(&mut self, members: &[Loss]) {
         let share = 1.0 / members.len() as f64;

@@ -8,7 +8,7 @@ use super::objective::Loss;
 use super::update::{Learner, Updater};
 use crate::algorithms::trainer::{Checkpoints, Training, train};
 use crate::formats::tensors::TensorFile;
-use crate::nn::{Engine, NetworkState, Precision};
+use crate::nn::{Architecture, Engine, NetworkState, Precision};
 
 /// Between two looks at checkpoints and at Ctrl-C, a network makes at most this many updates,
 /// and fewer if their rows times its weights would pass `STRETCH_WORK`.
@@ -21,6 +21,8 @@ type Snapshot<'a> = Box<dyn Fn(&[NetworkState]) -> TensorFile + 'a>;
 /// The training of one network, or of the members of one ensemble.
 pub struct Run<'a> {
     pub members: Vec<Learner<'a>>,
+    pub architecture: Architecture,
+    /// Those that the members have already made are among them.
     pub steps: usize,
     pub batch_size: usize,
     /// How far the target networks move after each update, if there are any.
@@ -76,7 +78,7 @@ fn resume(run: &mut Run) -> Result<History> {
         &run.snapshot_steps,
     )?;
     let Some((history, states)) = saved else {
-        return Ok(History::default());
+        return Ok(History::from_step(run.members[0].state.adam_steps as usize));
     };
     for (member, state) in run.members.iter_mut().zip(states) {
         member.state = state;
@@ -135,7 +137,13 @@ impl<'r, 'a> Lockstep<'r, 'a> {
         let mut updaters = Vec::new();
         while !learners.is_empty() {
             let stack = learners.drain(..stack_size).collect();
-            updaters.push(Updater::new(stack, engine, first.precision, first.tau)?);
+            updaters.push(Updater::new(
+                stack,
+                engine,
+                first.architecture,
+                first.precision,
+                first.tau,
+            )?);
         }
         Ok(Self {
             runs,

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::objective::{Loss, Objective, Outputs};
-use crate::nn::{Engine, Matrix, NetworkState, Precision, Stack};
+use crate::nn::{Architecture, Engine, Matrix, NetworkState, Precision, Stack};
 use crate::random::Streams;
 
 /// The learning rate.
@@ -15,12 +15,22 @@ pub enum Schedule {
         rate: f64,
         steps: usize,
     },
+    /// Rises to `rate` soon after the update `first`, and falls in a straight line to 0 at `last`.
+    Cycle {
+        rate: f64,
+        first: usize,
+        last: usize,
+    },
 }
 
 impl Schedule {
     fn at(self, step: u64) -> f64 {
         match self {
             Self::Constant(rate) => rate,
+            Self::Cycle { rate, first, last } => {
+                let done = (step as f64 + 0.5 - first as f64) / (last - first) as f64;
+                rate * (20.0 * done).min(1.0 - done)
+            }
             Self::Cosine { rate, steps } => {
                 let angle = std::f64::consts::PI * step as f64 / steps as f64;
                 rate * (1.0 + libm::cos(angle)) / 2.0
@@ -53,12 +63,13 @@ impl<'a> Updater<'a> {
     pub fn new(
         learners: Vec<Learner<'a>>,
         engine: Engine,
+        architecture: Architecture,
         precision: Precision,
         tau: f64,
     ) -> Result<Self> {
         let states: Vec<_> = learners.iter().map(|it| it.state.clone()).collect();
         Ok(Self {
-            stack: engine.stack(&states, precision)?,
+            stack: engine.stack(&states, architecture, precision)?,
             learners,
             tau,
             inputs: Matrix::default(),

@@ -11,7 +11,9 @@ use super::replay::Replay;
 use crate::algorithms::fit::PREFETCH;
 use crate::domain::{ActionSpace, PolicyWeights, Squash};
 use crate::formats::tensors::TensorFile;
-use crate::nn::{Activation, Engine, Isa, Matrix, NetworkState, Precision, Stack, Weights, fused};
+use crate::nn::{
+    Activation, Architecture, Engine, Isa, Matrix, NetworkState, Precision, Stack, Weights, fused,
+};
 use crate::random::{Stream, Streams};
 use crate::sim::MujocoTask;
 
@@ -69,7 +71,7 @@ impl Agent {
                     NetworkState::untrained(weights, true)
                 }
             };
-            engine.stack(&[state], settings.precision)
+            engine.stack(&[state], Architecture::Relu, settings.precision)
         };
         Ok(Self {
             settings: settings.clone(),

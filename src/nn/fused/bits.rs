@@ -1,6 +1,7 @@
 //! Which units are active, as matrices of bits.
 
-use super::vector::{Vector, dispatch};
+use super::dispatch::dispatch;
+use super::vector::Vector;
 use crate::nn::Matrix;
 use crate::nn::matrix::LANES;
 

@@ -2,7 +2,8 @@
 
 use std::hint::black_box;
 
-use super::vector::{Vector, dispatch};
+use super::dispatch::dispatch;
+use super::vector::Vector;
 use crate::nn::Matrix;
 use crate::nn::adam::{BETA1, BETA2, EPSILON};
 use crate::nn::matrix::{LANES, Line};
@@ -75,7 +76,9 @@ dispatch!(pub(super) fn transpose = transpose_on(matrix: &Matrix, result: &mut M
 #[inline(always)]
 fn transpose_on<V: Vector>(matrix: &Matrix, result: &mut Matrix) {
     result.reshape(matrix.cols(), matrix.rows());
-    let (from_stride, to_stride, to_width) = (matrix.stride(), result.stride(), result.width());
+    let from_stride = matrix.stride();
+    let to_stride = result.stride();
+    let to_width = result.width();
     for (from_line, to) in result
         .storage_mut()
         .chunks_mut(LANES * to_stride)
@@ -205,7 +208,8 @@ fn multiply_add_loop_on<V: Vector>(count: usize) {
 
 #[inline(always)]
 fn independent_chains<V: Vector, const CHAINS: usize>(count: usize) {
-    let (a, b) = (V::splat(black_box(1e-3)), V::splat(black_box(1e-3)));
+    let a = V::splat(black_box(1e-3));
+    let b = V::splat(black_box(1e-3));
     let mut sums = [V::zero(); CHAINS];
     for sum in &mut sums {
         *sum = V::load(&black_box(Line::default()));

@@ -12,7 +12,8 @@
 //! Russians" method), one addition replaces four multiply-adds.
 
 use super::bits::{Bits, WORD};
-use super::vector::{Vector, dispatch};
+use super::dispatch::dispatch;
+use super::vector::Vector;
 use crate::nn::Matrix;
 use crate::nn::matrix::Line;
 

@@ -5,8 +5,9 @@
 //! so the integer product is exact. A non-finite or overflowing operand gets a non-finite unit, which makes
 //! the result non-finite too: nothing wraps around or saturates.
 
+use super::dispatch::{Isa, dispatch};
 use super::product::{Finish, Left, Units, multiply_packed};
-use super::vector::{Isa, Vector, dispatch};
+use super::vector::Vector;
 use crate::nn::Matrix;
 use crate::nn::matrix::{LANES, Line};
 

@@ -4,16 +4,19 @@
 //! instruction sets give the same bits.
 
 mod bits;
+mod dispatch;
 mod elementwise;
 mod gated;
 mod integer;
 mod network;
 mod product;
+mod smooth;
 mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+pub use dispatch::Isa;
 pub use elementwise::{multiply_add_loop, tanh};
 pub(super) use network::{FusedNetwork, forward_layout};
 pub(super) use product::{Finish, Left, multiply};
-pub use vector::Isa;
+pub(super) use smooth::activate;

@@ -3,13 +3,15 @@
 use anyhow::{Context, Result};
 
 use super::bits::{Bits, find_active, transpose_bits};
+use super::dispatch::Isa;
 use super::elementwise::{Parameter, adam, dot_rows, polyak, sum_rows, transpose};
 use super::gated::{GatedProduct, HeadGradients, head_gradients, multiply_gated};
 use super::integer::{Packer, pays_off};
+use super::product::{Finish, Left};
 use super::product::{Zeros, multiply_skipping};
-use super::{Finish, Isa, Left};
+use super::smooth::{activate, add, scale};
 use crate::nn::adam::corrections;
-use crate::nn::{Layer, Matrix, NetworkState, Precision, Stack, Weights};
+use crate::nn::{Architecture, Layer, Matrix, NetworkState, Precision, Stack, Weights};
 
 /// A stack of one.
 pub(in crate::nn) struct FusedNetwork {
@@ -23,6 +25,9 @@ pub(in crate::nn) struct FusedNetwork {
     /// ∂loss/∂(each layer's input), taken before the ReLU that made that input.
     input_gradients: Vec<Matrix>,
     head: Head,
+    /// Only for [`Architecture::Residual`]: the slope of each hidden layer's activation in the last
+    /// forward pass. The backward pass turns it into the gradient before that activation.
+    slopes: Option<Vec<Matrix>>,
 }
 
 struct TrainedLayer {
@@ -76,7 +81,12 @@ fn bias_matrix(layer: &Layer) -> Matrix {
 }
 
 impl FusedNetwork {
-    pub fn new(state: &NetworkState, isa: Isa, precision: Precision) -> Self {
+    pub fn new(
+        state: &NetworkState,
+        architecture: Architecture,
+        isa: Isa,
+        precision: Precision,
+    ) -> Self {
         let layers = state
             .weights
             .layers
@@ -116,6 +126,7 @@ impl FusedNetwork {
                     .collect()
             }),
             adam_steps: state.adam_steps,
+            slopes: (architecture == Architecture::Residual).then(|| buffers.clone()),
             outputs: buffers.clone(),
             input_gradients: buffers,
             head: Head::default(),
@@ -124,6 +135,9 @@ impl FusedNetwork {
 
     /// With `inputs`, fills the parameters' gradients. Without, goes on to the gradient of the inputs.
     fn propagate(&mut self, inputs: Option<&Matrix>, output_gradient: &Matrix) {
+        if self.slopes.is_some() {
+            return self.propagate_residual(inputs, output_gradient);
+        }
         let mut remaining = self.layers.len();
         if output_gradient.cols() == 1 && remaining >= 2 {
             self.propagate_through_head(inputs, output_gradient);
@@ -132,7 +146,8 @@ impl FusedNetwork {
         for index in (0..remaining).rev() {
             let (own, later) = self.input_gradients.split_at_mut(index + 1);
             let gradient = later.first().unwrap_or(output_gradient);
-            let (layer, below) = (&mut self.layers[index], self.outputs[..index].last());
+            let layer = &mut self.layers[index];
+            let below = self.outputs[..index].last();
             if let Some(inputs) = inputs {
                 let inputs = below.unwrap_or(inputs);
                 self.multiplier.multiply(
@@ -158,9 +173,46 @@ impl FusedNetwork {
         }
     }
 
+    /// `propagate` for [`Architecture::Residual`].
+    fn propagate_residual(&mut self, inputs: Option<&Matrix>, output_gradient: &Matrix) {
+        let isa = self.multiplier.isa;
+        let last = self.layers.len() - 1;
+        let Some(slopes) = &mut self.slopes else {
+            return;
+        };
+        for (index, layer) in self.layers.iter_mut().enumerate().rev() {
+            let (own, later) = self.input_gradients.split_at_mut(index + 1);
+            let mut gradient = output_gradient;
+            if index < last {
+                scale(isa, &mut slopes[index], &later[0]);
+                gradient = &slopes[index];
+            }
+            if let Some(inputs) = inputs {
+                let inputs = self.outputs[..index].last().unwrap_or(inputs);
+                let into = &mut layer.weight.gradient;
+                self.multiplier
+                    .multiply(Left::Columns(gradient), inputs, Finish::default(), into);
+                sum_rows(isa, gradient, &mut layer.bias.gradient);
+            }
+            if index > 0 || inputs.is_none() {
+                let weight = &layer.weight.value;
+                self.multiplier.multiply(
+                    Left::Rows(gradient),
+                    weight,
+                    Finish::default(),
+                    &mut own[index],
+                );
+            }
+            if 0 < index && index < last {
+                add(isa, &mut own[index], &later[0]);
+            }
+        }
+    }
+
     /// `propagate` for the last two layers of a network with one output.
     fn propagate_through_head(&mut self, inputs: Option<&Matrix>, output_gradient: &Matrix) {
-        let (isa, index) = (self.multiplier.isa, self.layers.len() - 2);
+        let isa = self.multiplier.isa;
+        let index = self.layers.len() - 2;
         let [.., layer, last] = &mut self.layers[..] else {
             return;
         };
@@ -169,7 +221,8 @@ impl FusedNetwork {
             active,
             active_transposed,
         } = &mut self.head;
-        let (hidden, below) = (&self.outputs[index], self.outputs[..index].last());
+        let hidden = &self.outputs[index];
+        let below = self.outputs[..index].last();
         slopes.clear();
         slopes.extend(output_gradient.column());
         find_active(isa, hidden, active);
@@ -222,6 +275,7 @@ fn run<'a, 'b>(
     layers: impl Iterator<Item = (&'b Matrix, &'b Matrix)>,
     inputs: &Matrix,
     outputs: &'a mut [Matrix],
+    mut slopes: Option<&mut [Matrix]>,
 ) -> &'a Matrix {
     let depth = outputs.len();
     for (index, (weight, bias)) in layers.enumerate() {
@@ -239,10 +293,18 @@ fn run<'a, 'b>(
         } else {
             let finish = Finish {
                 bias: Some(bias),
-                relu: index + 1 < depth,
+                relu: index + 1 < depth && slopes.is_none(),
                 gate: None,
             };
             multiplier.multiply(Left::Rows(inputs), weight, finish, &mut later[0]);
+        }
+        if let Some(slopes) = slopes.as_deref_mut().filter(|_| index + 1 < depth) {
+            activate(
+                multiplier.isa,
+                &mut later[0],
+                earlier.last(),
+                Some(&mut slopes[index]),
+            );
         }
     }
     &outputs[depth - 1]
@@ -254,7 +316,13 @@ impl Stack for FusedNetwork {
             .layers
             .iter()
             .map(|layer| (&layer.transposed, &layer.bias.value));
-        Ok(run(&mut self.multiplier, layers, inputs, &mut self.outputs))
+        Ok(run(
+            &mut self.multiplier,
+            layers,
+            inputs,
+            &mut self.outputs,
+            self.slopes.as_deref_mut(),
+        ))
     }
 
     fn forward_target(&mut self, inputs: &Matrix) -> Result<&Matrix> {
@@ -264,6 +332,7 @@ impl Stack for FusedNetwork {
             layers.iter().map(|(weight, bias)| (weight, bias)),
             inputs,
             &mut self.outputs,
+            self.slopes.as_deref_mut(),
         ))
     }
 

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::bits::{Bits, WORD, find_active_on, transpose_bits};
-use super::vector::{Vector, dispatch};
+use super::dispatch::dispatch;
+use super::vector::Vector;
 use crate::nn::Matrix;
 use crate::nn::matrix::{LANES, Line};
 

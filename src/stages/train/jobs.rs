@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Result, anyhow};
 
 use super::parameters::Train;
+use crate::algorithms::dynamics::{Dynamics, learn};
 use crate::algorithms::estimators::{Data, Request, Trained, mc, train_all};
 use crate::domain::{Logs, Policy, Transitions};
 use crate::evaluation::statistics::finite;
@@ -15,6 +16,8 @@ use crate::formats::tensors::TensorFile;
 use crate::kind::{Interrupted, Job};
 use crate::nn::Matrix;
 use crate::stages::checkpoints::{JobCheckpoints, engine};
+use crate::stages::dynamics::read_dynamics;
+use crate::stages::effort::Effort;
 use crate::stages::facts::{POLICY, SOURCE, Target};
 use crate::stages::inputs::{ESTIMATOR_FILE, LOG_FILE, SNAPSHOTS_FILE};
 use crate::stages::loading::{next_actions, optional_policy, read_logs};
@@ -74,6 +77,7 @@ struct Loaded<'a> {
     shared: Arc<SharedLogs>,
     next_actions: Arc<Matrix>,
     policy: Option<Box<dyn Policy>>,
+    dynamics: Option<Dynamics>,
     model_checkpoints: JobCheckpoints<'a>,
     checkpoints: JobCheckpoints<'a>,
 }
@@ -86,15 +90,27 @@ impl<'a> Loaded<'a> {
             .note("arithmetic", engine.arithmetic(settings.precision));
         let shared = SharedLogs::of(job)?;
         let policy = optional_policy(job)?;
-        let checkpoints = JobCheckpoints::new(job, engine, settings.model_steps + settings.steps);
+        let own_ensemble = train
+            .effort
+            .filter(|_| job.inputs.optional("dynamics").is_none());
+        let budget = own_ensemble.map(Effort::dynamics);
+        let model_steps = budget.as_ref().map_or(settings.model_steps, |it| it.steps);
+        let checkpoints = JobCheckpoints::new(job, engine, model_steps + settings.steps);
+        let dynamics = match budget {
+            Some(budget) => {
+                Some(learn(&shared.logs, &budget, settings.seed, engine, &checkpoints)?.model)
+            }
+            None => train.effort.map(|_| read_dynamics(job)).transpose()?,
+        };
         let loaded = Self {
             train,
             job,
             next_actions: shared.next_actions(job, policy.as_deref())?,
             shared,
             policy,
+            dynamics,
             model_checkpoints: checkpoints,
-            checkpoints: checkpoints.after(settings.model_steps),
+            checkpoints: checkpoints.after(model_steps),
         };
         if settings.estimator.data == Data::OnPolicyEpisodes {
             mc::check_on_policy(loaded.request().data)?;
@@ -110,6 +126,7 @@ impl<'a> Loaded<'a> {
                 next_actions: &self.next_actions,
             },
             policy: self.policy.as_deref(),
+            dynamics: self.dynamics.as_ref(),
             checkpoints: &self.checkpoints,
             model_checkpoints: &self.model_checkpoints,
         }
@@ -127,8 +144,11 @@ impl<'a> Loaded<'a> {
         // count as one.
         if !trained.is_finite {
             let mut parameters = serde_json::to_value(self.train)?;
+            // Later parameters stay out while they are unused, as they do of the key.
             if let Some(parameters) = parameters.as_object_mut() {
-                parameters.retain(|name, value| name != "horizon" || !value.is_null());
+                parameters.retain(|name, value| {
+                    !(value.is_null() && ["horizon", "effort"].contains(&name.as_str()))
+                });
             }
             file.set_field("parameters", parameters);
         }

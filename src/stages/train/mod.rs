@@ -5,6 +5,7 @@ mod parameters;
 
 use anyhow::Result;
 
+use super::dynamics::{DYNAMICS, learning_cost, same_logs};
 use super::facts::{
     ALGORITHM, BEHAVIOR_POLICY, DATASET, HAS_TARGET, POLICY, SOURCE, set_discounting,
 };
@@ -45,8 +46,8 @@ fn check_data(data: Data, name: &str, inputs: &Inputs) -> Result<(), Refusal> {
                 ),
             ))
         }
-        Data::Imagined if policy.is_some() => Ok(()),
-        Data::Imagined => Err(Refusal::new(
+        Data::OwnModel | Data::Ensemble if policy.is_some() => Ok(()),
+        Data::OwnModel | Data::Ensemble => Err(Refusal::new(
             "algorithm",
             format!("`{name}` runs the target in its model, so `next_action` is not enough"),
             "add `policy`",
@@ -60,6 +61,11 @@ impl Kind for Train {
         roles: &[
             TARGET_POLICY_OR_COLUMN,
             Role::new("dataset", "dataset", "The training data."),
+            Role {
+                optional: true,
+                help: "For `auto`, models of the same dataset. Without them it learns its own.",
+                ..DYNAMICS
+            },
         ],
         sources: &[],
         makes: "estimator",
@@ -83,6 +89,7 @@ impl Kind for Train {
         let dataset = inputs.get("dataset");
         let mut known = same_world(inputs)?;
         check_data(estimator.data, estimator.name(), inputs)?;
+        same_logs(inputs)?;
         known.set(DATASET, dataset.id);
         known.set(SOURCE, source(dataset));
         known.set(POLICY, target(inputs)?);
@@ -117,14 +124,22 @@ impl Kind for Train {
         // Weights, moments, gradients and a checkpoint's copies, and each snapshot twice.
         let copies = 24.0 + 4.0 * settings.snapshot_steps.len() as f64;
         let networks = settings.members as f64 * 4.0 * (copies * weights + 6.0 * activations);
-        let imagined = if settings.model_steps > 0 {
+        let imagined = if settings.rollout_steps > 1 {
             2 * Logs::memory(rows, width)
         } else {
             0
         };
+        let own_ensemble = self
+            .effort
+            .filter(|_| inputs.optional("dynamics").is_none());
+        let learning = own_ensemble.map(|effort| learning_cost(effort, dataset));
         Cost {
-            seconds: updates as f64 * (1e-5 + passes * weights * batch * 1e-11),
-            memory: (32 << 20) + 96 * rows as u64 + imagined + networks as u64,
+            seconds: learning.map_or(0.0, |it| it.seconds)
+                + updates as f64 * (1e-5 + passes * weights * batch * 1e-11),
+            memory: learning.map_or(32 << 20, |it| it.memory)
+                + 96 * rows as u64
+                + imagined
+                + networks as u64,
             shared: Some((dataset.id, Logs::memory(rows, width))),
         }
     }

@@ -9,6 +9,7 @@ use crate::algorithms::estimators::{ALL, Data, Estimator, Settings};
 use crate::domain::Discounting;
 use crate::kind::Refusal;
 use crate::nn::Precision;
+use crate::stages::effort::Effort;
 use crate::stages::parameters::{
     BatchSize, Count, Fraction, HorizonSteps, Members, Positive, Steps, Tau, Widths, horizon_of,
     paper, settle_horizon,
@@ -19,7 +20,7 @@ const MOST_SNAPSHOTS: usize = 1000;
 /// Trains a value network for the target policy on a dataset.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Train {
-    /// The paper's `fqe`, `brm` or `mc`, or else `stable_fqe`, `ensemble` or `model_based`.
+    /// `auto`, which needs no settings, or the paper's `fqe`, `brm` or `mc`, or else `stable_fqe`, `ensemble` or `model_based`.
     algorithm: Algorithm,
     /// The number of updates.
     #[serde(default = "paper::million")]
@@ -63,6 +64,9 @@ pub struct Train {
     /// For `model_based`, the steps of a transition in the model. By default, 20.
     #[serde(default)]
     rollout_steps: Option<Steps>,
+    /// For `auto`, how much work goes into it, in place of all other settings. By default, `standard`.
+    #[serde(default)]
+    pub(super) effort: Option<Effort>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -138,18 +142,34 @@ impl Train {
 
     pub(super) fn settle_parameters(&mut self) -> Result<(), Refusal> {
         settle_horizon(&mut self.horizon, self.gamma.0)?;
+        let is_auto = self.algorithm.0.data == Data::Ensemble;
+        keep_if(is_auto, &mut self.effort, Effort::default());
+        if let Some(effort) = self.effort {
+            self.choose_settings(effort);
+        }
         self.settle_snapshots()?;
         // What an algorithm does not use stays out of its key, so that one stage can sweep over all.
         let estimator = self.algorithm.0;
         if !estimator.has_target() {
             self.tau = paper::tau();
         }
-        let has_model = estimator.data == Data::Imagined;
+        let has_model = estimator.data == Data::OwnModel;
         keep_if(estimator.is_ensemble, &mut self.members, Members(5));
         keep_if(has_model, &mut self.model_steps, self.steps.clone());
         keep_if(has_model, &mut self.model_hidden, Widths(vec![128; 4]));
-        keep_if(has_model, &mut self.rollout_steps, Steps(20));
+        keep_if(has_model || is_auto, &mut self.rollout_steps, Steps(20));
         Ok(())
+    }
+
+    fn choose_settings(&mut self, effort: Effort) {
+        self.steps = Count(effort.value_network_steps());
+        self.hidden = Widths(vec![128; 2]);
+        self.batch_size = paper::batch_size();
+        self.learning_rate = Positive(2e-3);
+        self.tau = Tau(0.02);
+        self.snapshots = Snapshots::Even(Count(1));
+        self.precision = Precision::F32;
+        self.rollout_steps = Some(Steps(50));
     }
 
     fn settle_snapshots(&mut self) -> Result<(), Refusal> {

@@ -1,33 +1,33 @@
 //! The `select` stage.
 
+mod checks;
+mod tables;
+
 use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::facts::{
-    DATASET, ESTIMATOR, IS_PREDICTED, IS_TRAINING_SET, NORMALIZER, ORACLE, ORACLE_NOISE, POLICY,
-    discounting, set_discounting,
-};
+use super::facts::{DATASET, NORMALIZER, POLICY, set_discounting};
 use super::inputs::{ROWS_FILE, SCORES_FILE, discounting_of, refuse_label_clash};
 use super::loading::job_discounting;
 use super::parameters::{Count, OneOrMany};
 use crate::evaluation::pool::{Candidate, Pool};
 use crate::evaluation::ranking::{Grading, ranks};
-use crate::evaluation::selectors::{self, DEFAULT, Diagnosis, VERSION};
+use crate::evaluation::selectors::{self, Diagnosis, VERSION};
 use crate::evaluation::statistics::{finite, mean, mean_of};
 use crate::facts::Known;
-use crate::formats::table::{Rows, Table, table};
+use crate::formats::table::{Rows, Table};
 use crate::kind::{
     Artifact, Cost, Facts, Gathers, Input, Inputs, Job, Kind, Labels, Output, Refusal, Role,
     Signature,
 };
+use checks::{HOLD_OUT, SEEN, check_comparable, truth_of};
+use tables::{Grade, Rank, Verdict};
 
 const RANKING_FILE: &str = "ranking.parquet";
 const VERDICT_FILE: &str = "verdict.parquet";
 const GRADES_FILE: &str = "grades.parquet";
 const MOST_CANDIDATES: usize = 1000;
-const SEEN: &str = "candidates are scored on rows that they were trained on";
-const HOLD_OUT: &str = "hold episodes out with `subset`, and score on those";
 
 /// Ranks value functions from their predictions on held-out logged data.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -42,59 +42,6 @@ pub struct Select {
 
 fn three() -> Count {
     Count(3)
-}
-
-table! {
-    pub struct Rank {
-        /// The selector.
-        selector: String,
-        /// The lowest wins. Null for a candidate that diverged.
-        score: Option<f64>,
-        /// From 1, the best. Equal scores get consecutive ranks.
-        rank: u64,
-        /// Whether the candidate diverged, or with `average` any of its runs.
-        diverged: bool,
-        /// Whether this is the default selector.
-        recommended: bool,
-    }
-}
-
-table! {
-    pub struct Verdict {
-        /// The functions in the pool.
-        candidates: u64,
-        /// Those that diverged. They rank last, and play no part in the others' scores.
-        diverged: u64,
-        /// The lowest |mean residual| / (1 − γ) of any candidate, over the RMS reward / (1 − γ).
-        least_drift: Option<f64>,
-        /// All candidates diverged, or `least_drift` is above 0.25. Then none should be trusted, whatever its rank.
-        all_look_bad: bool,
-        /// The share of rows whose action is within 0.25 action bounds of the target's.
-        coverage: Option<f64>,
-        /// `coverage` is below 0.6. Then go by `reference_distance`, and not by the default selector.
-        poorly_covered: bool,
-        /// The median of the rows' `action_gap`.
-        median_action_gap: Option<f64>,
-    }
-}
-
-table! {
-    pub struct Grade {
-        /// The selector. Without `truth`, the table is empty.
-        selector: String,
-        /// Of its scores with the value errors in `truth`.
-        spearman: Option<f64>,
-        /// How much worse its first choice is than the best, as a share of the way to the worst that did not diverge.
-        regret_at_1: Option<f64>,
-        /// The same for the best of its first k.
-        regret_at_k: Option<f64>,
-        /// Its first choice's `value_mae_norm`, or `value_mae` where that is null.
-        chosen_error: Option<f64>,
-        /// The lowest of any candidate.
-        best_error: Option<f64>,
-        /// Whether this is the default selector.
-        recommended: bool,
-    }
 }
 
 const fn scores(name: &'static str, help: &'static str) -> Role {
@@ -144,24 +91,26 @@ fn distinct_candidates(job: &Job, gamma: f64) -> Result<(Vec<Candidate>, Vec<Opt
     Ok((candidates, places))
 }
 
-fn remark(diagnosis: &Diagnosis) -> String {
-    let mut text = String::new();
-    if diagnosis.all_look_bad {
-        text += "every candidate looks bad, so trust none of them; ";
-    }
-    match diagnosis.coverage {
-        Some(share) => {
-            text += &format!(
-                "the data covers the target's actions in {:.0}% of the rows",
-                100.0 * share
-            )
+fn remark(diagnosis: &Diagnosis, advice: Result<&str, &str>) -> String {
+    let coverage = match diagnosis.coverage {
+        Some(share) => format!(
+            "the data covers the target's actions in {:.0}% of the rows",
+            100.0 * share
+        ),
+        None => "how well the data covers the target's actions is not known".into(),
+    };
+    match advice {
+        Ok(_) if diagnosis.all_look_bad => {
+            format!("every candidate looks bad, so trust none of them; {coverage}")
         }
-        None => text += "how well the data covers the target's actions is not known",
+        Ok(selector) => format!("go by `{selector}`; {coverage}"),
+        Err(reason) => format!(
+            "no ranking is recommended, since {reason}; {coverage}. Add the stages \
+             `trusted: {{train: {{algorithm: auto, policy: POLICY, dataset: TRAINING}}}}` and \
+             `trusted_scores: {{score: {{estimator: trusted, policy: POLICY, dataset: HELD_OUT}}}}`, \
+             and give this one `reference: trusted_scores`"
+        ),
     }
-    if diagnosis.poorly_covered {
-        text += ", too few for the default selector: go by a `reference`";
-    }
-    text
 }
 
 /// What is ranked: the members that differ only in the averaged axes.
@@ -197,6 +146,7 @@ impl Select {
         job: &Job,
         settings: &[Setting],
         scores: &[(&str, Vec<f64>)],
+        recommended: Option<&str>,
     ) -> Result<Vec<Grade>> {
         if job.inputs.optional("truth").is_none() {
             return Ok(Vec::new());
@@ -232,77 +182,11 @@ impl Select {
                 regret_at_k: grading.regret(self.k.0),
                 chosen_error: finite(grading.best_of_first(1)),
                 best_error: finite(grading.best_of_first(usize::MAX)),
-                recommended: *selector == DEFAULT,
+                recommended: Some(*selector) == recommended,
             }
         });
         Ok(grades.collect())
     }
-}
-
-fn truth_of<'a>(inputs: &'a Inputs, candidate: &Input) -> Result<&'a Artifact, Refusal> {
-    // One estimator's predictions for two test sets are two artifacts, and only their labels pair them.
-    let is_predicted = candidate.artifact.fact(IS_PREDICTED) == Some(true);
-    let is_same = |truth: &&Input| {
-        let is_same_network = truth.artifact.fact(ESTIMATOR) == candidate.artifact.fact(ESTIMATOR);
-        truth.labels == candidate.labels && (is_predicted || is_same_network)
-    };
-    let truth = inputs
-        .group("truth")
-        .find(is_same)
-        .map(|truth| &*truth.artifact);
-    truth.ok_or_else(|| {
-        Refusal::new(
-            "truth",
-            "`truth` lacks the scores of one of the candidates",
-            "score the same estimators in both",
-        )
-    })
-}
-
-/// Refuses scores that cannot be compared with the first candidate's.
-fn check_comparable(inputs: &Inputs, input: &Input) -> Result<(), Refusal> {
-    let refuse = |message: &str, help: &str| Err(Refusal::new(&*input.role, message, help));
-    let own = &input.artifact;
-    let first = inputs.get("scores");
-    if own.fact(POLICY) != first.fact(POLICY)
-        || discounting(&own.facts) != discounting(&first.facts)
-    {
-        let message = "these scores are for different policies or discounts or horizons";
-        return refuse(message, "leave that axis out of `over`");
-    }
-    if &*input.role == "truth" {
-        let first_truth = inputs.get("truth");
-        if own.fact(ORACLE).is_none() {
-            return refuse(
-                "these scores have no value errors",
-                "add `oracle` to their stage",
-            );
-        }
-        if own.fact(ORACLE_NOISE).is_some() {
-            return refuse(
-                "these errors are from a noisy policy's values",
-                "use an `oracle` without `noise`",
-            );
-        }
-        if [ORACLE, NORMALIZER]
-            .into_iter()
-            .any(|fact| own.fact(fact) != first_truth.fact(fact))
-        {
-            return refuse(
-                "these value errors cannot be compared",
-                "give all one `oracle` and one `normalizer`",
-            );
-        }
-        return Ok(());
-    }
-    if own.fact(DATASET) != first.fact(DATASET) {
-        let message = "these scores are on different rows, so they cannot be compared";
-        return refuse(message, "score all on one `dataset`");
-    }
-    if own.fact(IS_TRAINING_SET) == Some(true) {
-        return refuse(SEEN, HOLD_OUT);
-    }
-    Ok(())
 }
 
 impl Kind for Select {
@@ -345,6 +229,7 @@ impl Kind for Select {
                     "all_look_bad",
                     "coverage",
                     "poorly_covered",
+                    "recommendation",
                 ],
                 ..Output::table(VERDICT_FILE, Verdict::COLUMNS)
             },
@@ -432,7 +317,11 @@ impl Kind for Select {
             discount: &discount,
         };
         let settings = self.settings(job.inputs);
-        let mut scores = selectors::scores(&pool, reference.as_ref(), &|| job.host.progress(0, 1))?;
+        let rankings = selectors::rank(&pool, reference.as_ref(), &|| job.host.progress(0, 1))?;
+        let diagnosis = Diagnosis::of(&pool, &of_rows("action_gap")?);
+        let advice = selectors::recommend(&rankings, &diagnosis);
+        let recommended = advice.ok();
+        let mut scores = rankings.scores;
         for (_, scores) in &mut scores {
             let of_member = |&(index, _): &(usize, &Input)| {
                 places[index].map_or(f64::INFINITY, |place| scores[place])
@@ -462,14 +351,13 @@ impl Kind for Select {
                         .members
                         .iter()
                         .any(|(index, _)| places[*index].is_none()),
-                    recommended: *selector == DEFAULT,
+                    recommended: Some(*selector) == recommended,
                 });
             }
         }
         Rank::write_labelled(&labels, &rows, job.facts, job.host.create(RANKING_FILE)?)?;
 
-        let diagnosis = Diagnosis::of(&pool, &of_rows("action_gap")?);
-        job.host.remark(remark(&diagnosis));
+        job.host.remark(remark(&diagnosis, advice));
         let verdict = Verdict {
             candidates: places.len() as u64,
             diverged: places.iter().filter(|place| place.is_none()).count() as u64,
@@ -478,10 +366,11 @@ impl Kind for Select {
             coverage: diagnosis.coverage,
             poorly_covered: diagnosis.poorly_covered,
             median_action_gap: diagnosis.median_action_gap,
+            recommendation: recommended.unwrap_or("none").into(),
         };
         Verdict::write(&[verdict], job.facts, job.host.create(VERDICT_FILE)?)?;
         Grade::write(
-            &self.grades(job, &settings, &scores)?,
+            &self.grades(job, &settings, &scores, recommended)?,
             job.facts,
             job.host.create(GRADES_FILE)?,
         )

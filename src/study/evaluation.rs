@@ -1,0 +1,237 @@
+//! The study that answers which policy to deploy: its manifest, and its answer.
+
+use std::fmt::Write;
+
+use anyhow::{Context, Result};
+use arrow::array::{AsArray, RecordBatch};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::loaded::Study;
+use super::sweep::Query;
+use crate::formats::table::{as_numbers, column};
+
+/// A stage's parameters.
+pub type Parameters = Map<String, Value>;
+
+pub struct Question {
+    /// Of `load_dataset`.
+    pub logs: Parameters,
+    /// Of `load_policy`, with each policy's name.
+    pub policies: Vec<(String, Parameters)>,
+    pub gamma: f64,
+    /// A number or `infinite`. Without it, the logs decide.
+    pub horizon: Option<Value>,
+    pub effort: String,
+}
+
+const REPORT: &str = "  report:
+    report:
+      title: Which policy should I deploy?
+      labels:
+        name: policy
+        value: expected return
+        p_best: chance of being best
+        farthest_input: input that strays most
+        leaves_at_step: leaves the logs at step
+      figures:
+        values:
+          title: What each policy is worth
+          caption: The intervals are for the whole error. A bar without one is only a guess.
+          from: verdict
+          file: beside_logs
+          draw: bars
+          x: name
+          y: value
+          color: support
+          interval: [ci_low, ci_high]
+        strain:
+          title: When each policy leaves the logs
+          caption: How much the models disagree along a policy's episodes. On the logs themselves it is 1.
+          from: evidence
+          file: by_step
+          draw: lines
+          x: step
+          y: strain
+          log: strain
+          color: name
+      tables:
+        policies:
+          title: Values
+          from: verdict
+          value: value
+          interval: [ci_low, ci_high]
+          rows: [rank, name, support]
+        support:
+          title: Where each policy leaves the logs
+          caption: Inputs are numbered from 0. The distance is in standard deviations of the logs.
+          from: verdict
+          value: [farthest_distance, strain]
+          rows: [rank, name, farthest_input]
+";
+
+const PAIRS: &str = "        pairs:
+          title: Which is better
+          caption: A pair is decided if its difference is above its margin.
+          from: verdict
+          file: pairs
+          value: [difference, margin]
+          rows: [outcome, first, second]
+";
+
+/// Beyond so many policies, a figure runs out of colours and the table of pairs is too long to read.
+pub const MOST_POLICIES: usize = 28;
+
+impl Question {
+    /// An ordinary manifest. A policy's stages do not depend on the other policies.
+    pub fn manifest(&self) -> String {
+        let mut quantity = format!("gamma: {}", self.gamma);
+        if let Some(horizon) = &self.horizon {
+            quantity += &format!(", horizon: {}", flow(horizon));
+        }
+        let mut lines = vec![
+            format!("vars: {{effort: {}}}\n\nstages:", self.effort),
+            format!("  logs:\n    load_dataset: {}", flow_map(&self.logs)),
+        ];
+        let mut members = String::new();
+        for (number, (name, parameters)) in (1..).zip(&self.policies) {
+            lines.push(format!(
+                "  policy_{number}:\n    load_policy: {}",
+                flow_map(parameters)
+            ));
+            let _ = write!(
+                members,
+                "\n        {}: policy_{number}",
+                Value::from(name.as_str())
+            );
+        }
+        lines.extend([
+            format!("  policies:\n    concat:\n      name:{members}"),
+            "  models:\n    dynamics: {dataset: logs, effort: $effort}".into(),
+            format!("  evidence:\n    evidence: {{policy: policies, dataset: logs, dynamics: models, effort: $effort, {quantity}}}"),
+            "  verdict:\n    verdict: {evidence: evidence, dataset: logs, over: name}".into(),
+        ]);
+        let pairs = if self.policies.len() > 1 { PAIRS } else { "" };
+        format!("{}\n{REPORT}{pairs}", lines.join("\n"))
+    }
+}
+
+fn flow_map(entries: &Parameters) -> String {
+    let is_plain = |key: &str| key.chars().all(|it| it.is_ascii_lowercase() || it == '_');
+    let entries = entries.iter().map(|(key, value)| match is_plain(key) {
+        true => format!("{key}: {}", flow(value)),
+        false => format!("{}: {}", Value::from(key.as_str()), flow(value)),
+    });
+    format!("{{{}}}", entries.collect::<Vec<_>>().join(", "))
+}
+
+/// A value on one line. Text is quoted as JSON quotes it, and its dollar signs name no var.
+fn flow(value: &Value) -> String {
+    match value {
+        Value::String(text) => Value::from(text.replace('$', "$$")).to_string(),
+        Value::Array(items) => format!(
+            "[{}]",
+            items.iter().map(flow).collect::<Vec<_>>().join(", ")
+        ),
+        Value::Object(entries) => flow_map(entries),
+        other => other.to_string(),
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Estimate {
+    pub value: Option<f64>,
+    pub ci_low: Option<f64>,
+    pub ci_high: Option<f64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PolicyAnswer {
+    pub name: String,
+    #[serde(flatten)]
+    pub estimate: Estimate,
+    pub support: String,
+    pub rank: usize,
+    pub p_best: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Answer {
+    /// From the best.
+    pub policies: Vec<PolicyAnswer>,
+    /// What the logs' own behaviour earned.
+    pub logged: Estimate,
+    /// The pairs whose order is certain, the better first.
+    pub better: Vec<[String; 2]>,
+    pub verdict: String,
+    pub gamma: f64,
+    /// A number of steps, or `infinite`.
+    pub horizon: Value,
+}
+
+struct Cells(RecordBatch);
+
+impl Cells {
+    fn number(&self, name: &str, row: usize) -> Result<Option<f64>> {
+        let number = as_numbers(&column(&self.0, name)?.slice(row, 1))?[0];
+        Ok(Some(number).filter(|number| !number.is_nan()))
+    }
+
+    fn text(&self, name: &str, row: usize) -> Result<String> {
+        let texts = column(&self.0, name)?.as_string_opt::<i32>();
+        Ok(texts
+            .with_context(|| format!("`{name}` holds no text"))?
+            .value(row)
+            .into())
+    }
+
+    fn estimate(&self, prefix: &str, row: usize) -> Result<Estimate> {
+        let number = |name: &str| self.number(&format!("{prefix}{name}"), row);
+        Ok(Estimate {
+            value: number("value")?,
+            ci_low: number("ci_low")?,
+            ci_high: number("ci_high")?,
+        })
+    }
+}
+
+impl Study<'_> {
+    /// The result of a `verdict` stage that has one instance.
+    pub fn answer(&self, stage: &str) -> Result<Answer> {
+        let table = |file: &str| {
+            let query = Query {
+                file: Some(file.into()),
+                ..Query::default()
+            };
+            self.sweep(stage, &query)?.table().map(Cells)
+        };
+        let cells = table("policies")?;
+        let mut policies = Vec::new();
+        for row in 0..cells.0.num_rows() {
+            policies.push(PolicyAnswer {
+                name: cells.text("name", row)?,
+                estimate: cells.estimate("", row)?,
+                support: cells.text("support", row)?,
+                rank: row + 1,
+                p_best: cells.number("p_best", row)?.unwrap_or_default(),
+            });
+        }
+        let pairs = table("pairs")?;
+        let mut better = Vec::new();
+        for row in 0..pairs.0.num_rows() {
+            if pairs.text("outcome", row)? == "decided" {
+                better.push([pairs.text("first", row)?, pairs.text("second", row)?]);
+            }
+        }
+        let summary = table("answer")?;
+        let horizon = summary.text("horizon", 0)?;
+        Ok(Answer {
+            policies,
+            logged: summary.estimate("logged_", 0)?,
+            better,
+            verdict: summary.text("verdict", 0)?,
+            gamma: summary.number("gamma", 0)?.unwrap_or_default(),
+            horizon: horizon.parse::<u64>().map_or(horizon.into(), Value::from),
+        })
+    }
+}
