@@ -1,4 +1,4 @@
-# The evidence behind docs/what-to-trust.md. It shares its data and the paper's FQE with paper-small.yaml.
+# The evidence on selectors and estimators in docs/what-to-trust.md. It shares its data and the paper's FQE with paper-small.yaml.
 axes:
   task: [HalfCheetah-v4, Hopper-v4, Walker2d-v4, Ant-v4, Humanoid-v4]
   seed: {range: 3}
@@ -98,7 +98,7 @@ stages:
       training: *noisy
       horizon: 400
 
-  # How often does an interval hold the policy's true value?
+  # How near is `estimate` to the policy's true value?
   episodes:
     collect: {policy: policy, noise: 0.3, transitions: 20_000, seed: $sample}
   returns:
@@ -180,10 +180,10 @@ stages:
           rows: [test_noise, size, algorithm]
           columns: task
           over: seed
-        coverage:
-          title: A policy's value, and the share of 95% intervals that hold it
+        values:
+          title: A policy's value
           from: values
-          value: [true_value, value, ess, covered]
+          value: [true_value, value, sampling_low, sampling_high, ess]
           rows: [task, method]
           over: sample
         reacher:
@@ -196,7 +196,7 @@ stages:
           title: Ranking five Reacher policies
           from: learner_values
           file: method_grades
-          value: [spearman, regret_at_1, mean_absolute_error, coverage]
+          value: [spearman, regret_at_1, mean_absolute_error]
           decimals: 2
           rows: method
           over: sample

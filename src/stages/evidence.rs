@@ -28,7 +28,7 @@ use crate::kind::{Artifact, Cost, Facts, Inputs, Job, Kind, Output, Refusal, Rol
 
 const METHODS_FILE: &str = "methods.parquet";
 const SITUATION_FILE: &str = "situation.parquet";
-const BY_STEP_FILE: &str = "by_step.parquet";
+const STRAIN_FILE: &str = "strain.parquet";
 const ROLLOUTS_FILE: &str = "rollouts.parquet";
 /// Of the kernel, for importance weights.
 const BANDWIDTH: f64 = 0.1;
@@ -229,7 +229,7 @@ fn write(job: &Job, findings: &Findings, horizon: Horizon) -> Result<()> {
     ByStep::write(
         &steps.collect::<Vec<_>>(),
         job.facts,
-        job.host.create(BY_STEP_FILE)?,
+        job.host.create(STRAIN_FILE)?,
     )?;
 
     let mut rollouts = Vec::new();
@@ -261,7 +261,7 @@ impl Kind for Evidence {
         outputs: &[
             Output::table(METHODS_FILE, MethodRow::COLUMNS),
             Output::table(SITUATION_FILE, Situation::COLUMNS),
-            Output::table(BY_STEP_FILE, ByStep::COLUMNS),
+            Output::table(STRAIN_FILE, ByStep::COLUMNS),
             Output::table(ROLLOUTS_FILE, RolloutRow::COLUMNS),
         ],
     };

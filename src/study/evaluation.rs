@@ -49,7 +49,7 @@ const REPORT: &str = "  report:
           title: When each policy leaves the logs
           caption: How much the models disagree along a policy's episodes. On the logs themselves it is 1.
           from: evidence
-          file: by_step
+          file: strain
           draw: lines
           x: step
           y: strain

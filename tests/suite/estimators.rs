@@ -107,7 +107,9 @@ fn a_finite_horizon_needs_no_discount() {
                 gamma: 1.0,
                 horizon: Horizon::Steps(5),
             },
-            steps: 4000,
+            // BRM is slow to converge.
+            steps: 20_000,
+            learning_rate: 1e-3,
             hidden: vec![64, 64],
             batch_size: 32,
             ..settings(algorithm)

@@ -157,7 +157,7 @@ fn actions_that_follow_from_the_state_show_nothing_of_other_actions() {
 fn noise_rare_rewards_and_chance_endings_are_learned_by_their_means() {
     // The next state is the action with the chance 0.2, and else 0. So its median is always 0.
     // A reward of 1 comes with the chance (1 + s) / 4, and the end with the chance 0.1.
-    let random = logs(1500, 40, |obs, stream| {
+    let random = logs(4000, 40, |obs, stream| {
         let action = stream.between(-1.0, 1.0);
         let reward = f64::from(stream.unit() < (1.0 + obs) / 4.0);
         let next = if stream.unit() < 0.2 { action } else { 0.0 };

@@ -206,7 +206,7 @@ fn a_group_of_one_and_a_constant_column_have_no_correlation() {
     project.expect(0, "export study.yaml table -o table.csv");
     assert_contains(
         &project.read("table.csv"),
-        &["0.3,mean_q_true,value_mae_norm,4,0,0,,,,,0,1,,\n"],
+        &["0.3,mean_q_true,value_mae_norm,4,0,0,,,,,0,1,,,\"scores"],
     );
     assert!(project.column("table/noise=0.3/correlations.parquet", "pearson")[1].is_finite());
 
@@ -215,7 +215,7 @@ fn a_group_of_one_and_a_constant_column_have_no_correlation() {
     project.expect(0, &format!("export {alone} -o table.csv"));
     assert_contains(
         &project.read("table.csv"),
-        &["0.3,bellman_mse,value_mae_norm,1,0,0,,,,,0,1,,\n"],
+        &["0.3,bellman_mse,value_mae_norm,1,0,0,,,,,0,1,,,\"scores"],
     );
 }
 

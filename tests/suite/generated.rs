@@ -107,6 +107,7 @@ fn parameter_table(kind: &Registration) -> String {
 
 fn parameter_rows(schema: &Value, is_listed: impl Fn(&str) -> bool) -> String {
     let mut table = String::new();
+    let required = schema["required"].as_array().cloned().unwrap_or_default();
     for (name, schema) in schema["properties"]
         .as_object()
         .into_iter()
@@ -114,7 +115,8 @@ fn parameter_rows(schema: &Value, is_listed: impl Fn(&str) -> bool) -> String {
         .filter(|(name, _)| is_listed(name))
     {
         let default = match schema.get("default") {
-            None => "required".into(),
+            None if required.contains(&json!(name)) => "required".into(),
+            None => "none".into(),
             Some(value) if [json!(null), json!([]), json!({})].contains(value) => "none".into(),
             Some(value) => format!("`{}`", spell(value)),
         };

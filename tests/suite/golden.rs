@@ -18,6 +18,7 @@ axes:
   algorithm: [fqe, brm, mc]
   precision: [f32, mixed]
   method: [stable_fqe, ensemble, model_based]
+  piece: [1, 2]
 stages:
   policy: {load_policy: {path: policy.safetensors}}
   agent: {td3: {env: Hopper-v5, steps: 120, random_steps: 100, hidden: [64, 64], batch_size: 64, eval_episodes: 1, precision: $precision}}
@@ -36,6 +37,11 @@ stages:
   episodes: {returns: {policy: policy, episodes: 3}}
   logged: {collect: {policy: policy, noise: 0.2, transitions: 200}}
   value: {estimate: {estimator: better, policy: policy, dataset: logged, returns: episodes, over: method}}
+  pieces: {collect: {policy: policy, noise: 0.2, transitions: 50, seed: $piece}}
+  both: {merge: {datasets: pieces, over: piece}}
+  models: {dynamics: {dataset: logged, effort: quick}}
+  found: {evidence: {policy: policy, dataset: logged, dynamics: models, effort: quick}}
+  answer: {verdict: {evidence: found, dataset: logged}}
   imported: {load_dataset: {path: logs.csv}}
   mdp: {tabular: {mdp: {home: {stay: {reward: 1, next: home}}}}}
   page: {report: {figures: {a: {from: scores, draw: bars, x: algorithm, y: mean_q, over: precision}}, tables: {b: {from: table, value: pearson}}}}
@@ -249,6 +255,11 @@ fn every_parameter_of_every_kind_changes_the_key() {
             for value in values {
                 let mut changed = base.clone();
                 match name.as_str() {
+                    // `algorithm: auto` alone has this effort, and has been counted.
+                    "effort" if value == "standard" => continue,
+                    "effort" if kind.signature.name == "train" => {
+                        changed["algorithm"] = json!("auto")
+                    }
                     "members" => changed["algorithm"] = json!("ensemble"),
                     "model_steps" | "model_hidden" | "rollout_steps" => {
                         changed["algorithm"] = json!("model_based")

@@ -575,6 +575,7 @@ fn relu_does_not_hide_nan() {
         let mut network = Engine::Fused(isa)
             .stack(
                 &[NetworkState::untrained(weights.clone(), false)],
+                Architecture::Relu,
                 Precision::F32,
             )
             .unwrap();

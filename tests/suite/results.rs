@@ -175,7 +175,11 @@ fn text_axes_keep_the_manifests_order_even_where_they_are_pooled() {
     ] {
         study = edited(&study, from, to);
     }
-    study += "  best: {select: {scores: {stage: scores, where: {noise: 0.3}}, over: [size, seed]}}
+    study += "  best:
+    select:
+      scores: {stage: scores, where: {noise: 0.3}}
+      reference: {stage: scores, where: {noise: 0.3, size: 12k, seed: 2}}
+      over: [size, seed]
   page:
     report:
       figures: {bars: {from: best, draw: bars, x: size, y: score, over: seed}}
