@@ -61,6 +61,20 @@ impl Stream {
         ((u128::from(self.generator.next_u64()) * count as u128) >> 64) as usize
     }
 
+    /// A place in `chances`, each by its chance. If they add up to less than 1, there may be none.
+    pub fn pick(&mut self, chances: &[f32]) -> Option<usize> {
+        const ROUNDING: f64 = 1e-4;
+        let mut left = self.unit();
+        for (place, &chance) in chances.iter().enumerate() {
+            left -= f64::from(chance);
+            if left < 0.0 {
+                return Some(place);
+            }
+        }
+        let last = chances.iter().rposition(|&chance| chance > 0.0);
+        last.filter(|_| left < ROUNDING)
+    }
+
     /// A standard normal, by Marsaglia's polar method.
     pub fn normal(&mut self) -> f64 {
         if let Some(spare) = self.spare_normal.take() {

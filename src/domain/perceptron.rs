@@ -3,16 +3,9 @@
 use anyhow::Result;
 
 use super::policy::{Actions, Policy};
-use super::space::{ActionSpace, Bounds};
+use super::space::{ActionSpace, Bounds, Squash};
 use crate::nn::{Activation, Frozen, Isa, Matrix, Weights, fused};
 use crate::random::Stream;
-
-/// How a network's output is brought within the action bounds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Squash {
-    Tanh,
-    Clip,
-}
 
 /// Observations become clip((obs − mean) / std).
 #[derive(Clone, Debug, PartialEq)]

@@ -4,13 +4,22 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::digest::Digest;
-use crate::domain::{Discounting, Horizon};
+use crate::domain::{ActionLabels, Discounting, Horizon, ObsColumns};
 use crate::facts::{Fact, Facts, Known};
 
 /// The task. Without a simulator there is none.
 pub const ENV: Fact<String> = Fact::named("env");
 pub const OBS_WIDTH: Fact<usize> = Fact::named("obs_width");
 pub const ACTION_WIDTH: Fact<usize> = Fact::named("action_width");
+/// Only where actions are discrete. A policy without a task has its own, which are matched to a
+/// dataset's by name when it is read.
+pub const ACTION_LABELS: Fact<ActionLabels> = Fact::named("action_labels");
+/// Only where actions are discrete, or a column holds categories.
+pub const OBS_COLUMNS: Fact<ObsColumns> = Fact::named("obs_columns");
+/// The categories were listed by the user or the task, so a network may rely on their order.
+pub const ARE_CATEGORIES_GIVEN: Fact<bool> = Fact::named("are_categories_given");
+/// Only a policy that draws its actions says so, and the results that value it.
+pub const SAMPLES: Fact<bool> = Fact::named("samples");
 /// Only a task that has them says so, and its policies.
 pub const RANDOM_DYNAMICS: Fact<bool> = Fact::named("random_dynamics");
 
@@ -133,6 +142,14 @@ impl FromStr for Target {
             "next_action" => Ok(Self::NextAction),
             _ => text.parse().map(Self::Policy),
         }
+    }
+}
+
+/// Which actions of a policy were valued, for the `actions` column of a table.
+pub fn valued_actions(known: &Facts) -> String {
+    match known.fact(SAMPLES) {
+        Some(true) => "sample".into(),
+        _ => "mode".into(),
     }
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::facts::{
     ALGORITHM, ARE_ACTIONS_UNCHECKED, ARE_TERMINALS_UNCHECKED, BEHAVIOR_LOGP, Density, ENV,
-    discounting,
+    OBS_COLUMNS, discounting,
 };
 use super::inputs::{ESTIMATOR_FILE, POLICY_FILE, TRANSITIONS_FILE, is_on_policy};
 use super::parameters::MOST_MEMBERS;
@@ -121,7 +121,8 @@ pub fn value_function_in(file: &TensorFile, estimator: &Artifact) -> Result<Valu
     let members = file
         .weights("")?
         .into_members(if is_ensemble { MOST_MEMBERS } else { 1 });
-    Ok(ValueFunction::new(&members, discounting))
+    let columns = estimator.fact(OBS_COLUMNS).unwrap_or_default();
+    Ok(ValueFunction::new(&members, discounting).encoding(columns))
 }
 
 pub fn read_value_function(job: &Job, estimator: &Artifact) -> Result<ValueFunction> {
