@@ -1,7 +1,7 @@
 //! `evaluate`.
 
 use std::fmt::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use serde_json::Value;
@@ -12,18 +12,14 @@ use super::importer_flags::Flag;
 use super::run::{GRACE, HOW_TO_GO_ON, run_with_progress};
 use super::terminal::{Printout, say};
 use super::{signals, text};
-use crate::digest::Digest;
 use crate::kind::Registration;
 use crate::study::{
-    Answer, Estimate, MOST_POLICIES, Options, Parameters, Question, RunOptions, Study,
+    Answer, Estimate, EvaluationFile, Options, Parameters, Question, RunOptions,
+    check_policy_count, policy_names,
 };
 
-const HEADER: &str =
-    "# Written by `trustbell evaluate`, which leaves this file alone once it has been edited: ";
 const FLAGS_HINT: &str =
     "note: to add `some_key: VALUE` to an importer, give `evaluate` the flag `--some-key VALUE`";
-/// An axis label's limit.
-const LONGEST_NAME: usize = 64;
 
 pub fn evaluate(
     arguments: &Evaluate,
@@ -35,18 +31,13 @@ pub fn evaluate(
         let message = "policies are valued at their mode, and `--actions sample` is not supported";
         return Err(bad_call(message, "leave out --actions"));
     }
-    let path = manifest_path(arguments)?;
-    let folder = path.parent().unwrap_or(Path::new(""));
-    let manifest = signed(&question(arguments, folder)?.manifest());
-    // Checked before it is written, so that a mistake leaves nothing behind.
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    if let Err(error) = Study::from_text(&manifest, folder, &name, options, kinds) {
-        out.notes.push(FLAGS_HINT.into());
-        return Err(error);
+    let file = EvaluationFile::choose(arguments.manifest.as_deref(), &arguments.logs)?;
+    for note in &file.notes {
+        say(&format!("note: {note}"));
     }
-    fs_err::write(&path, manifest)?;
-
-    let study = Study::open(&path, options, kinds)?;
+    let study = file
+        .write(&question(arguments, &file)?, options, kinds)
+        .inspect_err(|_| out.notes.push(FLAGS_HINT.into()))?;
     let prepared = study.prepare(RunOptions {
         jobs: arguments.jobs,
         interrupt: signals::watch_for_interrupt(GRACE, HOW_TO_GO_ON)?,
@@ -59,15 +50,7 @@ pub fn evaluate(
         return Ok(INTERRUPTED);
     }
     if finished.ensure_complete().is_err() {
-        let is_import = |id| {
-            study
-                .manifest()
-                .stage_of(id)
-                .products
-                .kind
-                .starts_with("load_")
-        };
-        if finished.failures().any(|(id, _)| is_import(id)) {
+        if finished.has_failed_import() {
             out.notes.push(FLAGS_HINT.into());
         }
         return Ok(FAILED);
@@ -83,14 +66,14 @@ pub fn evaluate(
     if arguments.json {
         let mut object = serde_json::to_value(&answer)?;
         object["report"] = report.into();
-        object["manifest"] = text::path(&path).into();
+        object["manifest"] = text::path(&file.path).into();
         writeln!(out.results, "{object:#}")?;
     } else {
         write_answer(&answer, &mut out.results)?;
         writeln!(
             out.results,
             "report: {report}\nmanifest: {}",
-            text::path(&path)
+            text::path(&file.path)
         )?;
     }
     Ok(SUCCESS)
@@ -155,109 +138,26 @@ fn write_answer(answer: &Answer, out: &mut String) -> Result<()> {
     Ok(())
 }
 
-/// The text under a line that shows whether it has been edited since.
-fn signed(text: &str) -> String {
-    format!("{HEADER}{}\n{text}", Digest::of(text.as_bytes()).short())
-}
-
-/// Where to write the manifest: not over anything but an unedited one of this command's.
-fn manifest_path(arguments: &Evaluate) -> Result<PathBuf> {
-    let is_free = |path: &Path| match fs_err::read_to_string(path) {
-        Ok(text) => text
-            .split_once('\n')
-            .is_some_and(|(_, body)| signed(body) == text),
-        Err(_) => path.symlink_metadata().is_err(),
-    };
-    if let Some(path) = &arguments.manifest {
-        if !is_free(path) {
-            let message = format!(
-                "{} has been edited, or was not written by `evaluate`",
-                path.display()
-            );
-            return Err(bad_call(
-                message,
-                "name another file, or run that one with `trustbell run`",
-            ));
-        }
-        return Ok(path.clone());
-    }
-    let stem = stem(&arguments.logs);
-    let mut path = PathBuf::from(format!("evaluate-{stem}.yaml"));
-    for number in 2.. {
-        if is_free(&path) {
-            break;
-        }
-        say(&format!(
-            "note: {} has been edited, and is left as it is",
-            path.display()
-        ));
-        path = format!("evaluate-{stem}-{number}.yaml").into();
-    }
-    Ok(path)
-}
-
-fn stem(path: &Path) -> String {
-    path.file_stem()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into()
-}
-
-/// Each file's stem, or the end of its path where stems are alike.
-fn policy_names(paths: &[PathBuf]) -> Result<Vec<String>> {
-    let mut names = Vec::new();
-    for path in paths {
-        let is_unique = paths
-            .iter()
-            .filter(|other| stem(other) == stem(path))
-            .count()
-            == 1;
-        let whole = if is_unique {
-            stem(path)
-        } else {
-            path.to_string_lossy().into()
-        };
-        let name = &whole[whole.ceil_char_boundary(whole.len().saturating_sub(LONGEST_NAME))..];
-        if names.iter().any(|known| known == name) {
-            return Err(bad_call(
-                format!("two policies would be called `{name}`"),
-                "give each once, or rename one",
-            ));
-        }
-        names.push(name.to_owned());
-    }
-    Ok(names)
-}
-
-fn question(arguments: &Evaluate, folder: &Path) -> Result<Question> {
-    if arguments.policies.len() > MOST_POLICIES {
-        let message = format!(
-            "{} policies are more than the limit of {MOST_POLICIES}",
-            arguments.policies.len()
-        );
-        return Err(bad_call(
-            message,
-            "for more, edit the manifest of a few, and leave out its report",
-        ));
-    }
+fn question(arguments: &Evaluate, file: &EvaluationFile) -> Result<Question> {
+    check_policy_count(arguments.policies.len())?;
     let names = policy_names(&arguments.policies)?;
-    let mut logs = Parameters::from_iter([("path".into(), seen_from(folder, &arguments.logs)?)]);
+    let mut logs = Parameters::from_iter([("path".into(), file.spell(&arguments.logs)?)]);
     for Flag { parameter, text } in &arguments.importers.for_logs {
-        logs.insert(parameter.clone(), flag_value(parameter, text, folder)?);
+        logs.insert(parameter.clone(), flag_value(parameter, text, file)?);
     }
     let mut policies = Vec::new();
     for (name, path) in names.iter().zip(&arguments.policies) {
-        let mut parameters = Parameters::from_iter([("path".into(), seen_from(folder, path)?)]);
+        let mut parameters = Parameters::from_iter([("path".into(), file.spell(path)?)]);
         for Flag { parameter, text } in &arguments.importers.for_policies {
             let addressed = names
                 .iter()
                 .find_map(|it| Some((it, text.strip_prefix(it)?.strip_prefix('=')?)));
             match addressed {
                 Some((whom, text)) if whom == name => {
-                    parameters.insert(parameter.clone(), flag_value(parameter, text, folder)?);
+                    parameters.insert(parameter.clone(), flag_value(parameter, text, file)?);
                 }
                 None if !parameters.contains_key(parameter) => {
-                    parameters.insert(parameter.clone(), flag_value(parameter, text, folder)?);
+                    parameters.insert(parameter.clone(), flag_value(parameter, text, file)?);
                 }
                 _ => {}
             }
@@ -267,7 +167,7 @@ fn question(arguments: &Evaluate, folder: &Path) -> Result<Question> {
     let horizon = arguments
         .horizon
         .as_ref()
-        .map(|text| flag_value("horizon", text, folder));
+        .map(|text| flag_value("horizon", text, file));
     Ok(Question {
         logs,
         policies,
@@ -278,9 +178,9 @@ fn question(arguments: &Evaluate, folder: &Path) -> Result<Question> {
 }
 
 /// A flag's value is YAML, unless it names a file.
-fn flag_value(parameter: &str, text: &str, folder: &Path) -> Result<Value> {
+fn flag_value(parameter: &str, text: &str, file: &EvaluationFile) -> Result<Value> {
     if parameter == "vecnormalize" {
-        return seen_from(folder, Path::new(text));
+        return file.spell(Path::new(text));
     }
     serde_yaml::from_str(text).map_err(|error| {
         let flag = parameter.replace('_', "-");
@@ -289,22 +189,4 @@ fn flag_value(parameter: &str, text: &str, folder: &Path) -> Result<Value> {
             "write it as in a manifest",
         )
     })
-}
-
-/// A path from the command line, as a manifest in `folder` must write it.
-fn seen_from(folder: &Path, path: &Path) -> Result<Value> {
-    let path = if !folder.as_os_str().is_empty() {
-        std::path::absolute(path)?
-    } else if path.starts_with("~") {
-        Path::new(".").join(path)
-    } else {
-        path.to_owned()
-    };
-    let text = path.to_str().ok_or_else(|| {
-        bad_call(
-            format!("the name {} is not UTF-8", path.display()),
-            "rename it",
-        )
-    })?;
-    Ok(text.into())
 }

@@ -102,6 +102,13 @@ impl<'a> Finished<'a> {
         })
     }
 
+    /// Whether logs or a policy could not be read, which another parameter of the importer may mend.
+    pub fn has_failed_import(&self) -> bool {
+        let manifest = self.study.manifest();
+        self.failures()
+            .any(|(id, _)| manifest.stage_of(id).products.kind.starts_with("load_"))
+    }
+
     /// The instances that ran again and gave other bytes than were stored, with the names of those files.
     pub fn differences(&self) -> impl Iterator<Item = (InstanceId, &[String])> {
         self.outcomes().filter_map(|(id, outcome)| match outcome {

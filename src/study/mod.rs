@@ -12,6 +12,7 @@
 
 mod check;
 mod evaluation;
+mod evaluation_file;
 mod export;
 mod finished;
 mod loaded;
@@ -22,6 +23,7 @@ mod sweep;
 
 pub use check::Venue;
 pub use evaluation::{Answer, Estimate, MOST_POLICIES, Parameters, PolicyAnswer, Question};
+pub use evaluation_file::{EvaluationFile, check_policy_count, policy_names};
 pub use export::Exported;
 pub use finished::{Finished, Tally};
 pub use loaded::{Options, Study, Targets, find_store, open_store};
