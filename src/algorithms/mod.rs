@@ -4,6 +4,7 @@ pub mod collect;
 pub mod decompose;
 pub mod distances;
 pub mod dynamics;
+pub mod empirical;
 pub mod estimators;
 pub mod evidence;
 pub mod fit;

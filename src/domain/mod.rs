@@ -10,6 +10,7 @@ mod perceptron;
 mod policy;
 mod rollout;
 mod space;
+mod states;
 mod value;
 
 pub use behavior::Behavior;
@@ -22,4 +23,5 @@ pub use perceptron::{Normalization, PerceptronPolicy, PolicyWeights};
 pub use policy::{Actions, Gap, Policy, actions_at, distribution_at};
 pub use rollout::Rollout;
 pub use space::{ActionSpace, Bounds, Squash};
+pub use states::{StateIndex, States};
 pub use value::ValueFunction;
