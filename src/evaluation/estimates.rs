@@ -2,21 +2,26 @@
 
 use anyhow::{Result, ensure};
 
-use super::errors::Divergence;
 use super::importance::{Ending, Episode, Step, Values, Weighted};
-use super::kernel::Kernel;
+use super::ratios::Ratios;
 use super::statistics::{Interval, margin_of_mean, mean_of, standard_deviation, student_95};
-use crate::domain::{ActionSpace, Discounting, Logs, Policy, ValueFunction, actions_at};
-use crate::nn::Matrix;
+use super::target::{Predictions, TargetPairs};
+use crate::domain::{Discounting, Logs};
 use crate::random::Streams;
 
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 /// With fewer effective episodes than this, a bootstrap cannot see its own error.
 const FEW_EPISODES: f64 = 20.0;
-/// Beyond this share of the horizon, an estimator's part in a value counts.
-const NOTABLE_SHARE: f64 = 1e-3;
+/// Beyond this share of the horizon or of the episodes, what the logs lack counts.
+pub const NOTABLE_SHARE: f64 = 1e-3;
+/// Without an estimator, a sum that leaves out more of the horizon than this is another quantity.
+const MOST_LEFT_OUT: f64 = 0.05;
+/// A sort of episode that a sample lacks may still be so many of its size: the rule of three.
+const UNSEEN_EPISODES: f64 = 3.0;
+/// A mean weight that is more standard errors than this from 1 is no accident.
+const SURPRISING: f64 = 3.5;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Method {
     Direct,
     Importance,
@@ -34,89 +39,10 @@ impl Method {
         }
     }
 
-    fn of(self, values: &Values) -> f64 {
-        match self {
-            Self::Direct => values.direct,
-            Self::Importance => values.importance,
-            Self::DoublyRobust => values.doubly_robust,
-        }
+    /// Whether it needs the behaviour policy's probabilities.
+    pub fn uses_ratios(self) -> bool {
+        matches!(self, Self::Importance | Self::DoublyRobust)
     }
-}
-
-/// One estimator's values at each logged row, at that row's time in its episode.
-pub struct Predictions {
-    /// Q(s, a)
-    pub q: Vec<f64>,
-    /// Q(s, π(s))
-    pub v: Vec<f64>,
-    /// Q(s′, π(s′)) at the last row of each trajectory from the start.
-    last_v: Vec<f64>,
-    pub diverged: bool,
-}
-
-/// Logs, with the target's action in place of the logged one.
-pub struct TargetPairs<'a> {
-    logs: &'a Logs,
-    /// [s, π(s)] at each row.
-    pub pairs: Matrix,
-    /// [s′, π(s′)] at the end of each trajectory from the start.
-    last_pairs: Matrix,
-    last_rows: Vec<usize>,
-}
-
-impl<'a> TargetPairs<'a> {
-    pub fn new(logs: &'a Logs, policy: &dyn Policy) -> Result<Self> {
-        let with_actions = |rows: &Matrix| -> Result<Matrix> {
-            let actions = actions_at(policy, rows, logs.obs_width())?;
-            let mut pairs = Matrix::zeros(rows.rows(), logs.pairs.cols());
-            for row in 0..rows.rows() {
-                let (obs, action) = pairs.row_mut(row).split_at_mut(logs.obs_width());
-                obs.copy_from_slice(&rows.row(row)[..logs.obs_width()]);
-                action.copy_from_slice(actions.row(row));
-            }
-            Ok(pairs)
-        };
-        let trajectories = logs.trajectories_from_the_start();
-        let last_rows: Vec<_> = trajectories.iter().map(|rows| rows.end - 1).collect();
-        Ok(Self {
-            logs,
-            pairs: with_actions(&logs.pairs)?,
-            last_pairs: with_actions(&logs.next_obs.select(&last_rows))?,
-            last_rows,
-        })
-    }
-
-    /// The mean distance of the logged actions from the target's, in action bounds.
-    pub fn mean_action_gap(&self, space: &ActionSpace) -> f64 {
-        let target = |row: usize| &self.pairs.row(row)[self.logs.obs_width()..];
-        mean_of((0..self.logs.rows()).map(|row| space.distance(self.logs.action(row), target(row))))
-    }
-
-    pub fn predict(&self, q: &ValueFunction, divergence: Divergence) -> Predictions {
-        let time = |row: usize| self.logs.step[row] as usize;
-        let (q_values, v) = rayon::join(
-            || q.values(&self.logs.pairs, time),
-            || q.values(&self.pairs, time),
-        );
-        Predictions {
-            diverged: divergence.shows_in(&q_values) || divergence.shows_in(&v),
-            q: q_values,
-            v,
-            last_v: q.values(&self.last_pairs, |index| time(self.last_rows[index]) + 1),
-        }
-    }
-}
-
-/// How the logged actions compare with the target's.
-pub enum Ratios {
-    Unknown,
-    /// The logs are the target's own, so every weight is 1.
-    One,
-    Smoothed {
-        kernel: Kernel,
-        bandwidth: f64,
-        behavior_logp: Vec<f64>,
-    },
 }
 
 pub struct Estimate {
@@ -136,8 +62,24 @@ pub struct Evidence<'a> {
     pub pairs: &'a TargetPairs<'a>,
     pub discounting: Discounting,
     pub ratios: Ratios,
-    /// They are averaged.
+    /// They are averaged. Without any, there is only `importance`.
     pub estimators: &'a [Predictions],
+}
+
+/// Why the weights of some logs bound no error, if their `resamples` show a reason.
+pub fn doubt_of_weights(effective: f64, mean_weight: f64, resamples: &[f64]) -> Option<String> {
+    if effective < FEW_EPISODES {
+        return Some("too few effective episodes".into());
+    }
+    let standard_error = standard_deviation(resamples).unwrap_or(0.0);
+    if (mean_weight - 1.0).abs() <= SURPRISING * standard_error + NOTABLE_SHARE {
+        return None;
+    }
+    let cause = match mean_weight < 1.0 {
+        true => "the target does what the logs seldom or never do",
+        false => "the behaviour probabilities are too low",
+    };
+    Some(format!("weights average {mean_weight:.2}, not 1: {cause}"))
 }
 
 /// What the logs' own behaviour earned, with the interval of its sampling. It is not known if their
@@ -186,63 +128,112 @@ impl Evidence<'_> {
     /// Whether the importance weights rest on enough episodes to be of use.
     pub fn has_weight(&self) -> bool {
         let effective = || {
-            self.weighted(&self.log_ratios(1.0), self.estimators)
-                .values()
+            self.values(&self.ratios.logs(self.pairs, 1.0), &[])
                 .effective_episodes
         };
         !matches!(self.ratios, Ratios::Unknown) && effective() >= FEW_EPISODES
     }
 
+    /// A warning, if the target is at all likely to take an action that the logs lack.
+    pub fn lack_of_support(&self) -> Option<String> {
+        let unsupported = self.pairs.unsupported.as_ref()?;
+        let chances = &unsupported.chances;
+        // V takes the weights of the step before, so this counts such actions in the target's episodes.
+        let counter = Predictions {
+            q: vec![0.0; chances.len()],
+            v: chances.clone(),
+            last_v: vec![0.0; self.pairs.trajectories.len()],
+            diverged: false,
+        };
+        let met = |log_ratios: &[f64]| {
+            let values = self.values(log_ratios, std::slice::from_ref(&counter));
+            values.doubly_robust - values.importance
+        };
+        let in_logged_episodes = met(&vec![0.0; chances.len()]);
+        let in_its_own = met(&self.ratios.logs(self.pairs, 1.0));
+        (in_logged_episodes.max(in_its_own) > NOTABLE_SHARE)
+            .then(|| unsupported.describe(&self.pairs.columns))
+    }
+
     pub fn estimates(&self, seed: u64, pause: &dyn Fn() -> Result<()>) -> Result<Vec<Estimate>> {
-        let episodes = self.pairs.logs.trajectories_from_the_start().len();
+        let episodes = self.pairs.episodes().count();
         ensure!(
             episodes > 0,
             "no row of this dataset is known to begin an episode, so it has no start states"
         );
-        let log_ratios = self.log_ratios(1.0);
+        let log_ratios = self.ratios.logs(self.pairs, 1.0);
         let weighted = self.weighted(&log_ratios, self.estimators);
         let whole = weighted.values();
         let mut stream = Streams::new("estimate bootstrap", &[seed]).stream(0);
         let resamples = weighted.bootstrap(&mut stream, pause)?;
+        drop(weighted);
         // The kernel's bias grows at least as fast as its width, so doubling that shows all of it.
-        let blurred = self
-            .weighted(&self.log_ratios(2.0), self.estimators)
-            .values();
+        let blurred = match self.ratios.are_blurred(self.pairs) {
+            true => self.values(&self.ratios.logs(self.pairs, 2.0), self.estimators),
+            false => whole,
+        };
         let mut by_estimator = Vec::new();
         if self.estimators.len() > 1 {
             for one in self.estimators.chunks(1) {
-                by_estimator.push(self.weighted(&log_ratios, one).values());
+                by_estimator.push(self.values(&log_ratios, one));
             }
         }
         let diverged = self.estimators.iter().any(|it| it.diverged);
-        let reaches_past_logs = whole.unlogged_share > NOTABLE_SHARE;
-        let has_weight = whole.effective_episodes >= FEW_EPISODES;
+        let lack_of_support = self.lack_of_support();
+        let doubt = self.doubt(&whole, &resamples);
+        let returns = self.range_of_returns();
+        // Heavy weights that were never drawn leave no trace in a bootstrap, but the others then
+        // average less than 1.
+        let unseen_share = libm::hypot(
+            (1.0 - whole.mean_weight).max(0.0),
+            UNSEEN_EPISODES / whole.effective_episodes,
+        );
 
-        let methods = match self.ratios {
-            Ratios::Unknown => &Method::ALL[..1],
-            _ => &Method::ALL[..],
-        };
+        let has_ratios = !matches!(self.ratios, Ratios::Unknown);
+        let has_estimator = !self.estimators.is_empty();
+        let methods: [(Method, bool, fn(&Values) -> f64); 3] = [
+            (Method::Direct, has_estimator, |it| it.direct),
+            (Method::Importance, has_ratios, |it| it.importance),
+            (Method::DoublyRobust, has_ratios && has_estimator, |it| {
+                it.doubly_robust
+            }),
+        ];
         let mut estimates = Vec::new();
-        for &method in methods {
-            let value = method.of(&whole);
-            let uses_estimator = method != Method::Importance || reaches_past_logs;
-            let each: Vec<_> = by_estimator.iter().map(|it| method.of(it)).collect();
+        for (method, _, value_in) in methods.into_iter().filter(|(_, applies, _)| *applies) {
+            let value = match !has_estimator && whole.unlogged_share > MOST_LEFT_OUT {
+                true => f64::NAN,
+                false => value_in(&whole),
+            };
+            let uses_estimator =
+                method != Method::Importance || whole.unlogged_share > NOTABLE_SHARE;
+            let each: Vec<_> = by_estimator.iter().map(value_in).collect();
             let between = margin_of_mean(&each).filter(|_| uses_estimator);
-            let percentiles =
-                Interval::middle_95(resamples.iter().map(|it| method.of(it)).collect());
+            let percentiles = Interval::middle_95(resamples.iter().map(value_in).collect());
             let sampling = match between {
                 Some(margin) => percentiles.in_quadrature(value, margin),
                 None => percentiles,
             };
-            let sampling = sampling.if_finite().filter(|_| episodes > 1);
-            let is_bounded = method != Method::Direct && has_weight && !reaches_past_logs;
-            let kernel_bias = (method.of(&blurred) - value).abs();
+            let is_meaningful = episodes > 1 && lack_of_support.is_none() && value.is_finite();
+            let sampling = sampling.if_finite().filter(|_| is_meaningful);
+            let is_bounded = method.uses_ratios() && doubt.is_none();
+            let kernel_bias = (value_in(&blurred) - value).abs();
+            let interval = sampling.filter(|_| is_bounded).map(|sampling| {
+                let unseen = |end: f64| sampling.in_quadrature(value, unseen_share * (end - value));
+                let whole_error = Interval {
+                    low: unseen(returns.low.min(value)).low,
+                    high: unseen(returns.high.max(value)).high,
+                };
+                whole_error.widened(kernel_bias)
+            });
+            let warning = match method {
+                Method::Direct if has_ratios => None,
+                Method::Direct => Some("no `behavior_logp` for the other methods".into()),
+                _ => doubt.clone(),
+            };
             estimates.push(Estimate {
                 method,
                 value,
-                interval: sampling
-                    .filter(|_| is_bounded)
-                    .map(|it| it.widened(kernel_bias)),
+                interval,
                 sampling,
                 varies_with_estimators: between.is_some(),
                 effective_episodes: match method {
@@ -250,59 +241,77 @@ impl Evidence<'_> {
                     _ => whole.effective_episodes,
                 },
                 diverged: diverged && uses_estimator,
-                warning: match method {
-                    Method::Direct if methods.len() == 1 => {
-                        "no `behavior_logp` for the other methods".into()
-                    }
-                    Method::Direct => String::new(),
-                    _ if !has_weight => "too few effective episodes".into(),
-                    _ if reaches_past_logs => format!(
-                        "{:.1}% of the horizon follows the episodes' cut, and is the estimator's",
-                        100.0 * whole.unlogged_share
-                    ),
-                    _ => String::new(),
-                },
+                warning: lack_of_support.clone().or(warning).unwrap_or_default(),
             });
         }
         Ok(estimates)
     }
 
-    /// With the kernel so many times as wide as was asked for.
-    fn log_ratios(&self, widening: f64) -> Vec<f64> {
-        let Ratios::Smoothed {
-            kernel,
-            bandwidth,
-            behavior_logp,
-        } = &self.ratios
-        else {
-            return vec![0.0; self.pairs.logs.rows()];
+    /// Why the methods with weights have no interval, if they have none.
+    fn doubt(&self, whole: &Values, resamples: &[Values]) -> Option<String> {
+        let percent = 100.0 * whole.unlogged_share;
+        let is_past_logs = whole.unlogged_share > NOTABLE_SHARE;
+        if is_past_logs && self.estimators.is_empty() {
+            return Some(format!(
+                "{percent:.1}% of the horizon follows the episodes' cut: add `estimator`, or lower `horizon`"
+            ));
+        }
+        let mean_weights: Vec<_> = resamples.iter().map(|it| it.mean_weight).collect();
+        let doubt = doubt_of_weights(whole.effective_episodes, whole.mean_weight, &mean_weights);
+        if doubt.is_some() {
+            return doubt;
+        }
+        if is_past_logs {
+            return Some(format!(
+                "{percent:.1}% of the horizon follows the episodes' cut, and is the estimator's"
+            ));
+        }
+        let estimated = "the error of the estimated probabilities is unknown";
+        self.ratios.are_estimated().then(|| estimated.into())
+    }
+
+    /// From the least return of a logged episode to the largest.
+    fn range_of_returns(&self) -> Interval {
+        let steps = self.discounting.horizon.steps().unwrap_or(usize::MAX);
+        let mut range = Interval {
+            low: f64::INFINITY,
+            high: f64::NEG_INFINITY,
         };
-        let log_ratio = |row: usize| {
-            let action = self.pairs.logs.action(row);
-            let centre = &self.pairs.pairs.row(row)[self.pairs.logs.obs_width()..];
-            kernel.log_density(action, centre, widening * bandwidth) - behavior_logp[row]
-        };
-        (0..self.pairs.logs.rows()).map(log_ratio).collect()
+        for (_, rows) in self.pairs.episodes() {
+            let length = rows.len().min(steps);
+            let is_terminal = self.pairs.logs.terminal[rows.end - 1];
+            if is_terminal || 1.0 - self.discounting.share_of_first(length) <= MOST_LEFT_OUT {
+                let sum = self
+                    .discounting
+                    .sum(&self.pairs.logs.reward[rows][..length]);
+                range.low = range.low.min(sum);
+                range.high = range.high.max(sum);
+            }
+        }
+        range
+    }
+
+    fn values(&self, log_ratios: &[f64], estimators: &[Predictions]) -> Values {
+        self.weighted(log_ratios, estimators).values()
     }
 
     fn weighted(&self, log_ratios: &[f64], estimators: &[Predictions]) -> Weighted {
+        let logs = self.pairs.logs;
+        let mean = |value: &dyn Fn(&Predictions) -> f64| match estimators {
+            [] => 0.0,
+            _ => mean_of(estimators.iter().map(value)),
+        };
         let mut episodes = Vec::new();
-        for (index, rows) in self
-            .pairs
-            .logs
-            .trajectories_from_the_start()
-            .into_iter()
-            .enumerate()
-        {
-            let ending = match self.pairs.logs.terminal[rows.end - 1] {
+        for (number, rows) in self.pairs.episodes() {
+            let ending = match logs.terminal[rows.end - 1] {
                 true => Ending::Terminal,
-                false => Ending::Cut(mean_of(estimators.iter().map(|it| it.last_v[index]))),
+                false => Ending::Cut(mean(&|it| it.last_v[number])),
             };
             let steps = rows.map(|row| Step {
                 log_ratio: log_ratios[row],
-                reward: self.pairs.logs.reward[row],
-                q: mean_of(estimators.iter().map(|it| it.q[row])),
-                v: mean_of(estimators.iter().map(|it| it.v[row])),
+                reward: logs.reward[row],
+                q: mean(&|it| it.q[row]),
+                v: mean(&|it| it.v[row]),
             });
             episodes.push(Episode {
                 steps: steps.collect(),

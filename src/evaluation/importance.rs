@@ -12,12 +12,16 @@
 //! on as those that still run, so it hands its weight to them, as in Kaplan and Meier's estimate.
 //! When none are left to take it, the rest of the horizon is V of where it was cut.
 
+use std::cmp::Reverse;
+
 use anyhow::Result;
 
 use crate::domain::Discounting;
 use crate::random::Stream;
 
 const RESAMPLES: usize = 200;
+/// So many resamples share one pass over the steps, which would otherwise wait for memory.
+const TOGETHER: usize = 8;
 /// Steps that are discounted below this are left out.
 const NEGLIGIBLE: f64 = 1e-6;
 
@@ -53,27 +57,14 @@ pub struct Values {
     pub effective_episodes: f64,
     /// The share of the horizon that lies beyond the logs, and so rests on V alone.
     pub unlogged_share: f64,
+    /// The mean of the weights before they are divided by their sum. Its expectation is 1, less the
+    /// target's chance of an episode that the behaviour policy cannot have.
+    pub mean_weight: f64,
 }
 
-/// The episodes that are still running at one time.
-struct Moment {
-    /// Products of hundreds of ratios leave the range of a float, so `weights` are relative to the
-    /// largest, whose log this is.
-    log_peak: f64,
-    weights: Vec<f64>,
-    steps: Vec<Step>,
-}
-
-/// Episodes by time, the longest first, so that a resample needs only sums.
-pub struct Weighted {
-    moments: Vec<Moment>,
-    lengths: Vec<usize>,
-    endings: Vec<Ending>,
-    discounting: Discounting,
-}
-
-/// Over the running episodes at one time, each by its count and its relative weight.
-#[derive(Default)]
+/// Sums over some episodes at one time. Products of hundreds of ratios leave the range of a float, so
+/// weights are relative to the largest.
+#[derive(Clone, Copy, Default)]
 struct Sums {
     weight: f64,
     squared_weight: f64,
@@ -81,19 +72,47 @@ struct Sums {
     q: f64,
     /// By the weights of the time before.
     v: f64,
-    /// By count alone.
+    /// Without weights.
     reward_size: f64,
 }
 
-/// The same over the episodes whose last step it is.
-#[derive(Default)]
-struct LastSteps {
-    ended: f64,
-    ended_squares: f64,
-    cut: f64,
+impl Sums {
+    #[inline]
+    fn add(&mut self, count: f64, other: &Self) {
+        self.weight += count * other.weight;
+        self.squared_weight += count * other.squared_weight;
+        self.reward += count * other.reward;
+        self.q += count * other.q;
+        self.v += count * other.v;
+        self.reward_size += count * other.reward_size;
+    }
+}
+
+/// The episodes that are still running at one time.
+struct Moment {
+    /// The log of the largest weight.
+    log_peak: f64,
+    /// Each episode's own part of the sums.
+    parts: Vec<Sums>,
+    /// The first so many have another step.
+    continuing: usize,
+}
+
+/// A moment's sums in one resample, by what follows it.
+#[derive(Clone, Copy, Default)]
+struct Fates {
+    continuing: Sums,
+    ended: Sums,
+    cut: Sums,
+    /// The weighted V of where they are cut.
     cut_value: f64,
-    /// The weight of the others.
-    continuing: f64,
+}
+
+/// Episodes by time, the longest first, so that a resample needs only sums.
+pub struct Weighted {
+    moments: Vec<Moment>,
+    endings: Vec<Ending>,
+    discounting: Discounting,
 }
 
 fn log_of_sum(first: f64, second: f64) -> f64 {
@@ -108,41 +127,49 @@ impl Weighted {
     /// There must be an episode, and each must have a step.
     pub fn new(episodes: &[Episode], discounting: Discounting) -> Self {
         let mut sorted: Vec<_> = episodes.iter().collect();
-        sorted.sort_by_key(|episode| std::cmp::Reverse(episode.steps.len()));
+        sorted.sort_by_key(|episode| Reverse(episode.steps.len()));
+        let longer_than = |steps| sorted.partition_point(|episode| episode.steps.len() > steps);
         let horizon = discounting.horizon.steps().unwrap_or(usize::MAX);
         let mut log_weights = vec![0.0; sorted.len()];
-        let mut moments = Vec::new();
+        let mut moments = Vec::<Moment>::new();
         for time in 0..sorted[0].steps.len().min(horizon) {
             if discounting.discount(time) < NEGLIGIBLE {
                 break;
             }
-            let steps = sorted.iter().map_while(|episode| episode.steps.get(time));
-            let steps: Vec<Step> = steps.copied().collect();
-            log_weights.truncate(steps.len());
-            for (log_weight, step) in log_weights.iter_mut().zip(&steps) {
-                *log_weight += step.log_ratio;
+            log_weights.truncate(longer_than(time));
+            for (log_weight, episode) in log_weights.iter_mut().zip(&sorted) {
+                *log_weight += episode.steps[time].log_ratio;
             }
             let log_peak = log_weights.iter().copied().fold(-1e300, f64::max);
-            let weights = log_weights
-                .iter()
-                .map(|it| libm::exp(it - log_peak))
-                .collect();
+            let mut parts = Vec::with_capacity(log_weights.len());
+            for (episode, log_weight) in log_weights.iter().enumerate() {
+                let step = sorted[episode].steps[time];
+                let weight = relative_weight(log_weight - log_peak);
+                let earlier = moments.last().map_or(1.0, |it| it.parts[episode].weight);
+                parts.push(Sums {
+                    weight,
+                    squared_weight: weight * weight,
+                    reward: weight * step.reward,
+                    q: weight * step.q,
+                    v: earlier * step.v,
+                    reward_size: step.reward.abs(),
+                });
+            }
             moments.push(Moment {
                 log_peak,
-                weights,
-                steps,
+                parts,
+                continuing: longer_than(time + 1),
             });
         }
         Self {
             moments,
-            lengths: sorted.iter().map(|episode| episode.steps.len()).collect(),
             endings: sorted.iter().map(|episode| episode.ending).collect(),
             discounting,
         }
     }
 
     pub fn values(&self) -> Values {
-        self.values_of(&vec![1.0; self.lengths.len()])
+        self.values_of(&vec![[1.0]; self.endings.len()])[0]
     }
 
     /// The values on resamples of the episodes.
@@ -151,121 +178,155 @@ impl Weighted {
         stream: &mut Stream,
         pause: &dyn Fn() -> Result<()>,
     ) -> Result<Vec<Values>> {
-        let episodes = self.lengths.len();
+        let episodes = self.endings.len();
         let mut resamples = Vec::new();
-        for _ in 0..RESAMPLES {
+        while resamples.len() < RESAMPLES {
             pause()?;
-            let mut counts = vec![0.0; episodes];
-            for _ in 0..episodes {
-                counts[stream.below(episodes)] += 1.0;
+            let mut counts = vec![[0.0; TOGETHER]; episodes];
+            for draw in 0..TOGETHER * episodes {
+                counts[stream.below(episodes)][draw / episodes] += 1.0;
             }
-            resamples.push(self.values_of(&counts));
+            resamples.extend(self.values_of(&counts));
         }
         Ok(resamples)
     }
 
-    /// `counts` says how often each episode is taken.
-    fn values_of(&self, counts: &[f64]) -> Values {
-        let episodes = counts.len() as f64;
-        let mut values = Values::default();
-        // The weight of the episodes that have ended, and its sum of squares.
-        let mut log_ended = f64::NEG_INFINITY;
-        let mut log_ended_squares = f64::NEG_INFINITY;
-        // The factor by which running episodes have inherited from cut ones.
-        let mut log_inherited = 0.0;
-        // What turned a relative weight into a share, at the time before.
-        let mut earlier_scale = 1.0 / episodes;
-        let mut stakes = 0.0;
-        let mut errors = 0.0;
-
+    /// `counts` says how often each episode is taken, in each of N resamples.
+    fn values_of<const N: usize>(&self, counts: &[[f64; N]]) -> [Values; N] {
+        let mut tallies = [Tally::new(counts.len(), self.discounting); N];
         for (time, moment) in self.moments.iter().enumerate() {
-            let discount = self.discounting.discount(time);
-            let sums = self.sums(time, counts);
-            let log_unit = moment.log_peak + log_inherited;
-            let log_running = log_unit + libm::log(sums.weight);
-            let log_total = log_of_sum(log_running, log_ended);
-            let scale = match sums.weight > 1e-300 {
-                true => libm::exp(log_running - log_total) / sums.weight,
-                false => 0.0,
-            };
-            if time == 0 {
-                values.direct = sums.v / episodes;
-            }
-            values.importance += discount * scale * sums.reward;
-            values.doubly_robust +=
-                discount * (scale * (sums.reward - sums.q) + earlier_scale * sums.v);
-
-            // Weights average 1 where the logs cover the target. If they are all far less, then no
-            // episode is like the target's, however evenly they share the little that there is.
-            let squares = scale * scale * sums.squared_weight
-                + libm::exp(log_ended_squares - 2.0 * log_total);
-            let covered = (libm::exp(log_total) / episodes).min(1.0);
-            let effective = (covered / squares).max(1.0);
-            let stake = discount * (sums.reward_size + 1e-100);
-            stakes += stake;
-            errors += stake / effective.sqrt();
-
-            let last = self.last_steps(time, counts);
-            log_ended = log_of_sum(log_ended, log_unit + libm::log(last.ended));
-            log_ended_squares = log_of_sum(
-                log_ended_squares,
-                2.0 * log_unit + libm::log(last.ended_squares),
-            );
-            if last.continuing <= 1e-300 {
-                let unlogged = 1.0 - self.discounting.share_of_first(time + 1);
-                if last.cut > 0.0 && unlogged > NEGLIGIBLE {
-                    let rest = self.discounting.discount(time + 1) * scale * last.cut_value;
-                    values.importance += rest;
-                    values.doubly_robust += rest;
-                    values.unlogged_share += scale * last.cut * unlogged;
+            let mut fates = [Fates::default(); N];
+            for (part, counts) in moment.parts[..moment.continuing].iter().zip(counts) {
+                for (fates, &count) in fates.iter_mut().zip(counts) {
+                    fates.continuing.add(count, part);
                 }
-                // Any episodes that still run have no weight, but their rewards are at stake.
-                earlier_scale = 0.0;
-                continue;
             }
-            let inherited = 1.0 + last.cut / last.continuing;
-            log_inherited += libm::log(inherited);
-            earlier_scale = scale * inherited;
+            for (episode, part) in moment.parts.iter().enumerate().skip(moment.continuing) {
+                for (fates, &count) in fates.iter_mut().zip(&counts[episode]) {
+                    match self.endings[episode] {
+                        Ending::Terminal => fates.ended.add(count, part),
+                        Ending::Cut(value) => {
+                            fates.cut.add(count, part);
+                            fates.cut_value += count * part.weight * value;
+                        }
+                    }
+                }
+            }
+            for (tally, fates) in tallies.iter_mut().zip(&fates) {
+                tally.advance(time, moment.log_peak, fates);
+            }
         }
-        values.effective_episodes = (stakes / errors) * (stakes / errors);
-        values
+        tallies.map(Tally::finish)
+    }
+}
+
+/// One whose square would be subnormal counts as 0, since arithmetic on those is very slow.
+fn relative_weight(log: f64) -> f64 {
+    if log < -300.0 { 0.0 } else { libm::exp(log) }
+}
+
+/// The estimates of one resample, as they add up over time.
+#[derive(Clone, Copy)]
+struct Tally {
+    episodes: f64,
+    discounting: Discounting,
+    values: Values,
+    /// The log of the weight of the episodes that have ended, and of its sum of squares.
+    log_ended: f64,
+    log_ended_squares: f64,
+    /// The log of the factor by which running episodes have inherited from cut ones.
+    log_inherited: f64,
+    /// What turned a relative weight into a share, at the time before.
+    earlier_scale: f64,
+    earlier_mean_weight: f64,
+    /// The discounted sizes of the rewards.
+    stakes: f64,
+    /// The same over the root of the effective episodes, and times the mean weight.
+    errors: f64,
+    weighted_stakes: f64,
+}
+
+impl Tally {
+    fn new(episodes: usize, discounting: Discounting) -> Self {
+        Self {
+            episodes: episodes as f64,
+            discounting,
+            values: Values::default(),
+            log_ended: f64::NEG_INFINITY,
+            log_ended_squares: f64::NEG_INFINITY,
+            log_inherited: 0.0,
+            earlier_scale: 1.0 / episodes as f64,
+            earlier_mean_weight: 0.0,
+            stakes: 0.0,
+            errors: 0.0,
+            weighted_stakes: 0.0,
+        }
     }
 
-    fn sums(&self, time: usize, counts: &[f64]) -> Sums {
-        let moment = &self.moments[time];
-        let earlier = time
-            .checked_sub(1)
-            .map(|before| &self.moments[before].weights);
-        let mut sums = Sums::default();
-        for (episode, step) in moment.steps.iter().enumerate() {
-            let count = counts[episode];
-            let weight = moment.weights[episode];
-            sums.weight += count * weight;
-            sums.squared_weight += count * weight * weight;
-            sums.reward += count * weight * step.reward;
-            sums.q += count * weight * step.q;
-            sums.v += count * earlier.map_or(1.0, |weights| weights[episode]) * step.v;
-            sums.reward_size += count * step.reward.abs();
+    fn advance(&mut self, time: usize, log_peak: f64, fates: &Fates) {
+        let discount = self.discounting.discount(time);
+        let mut sums = fates.continuing;
+        sums.add(1.0, &fates.ended);
+        sums.add(1.0, &fates.cut);
+        let log_unit = log_peak + self.log_inherited;
+        let log_running = log_unit + libm::log(sums.weight);
+        let log_total = log_of_sum(log_running, self.log_ended);
+        let scale = match sums.weight > 0.0 {
+            true => libm::exp(log_running - log_total) / sums.weight,
+            false => 0.0,
+        };
+        if time == 0 {
+            self.values.direct = sums.v / self.episodes;
         }
-        sums
+        self.values.importance += discount * scale * sums.reward;
+        self.values.doubly_robust +=
+            discount * (scale * (sums.reward - sums.q) + self.earlier_scale * sums.v);
+
+        // Weights average 1 where the logs cover the target. If they are all far less, then no
+        // episode is like the target's, however evenly they share the little that there is.
+        let mean_weight = libm::exp(log_total.min(300.0)) / self.episodes;
+        let squares = scale * scale * sums.squared_weight
+            + libm::exp(self.log_ended_squares - 2.0 * log_total);
+        let effective = (mean_weight.min(1.0) / squares).max(1.0);
+        // The target may earn when few logged episodes do, as by outliving them.
+        let reward_size = (sums.reward_size / self.episodes).max(scale * sums.reward.abs());
+        let stake = discount * (reward_size + 1e-100);
+        self.stakes += stake;
+        self.errors += stake / effective.sqrt();
+        self.weighted_stakes += stake * mean_weight;
+        // Weight that is lost now is lost for the rest of the horizon.
+        self.values.mean_weight += discount * (mean_weight - self.earlier_mean_weight);
+        self.earlier_mean_weight = mean_weight;
+
+        self.log_ended = log_of_sum(self.log_ended, log_unit + libm::log(fates.ended.weight));
+        self.log_ended_squares = log_of_sum(
+            self.log_ended_squares,
+            2.0 * log_unit + libm::log(fates.ended.squared_weight),
+        );
+        if fates.continuing.weight > 0.0 {
+            let inherited = 1.0 + fates.cut.weight / fates.continuing.weight;
+            self.log_inherited += libm::log(inherited);
+            self.earlier_scale = scale * inherited;
+            return;
+        }
+        let unlogged = 1.0 - self.discounting.share_of_first(time + 1);
+        if fates.cut.weight > 0.0 && unlogged > NEGLIGIBLE {
+            let rest = self.discounting.discount(time + 1) * scale * fates.cut_value;
+            self.values.importance += rest;
+            self.values.doubly_robust += rest;
+            self.values.unlogged_share += scale * fates.cut.weight * unlogged;
+        }
+        // Any episodes that still run have no weight, but their rewards are at stake.
+        self.earlier_scale = 0.0;
     }
 
-    fn last_steps(&self, time: usize, counts: &[f64]) -> LastSteps {
-        let mut sums = LastSteps::default();
-        for (episode, &weight) in self.moments[time].weights.iter().enumerate() {
-            let counted = counts[episode] * weight;
-            match self.endings[episode] {
-                _ if self.lengths[episode] > time + 1 => sums.continuing += counted,
-                Ending::Terminal => {
-                    sums.ended += counted;
-                    sums.ended_squares += counted * weight;
-                }
-                Ending::Cut(value) => {
-                    sums.cut += counted;
-                    sums.cut_value += counted * value;
-                }
-            }
+    fn finish(self) -> Values {
+        let root = self.stakes / self.errors;
+        let where_rewards_are = self.weighted_stakes / self.stakes;
+        Values {
+            effective_episodes: root * root,
+            mean_weight: self.values.mean_weight.min(where_rewards_are),
+            ..self.values
         }
-        sums
     }
 }

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{SQRT_2, TAU};
 
-use crate::domain::{ActionSpace, Bounds, Logs};
+use crate::domain::{ActionSpace, Bounds, Logs, Squash};
 
 /// The strip inside a bound, as a share of the action bound, that shows how crowded the bound is.
 const STRIP: f32 = 1e-3;
@@ -70,6 +70,25 @@ impl Kernel {
             components.push((bounds, [Edge::shown_by(low), Edge::shown_by(high)]));
         }
         Self { components }
+    }
+
+    /// Whether a Gaussian target can take this logged action in the same sense as the behaviour policy
+    /// did. On a bound, both must count a mass or both a density.
+    pub fn is_comparable(&self, action: &[f32], squash: Squash) -> bool {
+        for (&value, (bounds, edges)) in action.iter().zip(&self.components) {
+            for (excess, edge) in [bounds.low - value, value - bounds.high].iter().zip(edges) {
+                let agrees = match squash {
+                    _ if *excess < 0.0 => true,
+                    Squash::Tanh => *edge == Edge::Closed,
+                    Squash::Clip if *excess == 0.0 => *edge == Edge::Clipped,
+                    Squash::Clip => *edge == Edge::Open,
+                };
+                if !agrees {
+                    return false;
+                }
+            }
+        }
+        true
     }
 
     /// `bandwidth` is a share of the action bound.

@@ -14,11 +14,13 @@ use super::inputs::{
     TARGET_POLICY, inference_code, max_rows, needs_whole_episodes, pair_width, same_world,
     training_code,
 };
-use super::loading::{check_against_policy, ratios, read_policy, read_whole_episodes};
+use super::loading::{
+    check_against_policy, discounting_in_logs, ratios, read_policy, read_whole_episodes,
+};
 use super::parameters::{Fraction, HorizonSteps, horizon_of, multiply_adds, paper, settle_horizon};
 use crate::algorithms::evidence::{Departure, Findings, Inquiry, VERSION};
 use crate::digest::Digest;
-use crate::domain::{Discounting, Horizon, Logs};
+use crate::domain::{Horizon, Logs};
 use crate::evaluation::margins::{self, MemberReturns, Opinion, Source};
 use crate::evaluation::statistics::finite;
 use crate::evaluation::verdict::Case;
@@ -168,26 +170,6 @@ pub(super) fn read_case(job: &Job, evidence: &Artifact) -> Result<(Case, Situati
     ))
 }
 
-impl Evidence {
-    fn discounting(&self, job: &Job, logs: &Logs) -> Discounting {
-        let gamma = self.gamma.0;
-        let horizon = match (&self.horizon, logs.time_limit()) {
-            (Some(_), _) => horizon_of(&self.horizon),
-            (None, Some(limit)) => Horizon::Steps(limit),
-            (None, None) if gamma < 1.0 => Horizon::Infinite,
-            (None, None) => {
-                let longest = logs.step.iter().max().map_or(1, |step| *step as usize + 1);
-                job.host.remark(format!(
-                    "the logs show no time limit, so returns stop at {longest} steps, as their longest episode does; \
-                     `horizon` sets another"
-                ));
-                Horizon::Steps(longest)
-            }
-        };
-        Discounting { gamma, horizon }
-    }
-}
-
 fn write(job: &Job, findings: &Findings, horizon: Horizon) -> Result<()> {
     let mut methods = Vec::new();
     for opinion in &findings.opinions {
@@ -329,7 +311,7 @@ impl Kind for Evidence {
             logs: &logs,
             model: &read_dynamics(job)?,
             policy: &*policy,
-            discounting: self.discounting(job, &logs),
+            discounting: discounting_in_logs(job, &logs, self.gamma.0, &self.horizon),
             checkpoints: &JobCheckpoints::new(job, engine, budget.fqe_steps),
             budget,
             seed: self.seed,

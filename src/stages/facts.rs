@@ -113,6 +113,8 @@ words! {
         /// That of `collect`, whose actions are clipped to the bounds.
         Clipped = "clipped",
         Logged = "logged",
+        /// From the logs themselves, by `behavior`.
+        Estimated = "estimated",
         None = "none",
     }
 }

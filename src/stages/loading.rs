@@ -7,12 +7,14 @@ use super::facts::{
     OBS_COLUMNS, discounting,
 };
 use super::inputs::{ESTIMATOR_FILE, POLICY_FILE, TRANSITIONS_FILE, is_on_policy};
-use super::parameters::MOST_MEMBERS;
+use super::parameters::{HorizonSteps, MOST_MEMBERS, horizon_of};
 use super::task::{is_declared, model_in};
 use crate::algorithms::estimators::ensemble::ENSEMBLE;
-use crate::domain::{Discounting, Logs, PerceptronPolicy, Policy, ValueFunction, actions_at};
-use crate::evaluation::estimates::Ratios;
+use crate::domain::{
+    ActionSpace, Discounting, Horizon, Logs, PerceptronPolicy, Policy, ValueFunction, actions_at,
+};
 use crate::evaluation::kernel::Kernel;
+use crate::evaluation::ratios::Ratios;
 use crate::facts::Known;
 use crate::formats::import::dataset::check_action_units;
 use crate::formats::table::Table;
@@ -112,6 +114,29 @@ pub fn job_discounting(job: &Job) -> Result<Discounting> {
     discounting(job.facts).context("this stage has no discount")
 }
 
+/// For a stage whose `horizon` is the logs' time limit by default.
+pub fn discounting_in_logs(
+    job: &Job,
+    logs: &Logs,
+    gamma: f64,
+    horizon: &Option<HorizonSteps>,
+) -> Discounting {
+    let horizon = match (horizon, logs.time_limit()) {
+        (Some(_), _) => horizon_of(horizon),
+        (None, Some(limit)) => Horizon::Steps(limit),
+        (None, None) if gamma < 1.0 => Horizon::Infinite,
+        (None, None) => {
+            let longest = logs.step.iter().max().map_or(1, |step| *step as usize + 1);
+            job.host.remark(format!(
+                "the logs show no time limit, so returns stop at {longest} steps, as their longest episode does; \
+                 `horizon` sets another"
+            ));
+            Horizon::Steps(longest)
+        }
+    };
+    Discounting { gamma, horizon }
+}
+
 /// An estimator's final network, which `file` holds.
 pub fn value_function_in(file: &TensorFile, estimator: &Artifact) -> Result<ValueFunction> {
     let discounting = discounting(&estimator.facts).context("an estimator has no discount")?;
@@ -140,23 +165,35 @@ pub fn ratios(
     policy: &dyn Policy,
     bandwidth: f64,
 ) -> Result<Ratios> {
-    let dataset = job.inputs.get("dataset");
-    if is_on_policy(dataset, target) {
+    if is_on_policy(job.inputs.get("dataset"), target) {
         return Ok(Ratios::One);
     }
-    let kernel = match dataset.fact(BEHAVIOR_LOGP) {
-        Some(Density::Clipped) => Kernel::clipped(policy.action_space()),
-        Some(Density::Logged) => Kernel::fitting(logs, policy.action_space()),
-        _ => return Ok(Ratios::Unknown),
+    logged_ratios(job, logs, policy.action_space(), bandwidth)
+}
+
+/// The same by the dataset's `behavior_logp`, whatever the target.
+pub fn logged_ratios(
+    job: &Job,
+    logs: &Logs,
+    space: &ActionSpace,
+    bandwidth: f64,
+) -> Result<Ratios> {
+    let dataset = job.inputs.get("dataset");
+    let density = dataset.fact(BEHAVIOR_LOGP).unwrap_or(Density::None);
+    let kernel = match density {
+        Density::Clipped => Kernel::clipped(space),
+        Density::Logged | Density::Estimated => Kernel::fitting(logs, space),
+        Density::None => return Ok(Ratios::Unknown),
     };
     let behavior_logp =
         Table::open(&job.path(dataset, TRANSITIONS_FILE)?)?.numbers("behavior_logp")?;
-    if behavior_logp.iter().any(|logp| logp.is_nan()) {
+    if behavior_logp.iter().any(|logp| !logp.is_finite()) {
         return Ok(Ratios::Unknown);
     }
-    Ok(Ratios::Smoothed {
+    Ok(Ratios::Known {
+        behavior_logp,
+        is_estimated: density == Density::Estimated,
         kernel,
         bandwidth,
-        behavior_logp,
     })
 }

@@ -9,9 +9,9 @@ use crate::algorithms::estimators::ensemble::ENSEMBLE;
 use crate::algorithms::estimators::{Request, Settings, train_all};
 use crate::domain::{Discounting, Horizon, Rollout, Transitions, ValueFunction, actions_at};
 use crate::evaluation::errors::{Divergence, td_errors, zero_after_terminals};
-use crate::evaluation::estimates::{Predictions, TargetPairs};
 use crate::evaluation::margins::Fit;
 use crate::evaluation::statistics::{mean, mean_of};
+use crate::evaluation::target::{Predictions, TargetPairs};
 use crate::nn::{Matrix, Precision};
 use crate::random::Streams;
 
@@ -45,8 +45,8 @@ pub fn run(inquiry: &Inquiry, pairs: &TargetPairs) -> Result<(Fit, Vec<Predictio
         Horizon::Infinite => (0..logs.rows()).collect(),
     };
     let mut fit = Fit {
-        action_gap: pairs.mean_action_gap(inquiry.policy.action_space()),
-        action_surprise: action_surprise(logs, &pairs.pairs, inquiry.policy.action_space()),
+        action_gap: pairs.mean_action_gap(),
+        action_surprise: action_surprise(logs, pairs.actions.parameters(), &pairs.space),
         ..Fit::default()
     };
     let mut predictions = Vec::new();

@@ -7,8 +7,10 @@ mod surprise;
 
 use anyhow::{Result, ensure};
 
-use crate::evaluation::estimates::{Evidence, Method, Ratios, TargetPairs};
+use crate::evaluation::estimates::{Evidence, Method};
 use crate::evaluation::margins::{Opinion, Source, stake};
+use crate::evaluation::ratios::Ratios;
+use crate::evaluation::target::TargetPairs;
 pub use inquiry::{Budget, Inquiry};
 pub use rollouts::{Departure, ModelRollouts};
 

@@ -15,8 +15,8 @@ const MOST_ROWS: usize = 10_000;
 const RESOLUTION: f64 = 1e-3;
 
 /// How far the policy's actions are from a linear fit of the logged ones, by Mahalanobis's distance.
-/// For the logged actions themselves it is 1. `target_pairs` has [s, π(s)] for each row.
-pub fn action_surprise(logs: &Logs, target_pairs: &Matrix, space: &ActionSpace) -> f64 {
+/// For the logged actions themselves it is 1. `targets` has π(s) for each row.
+pub fn action_surprise(logs: &Logs, targets: &Matrix, space: &ActionSpace) -> f64 {
     let rows: Vec<_> = (0..logs.rows())
         .step_by(logs.rows().div_ceil(MOST_ROWS))
         .collect();
@@ -26,18 +26,19 @@ pub fn action_surprise(logs: &Logs, target_pairs: &Matrix, space: &ActionSpace) 
     let usual = Frozen::new(&ridge(&obs, &actions), Activation::Relu).forward(&obs, &mut buffers);
 
     let width = space.width();
-    let second_moment = |pairs: &Matrix, first: usize, second: usize| {
+    let second_moment = |actions: &Matrix, first: usize, second: usize| {
         let residual = |index: usize, component: usize| {
-            let action = pairs.row(rows[index])[logs.obs_width() + component];
+            let action = actions.row(index)[component];
             f64::from((action - usual.row(index)[component]) / space.bounds[component].half_width())
         };
         mean_of((0..rows.len()).map(|index| residual(index, first) * residual(index, second)))
     };
+    let targets = targets.select(&rows);
     let mut equations = Vec::new();
     for first in 0..width {
         let mut equation = Vec::new();
-        for pairs in [&logs.pairs, target_pairs] {
-            equation.extend((0..width).map(|second| second_moment(pairs, first, second)));
+        for actions in [&actions, &targets] {
+            equation.extend((0..width).map(|second| second_moment(actions, first, second)));
         }
         equation[first] += RESOLUTION * RESOLUTION;
         equations.push(equation);
