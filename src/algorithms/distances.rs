@@ -13,7 +13,6 @@ const OTHERS: usize = 1024;
 /// Euclidean, with every column standardised.
 pub struct Distances {
     scaling: Scaling,
-    /// Gives |x − sample|² − |x|² for each of the sample.
     sample: Frozen,
     /// The median distance of the other training rows.
     unit: f64,
@@ -21,6 +20,18 @@ pub struct Distances {
 
 fn squared_length(vector: &[f32]) -> f32 {
     vector.iter().map(|value| value * value).sum()
+}
+
+/// Gives |x − point|² − |x|² for each point, as one product of matrices.
+pub fn offsets_network(points: &Matrix) -> Frozen {
+    let layer = Layer {
+        weight: points.values().iter().map(|value| -2.0 * value).collect(),
+        bias: (0..points.rows())
+            .map(|row| squared_length(points.row(row)))
+            .collect(),
+    };
+    let layers = vec![layer];
+    Frozen::new(&Weights { layers }, Activation::Relu)
 }
 
 impl Distances {
@@ -32,20 +43,9 @@ impl Distances {
         let (sampled, others) = rows.split_at(SAMPLE.min(rows.len() - rows.len() / 5));
         let scaling = Scaling::of_matrix(training);
         let sample = scaling.applied_to(training.select(sampled));
-        let layer = Layer {
-            weight: sample.values().iter().map(|value| -2.0 * value).collect(),
-            bias: (0..sample.rows())
-                .map(|row| squared_length(sample.row(row)))
-                .collect(),
-        };
         let mut distances = Self {
             scaling,
-            sample: Frozen::new(
-                &Weights {
-                    layers: vec![layer],
-                },
-                Activation::Relu,
-            ),
+            sample: offsets_network(&sample),
             unit: 1.0,
         };
         let usual = distances.of(&training.select(&others[..others.len().min(OTHERS)]));

@@ -8,6 +8,7 @@ pub mod empirical;
 pub mod estimators;
 pub mod evidence;
 pub mod fit;
+pub mod lookup;
 pub mod oracle;
 pub mod returns;
 mod ridge;

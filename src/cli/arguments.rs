@@ -114,9 +114,6 @@ pub struct Evaluate {
     /// The steps that a value sums over [default: the logs' time limit, if they show one]
     #[arg(long, value_name = "N|infinite")]
     pub horizon: Option<String>,
-    /// How a stochastic policy acts. Only its mode can be valued
-    #[arg(long, default_value = "mode")]
-    pub actions: Actions,
     /// How much work goes into the answer
     #[arg(long, default_value = "standard", value_parser = ["quick", "standard", "thorough"])]
     pub effort: String,
@@ -131,12 +128,6 @@ pub struct Evaluate {
     pub json: bool,
     #[command(flatten)]
     pub importers: ImporterFlags,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Actions {
-    Mode,
-    Sample,
 }
 
 #[derive(Args)]

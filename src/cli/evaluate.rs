@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::arguments::{Actions, Evaluate};
+use super::arguments::Evaluate;
 use super::exit::{FAILED, INTERRUPTED, SUCCESS, bad_call};
 use super::importer_flags::Flag;
 use super::run::{GRACE, HOW_TO_GO_ON, run_with_progress};
@@ -27,10 +27,6 @@ pub fn evaluate(
     kinds: &[Registration],
     out: &mut Printout,
 ) -> Result<u8> {
-    if arguments.actions == Actions::Sample {
-        let message = "policies are valued at their mode, and `--actions sample` is not supported";
-        return Err(bad_call(message, "leave out --actions"));
-    }
     let file = EvaluationFile::choose(arguments.manifest.as_deref(), &arguments.logs)?;
     for note in &file.notes {
         say(&format!("note: {note}"));

@@ -5,6 +5,11 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
 const LOGS: &str = "load_dataset";
 const POLICY: &str = "load_policy";
+/// Both kinds have this parameter, with other meanings.
+const ACTIONS: &str = "actions";
+const ACTIONS_HELP: &str = "Whether stochastic policies take their likeliest action or draw one \
+    [default: mode, but sample for probabilities in a table]. For the logs, it also takes \
+    `continuous`, `discrete` or a list of the actions";
 
 /// One flag as it was given.
 pub struct Flag {
@@ -37,8 +42,22 @@ fn parameters(kind: &str) -> Vec<(String, String)> {
     parameters
 }
 
+/// Whether a value is for this kind, where both have a parameter of its name.
+fn is_for(kind: &str, parameter: &str, text: &str) -> bool {
+    let describes_logs = ["continuous", "discrete"].contains(&text)
+        || text.starts_with('[')
+        || text.parse::<usize>().is_ok();
+    match parameter {
+        ACTIONS => describes_logs == (kind == LOGS),
+        "columns" => kind == LOGS,
+        _ => true,
+    }
+}
+
 impl Args for ImporterFlags {
     fn augment_args(mut command: Command) -> Command {
+        let actions = Arg::new(ACTIONS).long(ACTIONS).value_name("mode|sample");
+        command = command.arg(actions.action(ArgAction::Append).help(ACTIONS_HELP));
         let headings = [
             (LOGS, "How to read the logs"),
             (
@@ -48,7 +67,7 @@ impl Args for ImporterFlags {
         ];
         for (kind, heading) in headings {
             for (name, help) in parameters(kind) {
-                // Both kinds take `env`.
+                // Both kinds take `env`, `actions` and `columns`.
                 if command.get_arguments().any(|known| known.get_id() == &name) {
                     continue;
                 }
@@ -72,7 +91,8 @@ impl FromArgMatches for ImporterFlags {
         let given = |kind| {
             let mut flags = Vec::new();
             for (parameter, _) in parameters(kind) {
-                for text in matches.get_many::<String>(&parameter).into_iter().flatten() {
+                let texts = matches.get_many::<String>(&parameter).into_iter().flatten();
+                for text in texts.filter(|text| is_for(kind, &parameter, text)) {
                     flags.push(Flag {
                         parameter: parameter.clone(),
                         text: text.clone(),

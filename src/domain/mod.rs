@@ -3,6 +3,8 @@
 mod behavior;
 mod distribution;
 mod env;
+mod guest;
+mod head;
 mod horizon;
 mod labels;
 mod logs;
@@ -11,17 +13,23 @@ mod policy;
 mod rollout;
 mod space;
 mod states;
+mod table;
 mod value;
 
 pub use behavior::Behavior;
 pub use distribution::{Distribution, Gaussian};
 pub use env::{Env, Episodes};
+pub use guest::{Feed, Fitting, Guest};
+pub use head::{Body, Head, HeadedPolicy, SUM_TOLERANCE, Spread};
 pub use horizon::{Discounting, Horizon};
 pub use labels::{ActionLabels, ObsColumn, ObsColumns, place_of_largest};
 pub use logs::{Logs, Transition, Transitions};
-pub use perceptron::{Normalization, PerceptronPolicy, PolicyWeights};
-pub use policy::{Actions, Gap, Policy, actions_at, distribution_at};
+pub use perceptron::{
+    Normalization, Perceptron, PerceptronPolicy, PolicyWeights, constant_log_std,
+};
+pub use policy::{Actions, Buffers, Gap, Policy, actions_at, distribution_at};
 pub use rollout::Rollout;
 pub use space::{ActionSpace, Bounds, Squash};
 pub use states::{StateIndex, States};
+pub use table::PolicyTable;
 pub use value::ValueFunction;

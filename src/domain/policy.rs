@@ -52,9 +52,22 @@ pub struct Actions {
     pub values: Matrix,
     /// The log density of each action. Empty for a deterministic continuous policy.
     pub log_densities: Vec<f64>,
-    /// Working memory for the policy.
+    pub(super) buffers: Buffers,
+}
+
+/// Working memory for a policy.
+#[derive(Default)]
+pub struct Buffers {
     pub(super) inputs: Matrix,
     pub(super) layers: Vec<Matrix>,
+}
+
+impl Buffers {
+    /// For a body that computes its outputs elsewhere.
+    pub fn hold(&mut self, outputs: Matrix) -> &mut Matrix {
+        self.layers = vec![outputs];
+        &mut self.layers[0]
+    }
 }
 
 impl Actions {

@@ -4,13 +4,18 @@ use super::labels::ActionLabels;
 use crate::random::Stream;
 
 /// The range of one component of an action.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bounds {
     pub low: f32,
     pub high: f32,
 }
 
 impl Bounds {
+    pub const UNIT: Self = Self {
+        low: -1.0,
+        high: 1.0,
+    };
+
     /// "The action bound", by which noise is scaled.
     pub fn half_width(self) -> f32 {
         (self.high - self.low) / 2.0

@@ -2,6 +2,7 @@
 
 pub mod import;
 pub mod networks;
+pub mod policies;
 pub mod table;
 pub mod tensors;
 pub mod transitions;

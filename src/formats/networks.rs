@@ -1,10 +1,9 @@
-//! Networks and policies in safetensors files, under PyTorch's names.
+//! Networks in safetensors files, under PyTorch's names.
 
 use anyhow::{Result, bail, ensure};
 
 use super::tensors::TensorFile;
-use crate::domain::{Bounds, Normalization, PolicyWeights, Squash};
-use crate::nn::{Activation, Layer, NetworkState, Weights};
+use crate::nn::{Layer, NetworkState, Weights};
 
 impl TensorFile {
     /// Stores `{prefix}layers.N.weight` and `{prefix}layers.N.bias`.
@@ -108,146 +107,5 @@ impl TensorFile {
             second_moment: self.weights(&format!("{prefix}second_moment."))?,
             adam_steps: self.field(&format!("{prefix}adam_steps"))?,
         })
-    }
-
-    pub fn from_policy(env: &str, policy: &PolicyWeights) -> Self {
-        let mut file = Self::default();
-        file.put_weights("", &policy.weights);
-        file.set_field("env", env);
-        file.set_field(
-            "activation",
-            if policy.activation == Activation::Relu {
-                "relu"
-            } else {
-                "tanh"
-            },
-        );
-        file.set_field(
-            "output",
-            if policy.output == Squash::Tanh {
-                "tanh"
-            } else {
-                "clip"
-            },
-        );
-        if let Some(clip) = policy.output_clip {
-            file.set_field("output_clip", clip);
-        }
-        if let Some(Normalization { mean, std, clip }) = &policy.normalization {
-            file.put_list("obs_mean", mean);
-            file.put_list("obs_std", std);
-            if let Some(clip) = clip {
-                file.set_field("obs_clip", clip);
-            }
-        }
-        file
-    }
-
-    /// Refuses a file with anything that the policy would not use, since it would then act differently.
-    pub fn policy(&self) -> Result<PolicyWeights> {
-        let weights = self.weights("")?;
-        let activation = match self.field::<String>("activation")?.as_str() {
-            "relu" => Activation::Relu,
-            "tanh" => Activation::Tanh,
-            other => bail!("its `activation` is `{other}`, not `relu` or `tanh`"),
-        };
-        let output = match self.field::<String>("output")?.as_str() {
-            "tanh" => Squash::Tanh,
-            "clip" => Squash::Clip,
-            other => bail!("its `output` is `{other}`, not `tanh` or `clip`"),
-        };
-        let normalization = self.normalization(weights.inputs())?;
-        let output_clip = self
-            .metadata
-            .contains_key("output_clip")
-            .then(|| self.field::<f32>("output_clip"))
-            .transpose()?;
-        ensure!(
-            output_clip.is_none_or(|clip| clip > 0.0),
-            "`output_clip` must be positive"
-        );
-        let policy = PolicyWeights {
-            weights,
-            activation,
-            output,
-            output_clip,
-            normalization,
-        };
-        let used = Self::from_policy("", &policy);
-        for name in self
-            .names()
-            .filter(|name| !["action_low", "action_high", "task.model"].contains(name))
-        {
-            ensure!(
-                used.shape(name).is_some(),
-                "it has a tensor `{name}`, which is no part of a policy"
-            );
-            ensure!(
-                self.values::<f32>(name)?
-                    .iter()
-                    .all(|value| value.is_finite()),
-                "`{name}` holds NaN or infinity"
-            );
-        }
-        Ok(policy)
-    }
-
-    /// For a policy whose task is not one of Gymnasium's.
-    pub fn put_bounds(&mut self, bounds: &[Bounds]) {
-        self.put_list(
-            "action_low",
-            &bounds.iter().map(|it| it.low).collect::<Vec<_>>(),
-        );
-        self.put_list(
-            "action_high",
-            &bounds.iter().map(|it| it.high).collect::<Vec<_>>(),
-        );
-    }
-
-    pub fn bounds(&self) -> Result<Option<Vec<Bounds>>> {
-        if self.shape("action_low").is_none() && self.shape("action_high").is_none() {
-            return Ok(None);
-        }
-        let low = self.values::<f32>("action_low")?;
-        let high = self.values::<f32>("action_high")?;
-        let actions = self.weights("")?.outputs();
-        let fits = [low.len(), high.len()] == [actions; 2]
-            && low.iter().zip(&high).all(|(low, high)| low < high);
-        ensure!(
-            fits,
-            "`action_low` and `action_high` must give a range for each of {actions} actions"
-        );
-        Ok(Some(
-            low.into_iter()
-                .zip(high)
-                .map(|(low, high)| Bounds { low, high })
-                .collect(),
-        ))
-    }
-
-    fn normalization(&self, width: usize) -> Result<Option<Normalization>> {
-        let clip = self
-            .metadata
-            .contains_key("obs_clip")
-            .then(|| self.field::<f32>("obs_clip"))
-            .transpose()?;
-        if self.shape("obs_mean").is_none() && self.shape("obs_std").is_none() {
-            ensure!(
-                clip.is_none_or(|clip| clip == f32::INFINITY),
-                "it has `obs_clip` without `obs_mean` and `obs_std`"
-            );
-            return Ok(None);
-        }
-        let mean = self.values::<f64>("obs_mean")?;
-        let std = self.values::<f64>("obs_std")?;
-        ensure!(
-            mean.len() == width && std.len() == width,
-            "`obs_mean` and `obs_std` must have {width} values each"
-        );
-        ensure!(
-            std.iter().all(|&it| it > 0.0) && clip.is_none_or(|it| it > 0.0),
-            "`obs_std` and `obs_clip` must be positive"
-        );
-        Ok(Some(Normalization { mean, std, clip }))
     }
 }

@@ -170,6 +170,11 @@ impl TensorFile {
         })
     }
 
+    pub fn optional_field<T: std::str::FromStr>(&self, name: &str) -> Result<Option<T>> {
+        let is_there = self.metadata.contains_key(name);
+        is_there.then(|| self.field(name)).transpose()
+    }
+
     pub fn set_field(&mut self, name: &str, value: impl ToString) {
         self.metadata.insert(name.to_owned(), value.to_string());
     }

@@ -11,8 +11,8 @@ use super::inputs::{
     TRANSITIONS_FILE, inference_code, metadata, needs_simulator, pair_width, same_world,
     step_seconds, task_code,
 };
-use super::loading::policy_in_task;
 use super::parameters::{AllOr, Count, Fraction, no_noise, paper};
+use super::policies::policy_in_task;
 use crate::algorithms::collect::{VERSION, collect};
 use crate::digest::Digest;
 use crate::domain::Behavior;

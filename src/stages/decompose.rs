@@ -9,9 +9,10 @@ use super::inputs::{
     TARGET_POLICY, discounting_of, inference_code, max_rows, needs_network, pair_width,
     same_target, same_world, step_seconds, task_code,
 };
-use super::loading::{check_against_policy, policy_in_task, read_logs, read_value_function};
+use super::loading::{check_against_policy, read_logs, read_value_function};
 use super::oracle::{needs_states, read_starts, tolerance};
 use super::parameters::{Positive, Steps};
+use super::policies::policy_in_task;
 use super::provenance::Provenance;
 use crate::algorithms::decompose::{BANDS, Decomposer, Decomposition, VERSION};
 use crate::algorithms::distances::Distances;

@@ -14,10 +14,9 @@ use super::inputs::{
     TARGET_POLICY, inference_code, max_rows, needs_whole_episodes, pair_width, same_world,
     training_code,
 };
-use super::loading::{
-    check_against_policy, discounting_in_logs, ratios, read_policy, read_whole_episodes,
-};
+use super::loading::{check_against_policy, discounting_in_logs, ratios, read_whole_episodes};
 use super::parameters::{Fraction, HorizonSteps, horizon_of, multiply_adds, paper, settle_horizon};
+use super::policies::read_policy;
 use crate::algorithms::evidence::{Departure, Findings, Inquiry, VERSION};
 use crate::digest::Digest;
 use crate::domain::{Horizon, Logs};

@@ -18,6 +18,8 @@ pub const ACTION_LABELS: Fact<ActionLabels> = Fact::named("action_labels");
 pub const OBS_COLUMNS: Fact<ObsColumns> = Fact::named("obs_columns");
 /// The categories were listed by the user or the task, so a network may rely on their order.
 pub const ARE_CATEGORIES_GIVEN: Fact<bool> = Fact::named("are_categories_given");
+/// A network without a task was told the names of its actions. Otherwise they are only its outputs' numbers.
+pub const ARE_LABELS_GIVEN: Fact<bool> = Fact::named("are_labels_given");
 /// Only a policy that draws its actions says so, and the results that value it.
 pub const SAMPLES: Fact<bool> = Fact::named("samples");
 /// Only a task that has them says so, and its policies.

@@ -5,6 +5,7 @@ use super::facts::{
     ARE_TERMINALS_UNCHECKED, BEHAVIOR_POLICY, ENV, GAMMA, HAS_NEXT_ACTION, MAX_ROWS, NOISE,
     OBS_COLUMNS, OBS_WIDTH, POLICY, PREDICTS, SOURCE, Target, WHOLE_EPISODES, discounting,
 };
+use super::guests::fitting;
 use crate::digest::Digest;
 use crate::domain::{Discounting, ObsColumns};
 use crate::facts::{Fact, Known};
@@ -163,6 +164,13 @@ pub fn same_world(inputs: &Inputs) -> Result<Facts, Refusal> {
         .iter()
         .map(|it| it.artifact.fact(ARE_CATEGORIES_GIVEN));
     known.set(ARE_CATEGORIES_GIVEN, given.find_map(|it| it));
+    let policies = inputs.0.iter().filter(|it| it.products.makes == "policy");
+    for input in policies.filter(|it| it.artifact.fact(ENV).is_none()) {
+        fitting(&input.artifact.facts, &known, "the logs'").map_err(|it| Refusal {
+            field: input.role.to_string(),
+            ..it
+        })?;
+    }
     Ok(known)
 }
 

@@ -6,12 +6,11 @@ use super::facts::{
     ALGORITHM, ARE_ACTIONS_UNCHECKED, ARE_TERMINALS_UNCHECKED, BEHAVIOR_LOGP, Density, ENV,
     OBS_COLUMNS, discounting,
 };
-use super::inputs::{ESTIMATOR_FILE, POLICY_FILE, TRANSITIONS_FILE, is_on_policy};
+use super::inputs::{ESTIMATOR_FILE, TRANSITIONS_FILE, is_on_policy};
 use super::parameters::{HorizonSteps, MOST_MEMBERS, horizon_of};
-use super::task::{is_declared, model_in};
 use crate::algorithms::estimators::ensemble::ENSEMBLE;
 use crate::domain::{
-    ActionSpace, Discounting, Horizon, Logs, PerceptronPolicy, Policy, ValueFunction, actions_at,
+    ActionSpace, Discounting, Horizon, Logs, Policy, ValueFunction, actions_at,
 };
 use crate::evaluation::kernel::Kernel;
 use crate::evaluation::ratios::Ratios;
@@ -22,43 +21,7 @@ use crate::formats::tensors::TensorFile;
 use crate::formats::transitions;
 use crate::kind::{Artifact, Job};
 use crate::nn::Matrix;
-use crate::sim::{MujocoTask, Task};
-
-fn model_of(policy: &Artifact, file: &TensorFile) -> Result<MujocoTask> {
-    let env = policy.facts.required(ENV)?;
-    if is_declared(&env) {
-        model_in(&env, file)
-    } else {
-        Task::named(&env)?.compile()
-    }
-}
-
-pub fn read_policy(job: &Job, policy: &Artifact) -> Result<Box<dyn Policy>> {
-    let file = TensorFile::read(&job.path(policy, POLICY_FILE)?)?;
-    let bounds = match file.bounds()? {
-        Some(bounds) => bounds,
-        None => model_of(policy, &file)?.bounds,
-    };
-    Ok(Box::new(PerceptronPolicy::new(&file.policy()?, &bounds)))
-}
-
-/// The job's `policy` input, if it has one.
-pub fn optional_policy(job: &Job) -> Result<Option<Box<dyn Policy>>> {
-    let policy = job.inputs.optional("policy");
-    policy.map(|policy| read_policy(job, policy)).transpose()
-}
-
-pub fn read_policy_and_task(job: &Job, policy: &Artifact) -> Result<(MujocoTask, Box<dyn Policy>)> {
-    let file = TensorFile::read(&job.path(policy, POLICY_FILE)?)?;
-    let task = model_of(policy, &file)?;
-    let policy = PerceptronPolicy::new(&file.policy()?, &task.bounds);
-    Ok((task, Box::new(policy)))
-}
-
-/// The job's `policy` input, and its task.
-pub fn policy_in_task(job: &Job) -> Result<(MujocoTask, Box<dyn Policy>)> {
-    read_policy_and_task(job, job.inputs.get("policy"))
-}
+use crate::sim::Task;
 
 pub fn read_logs(job: &Job, role: &str) -> Result<Logs> {
     transitions::read_logs(&job.input(role, TRANSITIONS_FILE)?)

@@ -11,10 +11,10 @@ use super::inputs::{
     TARGET_POLICY, TRANSITIONS_FILE, VALUES_FILE, inference_code, is_on_policy, max_rows,
     needs_simulator, same_world, step_seconds, task_code,
 };
-use super::loading::policy_in_task;
 use super::parameters::{
     Count, Fraction, HorizonSteps, Positive, horizon_of, no_noise, paper, settle_horizon,
 };
+use super::policies::policy_in_task;
 use crate::algorithms::oracle;
 use crate::domain::{Discounting, Transition};
 use crate::facts::Known;

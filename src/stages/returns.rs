@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::facts::{ENV, GAMMA, HORIZON, NOISE, POLICY, SEED, Target};
 use super::inputs::{inference_code, needs_simulator, step_seconds, task_code};
-use super::loading::{policy_in_task, read_policy_and_task};
 use super::parameters::{Episodes, Fraction, Steps, no_noise, paper};
+use super::policies::{policy_in_task, read_policy_and_task};
 use crate::algorithms::returns::{Plan, episode_returns};
 use crate::domain::{Behavior, Discounting, Horizon};
 use crate::evaluation::statistics::{mean, standard_deviation};

@@ -13,9 +13,8 @@ use super::inputs::{
     TARGET_POLICY_OR_COLUMN, VALUES_FILE, discounting_of, inference_code, max_rows, pair_width,
     same_horizon, same_target, same_world, target,
 };
-use super::loading::{
-    job_discounting, next_actions, optional_policy, read_logs, value_function_in,
-};
+use super::loading::{job_discounting, next_actions, read_logs, value_function_in};
+use super::policies::optional_policy;
 use super::provenance::Provenance;
 use crate::digest::Digest;
 use crate::domain::{Discounting, Horizon, Logs, Transitions, ValueFunction, actions_at};

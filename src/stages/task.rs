@@ -224,11 +224,18 @@ pub fn model_in(env: &str, file: &TensorFile) -> Result<MujocoTask> {
 /// A policy for the job's task.
 pub fn policy_file(job: &Job, task: &MujocoTask, policy: &PolicyWeights) -> Result<TensorFile> {
     let mut file = TensorFile::from_policy(&task.name, policy);
+    add_task(job, task, &mut file)?;
+    Ok(file)
+}
+
+/// Makes a policy's file one for the job's task.
+pub fn add_task(job: &Job, task: &MujocoTask, file: &mut TensorFile) -> Result<()> {
+    file.set_field("env", &task.name);
     if let Some(declared) = job.inputs.optional("task") {
         let task_file = TensorFile::read(&job.path(declared, TASK_FILE)?)?;
         file.put_file("", &task_file);
         file.metadata.extend(task_file.metadata);
         file.put_bounds(&task.bounds);
     }
-    Ok(file)
+    Ok(())
 }

@@ -15,8 +15,8 @@ use crate::stages::facts::{
     ALGORITHM, GAMMA, HAS_NEXT_ACTION, HAS_TARGET, POLICY, PREDICTS, SOURCE, Target,
 };
 use crate::stages::inputs::{TRANSITIONS_FILE, metadata, same_target, same_world, source};
-use crate::stages::loading::read_policy;
 use crate::stages::parameters::paper;
+use crate::stages::policies::read_policy_for;
 
 pub struct ProgramInputs<'a> {
     all: &'a Inputs,
@@ -178,7 +178,7 @@ impl<'a> ProgramInputs<'a> {
 
 fn copy_with_next_action(job: &Job, dataset: &Input, policy: &Input, copy: &Path) -> Result<()> {
     let original = job.path(&dataset.artifact, TRANSITIONS_FILE)?;
-    let policy = read_policy(job, &policy.artifact)?;
+    let policy = read_policy_for(job, &policy.artifact, &dataset.artifact.facts)?;
     let next_obs = transitions::read_logs(&original)?.next_obs;
     let next_actions = actions_at(&*policy, &next_obs, next_obs.cols())?;
     let layout = transitions::Layout {

@@ -9,11 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::facts::Known;
 use crate::formats::import::dataset::read_columns;
+use crate::formats::policies::{SavedBody, SavedPolicy};
 use crate::formats::table::{Rows, Table, table};
 use crate::formats::tensors::TensorFile;
 use crate::kind::{Input, Job, Output, Refusal};
 use crate::sim::Task;
-use crate::stages::facts::ENV;
+use crate::stages::facts::{ACTION_LABELS, ENV};
 use crate::stages::inputs::{
     ESTIMATOR_FILE, POLICY_FILE, PREDICTIONS_FILE, SNAPSHOTS_FILE, TRANSITIONS_FILE, widths,
 };
@@ -198,16 +199,28 @@ fn estimator(job: &Job, given: &TensorFile) -> Result<TensorFile> {
 }
 
 fn policy(job: &Job, given: &TensorFile) -> Result<TensorFile> {
-    let policy = given.policy()?;
-    let inputs = policy.weights.inputs();
-    let outputs = policy.weights.outputs();
+    let mut policy = SavedPolicy::from_file(given)?;
+    ensure!(
+        matches!(policy.body, SavedBody::Perceptron(_)) && !policy.head.samples(),
+        "it must be a deterministic perceptron: load any other with `load_policy`"
+    );
+    let inputs = policy.inputs();
+    let outputs = policy.action_width();
+    let labels = job.facts.fact(ACTION_LABELS);
+    ensure!(
+        policy.head.is_discrete() == labels.is_some(),
+        "its `output` must be `values` for discrete actions, and `tanh` or `clip` for continuous ones"
+    );
+    // Its outputs are the columns of the actions that the program was handed.
+    policy.labels = policy.labels.or(labels);
     let (obs, action) = widths(job.facts);
     ensure!(
         (inputs, outputs) == (obs, action),
         "it maps {inputs} inputs to {outputs} outputs, and not {obs} to {action}"
     );
     let env = &job.facts.fact(ENV).unwrap_or_default();
-    let mut file = TensorFile::from_policy(env, &policy);
+    let mut file = policy.to_file();
+    file.set_field("env", env);
     if is_declared(env) {
         // A declared task travels inside its policies.
         let sibling = job.inputs.0.iter().find(|input| {
@@ -220,6 +233,9 @@ fn policy(job: &Job, given: &TensorFile) -> Result<TensorFile> {
         file.put_bounds(&sibling.bounds()?.unwrap_or_default());
     } else if Task::named(env).is_err() {
         file.metadata.remove("env");
+        if policy.head.is_discrete() {
+            return Ok(file);
+        }
         let bounds = given.bounds()?;
         let bounds = bounds.context("without a task, it needs `action_low` and `action_high`")?;
         file.put_bounds(&bounds);

@@ -2,20 +2,24 @@
 
 use std::path::Path;
 
-use super::parameters::LoadPolicy;
-use crate::domain::{Bounds, Normalization, PolicyWeights};
-use crate::formats::import::policy::inputs::{self, Evidence};
-use crate::formats::import::policy::{self, Found, TrainedOn};
+use super::parameters::{Acting, LoadPolicy};
+use crate::domain::{ActionLabels, Bounds};
+use crate::facts::{Facts, Known};
+use crate::formats::import::policy::{self, Sampling};
+use crate::formats::policies::{SavedBody, SavedPolicy};
 use crate::kind::{Inputs, Refusal};
-use crate::nn::Activation;
 use crate::sim::Task;
+use crate::stages::facts::ACTION_LABELS;
+use crate::stages::task::chosen;
 
 /// A file, with the manifest's answers filled in.
 pub struct Loaded {
-    pub policy: PolicyWeights,
+    pub policy: SavedPolicy,
     pub bounds: Option<Vec<Bounds>>,
     /// The task that the manifest names in `env`, or else the file.
     pub env: Option<String>,
+    /// The facts of that task, or of the input `task`.
+    pub task: Option<Facts>,
     pub remarks: Vec<String>,
 }
 
@@ -28,38 +32,31 @@ impl LoadPolicy {
     ) -> Result<Loaded, Refusal> {
         let found = policy::read(path)
             .map_err(|error| self.refusal("path", error, "docs/import.md lists the layouts"))?;
-        let env = self.env(&found, inputs)?;
-        let task = env.as_deref().and_then(|env| Task::named(env).ok());
-        let mut policy = PolicyWeights {
-            weights: found.weights.clone(),
-            activation: self.activation(&found)?,
-            output: found.output,
-            output_clip: found.output_clip,
-            normalization: self.normalization(&found, vecnormalize, task)?,
-        };
-
+        let env = self.env(found.env.as_deref(), inputs)?;
+        let task = chosen(env.as_deref(), inputs)?;
         let mut remarks = Vec::from_iter(found.origin.map(|origin| format!("read as {origin}")));
         remarks.extend(found.remarks.iter().cloned());
-        if found.trained_on == TrainedOn::Unclear
-            && vecnormalize.is_none()
-            && self.raw_observations != Some(true)
-        {
-            remarks.push("its file does not show whether it was trained with `VecNormalize`, and none is applied".into());
-        }
-        if let Some(task) = task {
-            remarks.extend(self.fit_former_observation(&mut policy, &found, task)?);
-        }
+        let named_task = env.as_deref().and_then(|env| Task::named(env).ok());
+        let perceptron = self.perceptron(&found, vecnormalize, named_task, &mut remarks)?;
+        let mut policy = SavedPolicy {
+            labels: found.labels,
+            range: found.range,
+            ..SavedPolicy::new(SavedBody::Perceptron(perceptron), found.head)
+        };
+        self.name_actions(&mut policy, task.as_ref())?;
+        remarks.extend(self.choose_acting(&mut policy, found.sampling)?);
         Ok(Loaded {
+            bounds: self.bounds(&policy, found.bounds)?,
             policy,
-            bounds: self.bounds(&found)?,
             env,
+            task,
             remarks,
         })
     }
 
-    fn env(&self, found: &Found, inputs: &Inputs) -> Result<Option<String>, Refusal> {
+    fn env(&self, stored: Option<&str>, inputs: &Inputs) -> Result<Option<String>, Refusal> {
         let has_own_task = inputs.optional("task").is_some();
-        let stored = found.env.as_deref().filter(|_| !has_own_task);
+        let stored = stored.filter(|_| !has_own_task);
         if let (Some(given), Some(stored)) = (self.given_env(), stored)
             && let (Ok(given_task), Ok(stored_task)) = (Task::named(given), Task::named(stored))
             && !given_task.has_robot_of(stored_task)
@@ -69,160 +66,85 @@ impl LoadPolicy {
         Ok(self.given_env().or(stored).map(String::from))
     }
 
-    fn activation(&self, found: &Found) -> Result<Activation, Refusal> {
-        match (self.activation, found.activation) {
-            (Some(given), Some(stored)) if given != stored && !found.activation_is_customary => {
-                Err(self.refusal("activation", "it stores another activation", "remove `activation`"))
+    /// A task lists its actions in the order of their numbers.
+    fn name_actions(&self, policy: &mut SavedPolicy, task: Option<&Facts>) -> Result<(), Refusal> {
+        let count = policy.action_width();
+        let Some(given) = &self.labels else {
+            let of_task = task.and_then(|task| task.fact(ACTION_LABELS));
+            if policy.head.is_discrete() && policy.labels.is_none() {
+                let numbered = ActionLabels::numbered(count);
+                policy.labels = of_task.filter(|it| it.0.len() == count && *it != numbered);
             }
-            (Some(activation), _) | (None, Some(activation)) => Ok(activation),
-            (None, None) => Err(self.refusal(
-                "path",
-                "it does not store its activation",
-                "add `activation: relu` (as sfujim/TD3 has it) or `activation: tanh`, and `expect_return` to check",
-            )),
-        }
-    }
-
-    fn normalization(
-        &self,
-        found: &Found,
-        vecnormalize: Option<&Path>,
-        task: Option<Task>,
-    ) -> Result<Option<Normalization>, Refusal> {
-        let Some(path) = vecnormalize else {
-            if self.raw_observations != Some(true) {
-                self.refuse_missing_statistics(found, task)?;
-            }
-            return Ok(found.normalization.clone());
+            return Ok(());
         };
-        let refusal = |cause: &str, help| self.refusal("vecnormalize", cause, help);
-        if found.normalization.is_some() {
-            return Err(refusal(
-                "it has its own statistics",
-                "remove `vecnormalize`",
-            ));
+        let refusal = |cause: String, help| Err(self.refusal("labels", cause, help));
+        if !policy.head.is_discrete() {
+            return refusal("its actions are continuous".into(), "remove `labels`");
         }
-        let statistics = policy::read_vecnormalize(path).map_err(|error| {
-            let message = format!("cannot use `vecnormalize`: {error:#}");
-            Refusal::new(
-                "vecnormalize",
-                message,
-                "give the file of `VecNormalize.save`",
-            )
-        })?;
-        let inputs = found.weights.inputs();
-        match statistics.as_ref().map(|statistics| statistics.mean.len()) {
-            Some(width) if width != inputs => {
-                let cause = format!("it takes {inputs} inputs, but `vecnormalize` has {width}");
-                Err(refusal(
-                    &cause,
-                    "give the file that was saved with this model",
-                ))
-            }
-            Some(_) if found.trained_on == TrainedOn::Raw => Err(refusal(
-                "it was trained on raw observations, which `vecnormalize` would normalise",
-                "remove `vecnormalize`",
-            )),
-            _ => Ok(statistics),
+        let labels = ActionLabels(given.iter().map(|word| word.0.clone()).collect());
+        let mut numbered = labels.0.iter().enumerate();
+        let is_repeated = numbered.any(|(place, label)| labels.position(label) != Some(place));
+        if labels.0.len() != count || is_repeated {
+            let cause = format!("it has {count} actions, and `labels` must name each once");
+            return refusal(cause, "list them in the order of its outputs");
         }
+        policy.labels = Some(labels);
+        Ok(())
     }
 
-    fn refuse_missing_statistics(&self, found: &Found, task: Option<Task>) -> Result<(), Refusal> {
-        const CAUSE: &str =
-            "it was trained with `VecNormalize`, whose statistics are in a file of their own";
-        match (found.trained_on, task) {
-            (TrainedOn::Normalized, _) => Err(self.refusal(
-                "path",
-                CAUSE,
-                "add `vecnormalize: PATH`, or `raw_observations: true` if you are sure that it was not",
-            )),
-            (TrainedOn::MaybeNormalized, _) => Err(self.refusal(
-                "path",
-                CAUSE,
-                "add `vecnormalize: PATH`, or `raw_observations: true` if only rewards were normalised",
-            )),
-            (_, Some(task)) if found.has_float32_space => Err(self.refusal(
-                "path",
-                format!(
-                    "its observations were float32 and those of {task} are float64, so a wrapper changed them, as \
-                     Gymnasium's `NormalizeObservation` does"
-                ),
-                "add `raw_observations: true` if the wrapper only changed their type",
-            )),
-            _ => Ok(()),
-        }
-    }
-
-    /// Fits a policy for an older version of the task to this one's observations. Returns what to tell the user.
-    fn fit_former_observation(
+    /// Returns what to tell the user.
+    fn choose_acting(
         &self,
-        policy: &mut PolicyWeights,
-        found: &Found,
-        task: Task,
+        policy: &mut SavedPolicy,
+        sampling: Sampling,
     ) -> Result<Option<String>, Refusal> {
-        let width = policy.weights.inputs();
-        let Some(former) = task
-            .former_observation()
-            .filter(|former| former.width == width)
-        else {
-            return Ok(None);
+        const AT_MODE: &str = "it is stochastic, and is taken at its mode";
+        let default = match sampling {
+            Sampling::ByDefault => Acting::Sample,
+            _ => Acting::Mode,
         };
-        let evidence = inputs::evidence(
-            policy,
-            &found.last_inputs,
-            &former.contact_forces,
-            &former.world_forces,
-        );
-        let all_forces = former.world_forces.start..former.contact_forces.end;
-        let observes_forces = task == former.observed_by;
-        let (unused, reason) = match evidence {
-            Evidence::NotZero(_) if observes_forces => {
-                (former.world_forces, "they are always zero")
+        let can_sample = policy.head.samples();
+        let acting = self.actions.unwrap_or(default);
+        if acting == Acting::Mode {
+            policy.take_mode();
+        }
+        Ok(match (acting, sampling) {
+            (Acting::Sample, Sampling::Impossible(reason)) => {
+                let cause = format!("it cannot be sampled, since {reason}");
+                return Err(self.refusal("actions", cause, "use `actions: mode`"));
             }
-            Evidence::NotZero(source) => {
-                let cause = format!(
-                    "{source} show that it was trained with contact forces, which {task} does not observe"
-                );
-                return Err(self.refusal(
-                    "env",
-                    cause,
-                    &format!("use `env: {}`", former.observed_by),
-                ));
+            (Acting::Mode, Sampling::Impossible(_)) => Some(AT_MODE.into()),
+            (Acting::Mode, _) if can_sample => Some(format!(
+                "{AT_MODE}, which may earn far more or less than it does with `actions: sample`"
+            )),
+            (Acting::Sample, _) if !can_sample && self.actions.is_some() => {
+                Some("it is deterministic, so there is nothing to sample".into())
             }
-            Evidence::Zero | Evidence::Nothing if observes_forces => {
-                let cause = format!(
-                    "nothing shows that it was trained with contact forces, which {task} observes"
-                );
-                return Err(self.refusal(
-                    "env",
-                    cause,
-                    &format!("use `env: {}`", former.omitted_by),
-                ));
-            }
-            Evidence::Zero => (
-                all_forces,
-                "its statistics show that they were zero in training",
-            ),
-            Evidence::Nothing => (
-                all_forces,
-                "its weights for them look untrained, as if they had always been zero",
-            ),
-        };
-        let remark = format!(
-            "{} of its {width} inputs are forces that {task} does not observe: {reason}",
-            unused.len()
-        );
-        inputs::remove(policy, unused);
-        Ok(Some(remark))
+            _ => None,
+        })
     }
 
-    fn bounds(&self, found: &Found) -> Result<Option<Vec<Bounds>>, Refusal> {
-        let actions = found.weights.outputs();
+    fn bounds(
+        &self,
+        policy: &SavedPolicy,
+        stored: Option<Vec<Bounds>>,
+    ) -> Result<Option<Vec<Bounds>>, Refusal> {
+        if policy.head.is_discrete() {
+            return match self.max_action {
+                Some(_) => Err(self.refusal(
+                    "max_action",
+                    "its actions are discrete",
+                    "remove `max_action`",
+                )),
+                None => Ok(None),
+            };
+        }
+        let actions = policy.action_width();
         let given = self.max_action.as_ref().map(|max| {
             let high = max.0 as f32;
             vec![Bounds { low: -high, high }; actions]
         });
-        let Some(bounds) = found.bounds.clone().or(given.clone()) else {
+        let Some(bounds) = stored.or(given.clone()) else {
             return Ok(None);
         };
         let is_range =

@@ -2,19 +2,21 @@
 
 mod answers;
 mod parameters;
+mod perceptron;
 
 use anyhow::{Result, ensure};
 
 pub use parameters::LoadPolicy;
 
-use super::facts::ENV;
-use super::inputs::{POLICY_FILE, env_code, env_step_seconds, inference_code, widths, world};
-use super::task::{OWN_TASK, chosen, chosen_model, policy_file};
+use super::facts::{ACTION_LABELS, ENV, SAMPLES};
+use super::guests::fitting;
+use super::inputs::{POLICY_FILE, env_code, env_step_seconds, inference_code, widths};
+use super::policies::{fitted, own_facts};
+use super::task::{OWN_TASK, add_task, chosen_model};
 use crate::algorithms::returns::total_return;
-use crate::domain::{PerceptronPolicy, PolicyWeights};
+use crate::domain::Policy;
 use crate::evaluation::statistics::{margin_of_mean, mean};
 use crate::facts::Known;
-use crate::formats::tensors::TensorFile;
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Signature};
 use crate::random::Streams;
 use crate::sim::{MujocoTask, Task};
@@ -28,7 +30,8 @@ const TRIAL_MARGIN: f64 = 0.2;
 
 impl LoadPolicy {
     fn check_without_task(&self, loaded: &Loaded) -> Result<(), Refusal> {
-        if loaded.bounds.is_none() {
+        let policy = &loaded.policy;
+        if loaded.bounds.is_none() && policy.range.is_none() && !policy.head.is_discrete() {
             let cause = match loaded.env.as_deref().map(Task::named) {
                 Some(Err(error)) => error.to_string(),
                 _ => "it stores neither its task nor the range of its actions".into(),
@@ -49,15 +52,25 @@ impl LoadPolicy {
         Ok(())
     }
 
-    fn check_against_task(
-        &self,
-        loaded: &Loaded,
-        env: &str,
-        (obs, actions): (usize, usize),
-    ) -> Result<(), Refusal> {
-        let inputs = loaded.policy.weights.inputs();
-        let outputs = loaded.policy.weights.outputs();
-        if (inputs, outputs) != (obs, actions) {
+    fn check_against_task(&self, loaded: &Loaded, task: &Facts) -> Result<(), Refusal> {
+        let env = &task.fact(ENV).unwrap_or_default();
+        let field = if self.env.is_some() { "env" } else { "path" };
+        let own = own_facts(&loaded.policy);
+        let is_discrete = loaded.policy.head.is_discrete();
+        if is_discrete != task.fact(ACTION_LABELS).is_some() {
+            let sort = if is_discrete {
+                "discrete"
+            } else {
+                "continuous"
+            };
+            let cause = format!("its actions are {sort}, and those of {env} are not");
+            return Err(self.refusal(field, cause, "was it trained on another task?"));
+        }
+        let (inputs, outputs) = widths(&own);
+        let (obs, actions) = widths(task);
+        let fitting = fitting(&own, task, "the task's");
+        let has_all_actions = outputs == actions || loaded.policy.labels.is_some();
+        if !has_all_actions || fitting.is_err() && inputs != obs {
             let cause = format!(
                 "it maps {inputs} inputs to {outputs} outputs, but {env} has {obs} observations and {actions} actions"
             );
@@ -66,7 +79,15 @@ impl LoadPolicy {
             } else {
                 ""
             };
-            return Err(self.refusal(if self.env.is_some() { "env" } else { "path" }, cause, help));
+            return Err(self.refusal(field, cause, help));
+        }
+        let fitting = fitting.map_err(|it| self.refusal(field, it.message, &it.help))?;
+        if let Some((known, places)) = fitting.actions
+            && let Some(unknown) = places.iter().position(Option::is_none)
+        {
+            let label = &own.fact(ACTION_LABELS).unwrap_or_default().0[unknown];
+            let cause = format!("it has the action `{label}`, which {env} does not");
+            return Err(self.refusal(field, cause, &format!("the task's actions are {known}")));
         }
         if let Some(bounds) = &loaded.bounds
             && let Ok(task) = Task::named(env).and_then(Task::compile)
@@ -79,13 +100,12 @@ impl LoadPolicy {
 
 impl Expected {
     /// Returns what to tell the user.
-    fn try_out(&self, job: &Job, task: &MujocoTask, policy: &PolicyWeights) -> Result<String> {
-        let policy = PerceptronPolicy::new(policy, &task.bounds);
+    fn try_out(&self, job: &Job, task: &MujocoTask, policy: &dyn Policy) -> Result<String> {
         let streams = Streams::new("policy trial", &[]);
         let mut returns = Vec::new();
         for number in 0..TRIAL_EPISODES as u64 {
             job.host.progress(returns.len(), TRIAL_EPISODES)?;
-            returns.push(total_return(task, &policy, streams.stream(number))?);
+            returns.push(total_return(task, policy, streams.stream(number))?);
         }
         let mean = mean(&returns);
         let [low, high] = match *self {
@@ -117,16 +137,13 @@ impl Kind for LoadPolicy {
 
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
         let loaded = self.load(&self.path, self.vecnormalize.as_deref(), inputs)?;
-        let Some(known) = chosen(loaded.env.as_deref(), inputs)? else {
+        let own = own_facts(&loaded.policy);
+        let Some(mut known) = loaded.task.clone() else {
             self.check_without_task(&loaded)?;
-            let weights = &loaded.policy.weights;
-            return Ok(world(None, (weights.inputs(), weights.outputs())));
+            return Ok(own);
         };
-        self.check_against_task(
-            &loaded,
-            &known.fact(ENV).unwrap_or_default(),
-            widths(&known),
-        )?;
+        self.check_against_task(&loaded, &known)?;
+        known.set(SAMPLES, own.fact(SAMPLES));
         Ok(known)
     }
 
@@ -169,23 +186,19 @@ impl Kind for LoadPolicy {
             vecnormalize.as_deref(),
             job.inputs,
         )?;
-        let bounds = bounds.unwrap_or_default();
         // Written afresh, so that the same policy saved another way reruns nothing downstream.
-        let file = match chosen_model(job)? {
-            Some(task) => {
-                self.same_bounds(&bounds, &task.bounds, "task", "the task's from")?;
-                if let Some(expected) = &self.expect_return {
-                    remarks.push(expected.try_out(job, &task, &policy)?);
-                }
-                policy_file(job, &task, &policy)?
+        let mut file = policy.to_file();
+        if let Some(task) = chosen_model(job)? {
+            let bounds = bounds.unwrap_or_default();
+            self.same_bounds(&bounds, &task.bounds, "task", "the task's from")?;
+            if let Some(expected) = &self.expect_return {
+                let policy = fitted(policy, &task.bounds, job.facts)?;
+                remarks.push(expected.try_out(job, &task, &*policy)?);
             }
-            None => {
-                let mut file = TensorFile::from_policy("", &policy);
-                file.metadata.remove("env");
-                file.put_bounds(&bounds);
-                file
-            }
-        };
+            add_task(job, &task, &mut file)?;
+        } else if let Some(bounds) = bounds.or(policy.range) {
+            file.put_bounds(&bounds);
+        }
         if !remarks.is_empty() {
             job.host.remark(remarks.join("; "));
         }

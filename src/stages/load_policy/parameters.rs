@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::kind::Refusal;
 use crate::nn::Activation;
-use crate::stages::parameters::Positive;
+use crate::stages::parameters::{Positive, Word};
 use crate::stages::task::TaskName;
 
 /// Brings a policy file into the study.
@@ -19,6 +19,12 @@ pub struct LoadPolicy {
     /// Its task. Only trustbell's own files name one. Without a task there is no simulator.
     #[serde(default)]
     pub(super) env: Option<TaskName>,
+    /// Whether a stochastic policy takes its likeliest action, or draws one. A network takes its `mode` unless you say `sample`.
+    #[serde(default)]
+    pub(super) actions: Option<Acting>,
+    /// The names of a network's discrete actions, in the order of its outputs, where the logs do not number them from 0.
+    #[serde(default)]
+    pub(super) labels: Option<Vec<Word>>,
     /// The activation of the hidden layers, for a file that does not store it.
     #[serde(default)]
     pub(super) activation: Option<Activation>,
@@ -34,6 +40,13 @@ pub struct LoadPolicy {
     /// Fails unless ten episodes come near this mean return, or within `[low, high]`.
     #[serde(default)]
     pub(super) expect_return: Option<Expected>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Acting {
+    Mode,
+    Sample,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

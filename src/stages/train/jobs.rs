@@ -20,7 +20,8 @@ use crate::stages::dynamics::read_dynamics;
 use crate::stages::effort::Effort;
 use crate::stages::facts::{POLICY, SOURCE, Target};
 use crate::stages::inputs::{ESTIMATOR_FILE, LOG_FILE, SNAPSHOTS_FILE};
-use crate::stages::loading::{next_actions, optional_policy, read_logs};
+use crate::stages::loading::{next_actions, read_logs};
+use crate::stages::policies::optional_policy;
 use crate::stages::provenance::Provenance;
 
 table! {

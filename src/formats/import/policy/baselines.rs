@@ -1,15 +1,19 @@
-//! Stable-Baselines3's zip files. The policy must act as `model.predict(obs, deterministic=True)` does.
+//! Stable-Baselines3's zip files. The policy must act as `model.predict` does, with `deterministic`
+//! at its mode and without it when it samples.
 
 use std::io::Cursor;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::found::{Found, TAKEN_AT_MODE};
-use super::layouts::{activation, numbered, refuse_leftovers, take_layers};
+use super::found::{Found, Sampling};
+use super::layouts::{
+    USUAL_SPREAD, activation, average_outputs, numbered, refuse_leftovers, take_layers,
+    take_log_std, take_per_action,
+};
 use super::settings::{class_name, class_path, is_true, numbers, with_pickle};
 use super::vecnormalize::LastObservations;
-use crate::domain::{Bounds, Squash};
+use crate::domain::{Bounds, Head, Spread, Squash, constant_log_std};
 use crate::formats::import::archive::Archive;
 use crate::formats::import::array::Budget;
 use crate::formats::import::python_json;
@@ -19,8 +23,10 @@ use crate::nn::Weights;
 const LARGEST_SETTINGS: usize = 16 << 20;
 const VERSION_MEMBER: &str = "_stable_baselines3_version";
 
-/// How the names of tensors start that play no part in a deterministic action.
-const NOT_ACTING: [&str; 8] = [
+/// How the names of tensors start that play no part in an action, unless it is drawn with gSDE.
+const NOT_ACTING: [&str; 10] = [
+    "q_net_target.",
+    "quantile_net_target.",
     "critic",
     "actor_target.",
     "actor.log_std",
@@ -39,6 +45,8 @@ enum Family {
     Sac,
     /// PPO, A2C and TRPO.
     OnPolicy,
+    Dqn,
+    QrDqn,
 }
 
 pub fn read(zip: &[u8], budget: &Budget) -> Result<Found> {
@@ -46,22 +54,18 @@ pub fn read(zip: &[u8], budget: &Budget) -> Result<Found> {
     let settings = archive.read("data", LARGEST_SETTINGS, budget)?;
     let settings =
         python_json(&String::from_utf8_lossy(&settings)).context("its `data` is not JSON")?;
-    refuse_other_inputs(&settings)?;
+    refuse_other_spaces(&settings, budget)?;
     let family = family(&settings["policy_class"])?;
     let options = &settings["policy_kwargs"];
 
     let mut tensors = torch::read(&archive.read("policy.pth", usize::MAX, budget)?, budget)?;
-    // With state-dependent exploration (gSDE), an on-policy model has a deviation for each hidden unit.
-    let uses_sde = tensors
-        .get("log_std")
-        .is_some_and(|array| array.shape.len() == 2);
     // A clip makes SAC's last layer the first of a sequence.
     let clips_mean = family == Family::Sac && tensors.contains_key("actor.mu.0.weight");
     let layers = layer_names(family, clips_mean, &tensors);
-    let weights = take_layers(&mut tensors, &layers)?;
-    tensors.retain(|name, _| !NOT_ACTING.iter().any(|prefix| name.starts_with(prefix)));
-    refuse_leftovers(&tensors)?;
-
+    let mut found = Found::new(
+        Some("Stable-Baselines3"),
+        take_layers(&mut tensors, &layers)?,
+    );
     let default_activation = if family == Family::OnPolicy {
         "tanh"
     } else {
@@ -69,28 +73,25 @@ pub fn read(zip: &[u8], budget: &Budget) -> Result<Found> {
     };
     let activation_name =
         class_name(&options["activation_fn"], "torch.nn").unwrap_or(default_activation);
-    let bounds = action_bounds(&settings["action_space"], budget)?;
-    let mut found = Found::new(Some("Stable-Baselines3"), weights);
     found.activation = Some(activation(activation_name)?);
     if clips_mean {
         found.output_clip = Some(clip_mean(options)?);
     }
-    if family != Family::Td3 {
-        found.remarks.push(TAKEN_AT_MODE.into());
-    }
-    if family == Family::OnPolicy {
-        match (is_true(&options["squash_output"]), uses_sde) {
-            (false, _) => found.output = Squash::Clip,
-            (true, true) => found.output = Squash::Tanh,
-            // The tanh belongs to gSDE's distribution. Without it, `predict` only rescales the mean.
-            (true, false) => {
-                stretch_outputs(&mut found.weights, &bounds);
-                found.output = Squash::Clip;
-                found.remarks.push(UNSQUASHED.into());
-            }
+
+    let space = &settings["action_space"];
+    if space_class(space) == "Discrete" {
+        read_discrete_head(&mut found, family, space, budget)?;
+    } else {
+        let bounds = action_bounds(space, budget)?;
+        match family {
+            Family::Sac => read_sac_noise(&mut found, &mut tensors)?,
+            Family::OnPolicy => read_on_policy_noise(&mut found, &mut tensors, options, &bounds)?,
+            _ => {}
         }
+        found.bounds = Some(bounds);
     }
-    found.bounds = Some(bounds);
+    tensors.retain(|name, _| !NOT_ACTING.iter().any(|prefix| name.starts_with(prefix)));
+    refuse_leftovers(&tensors)?;
 
     let last = LastObservations::of(&settings, budget);
     found.trained_on = if family == Family::OnPolicy {
@@ -107,13 +108,110 @@ pub fn read(zip: &[u8], budget: &Budget) -> Result<Found> {
 const UNSQUASHED: &str = "`squash_output` without gSDE has no tanh, so actions that `predict` \
     would put past the bounds are clipped";
 
-fn refuse_other_inputs(settings: &Value) -> Result<()> {
-    for space in ["observation_space", "action_space"] {
-        let class = class_name(&settings[space][":type:"], "").unwrap_or("missing");
-        ensure!(
-            class == "Box",
-            "its {space} is `{class:.60}`, and only `Box` can be run"
-        );
+const GSDE: Sampling =
+    Sampling::Impossible("it explores with gSDE, whose noise carries over from step to step");
+
+fn read_discrete_head(
+    found: &mut Found,
+    family: Family,
+    space: &Value,
+    budget: &Budget,
+) -> Result<()> {
+    let (_, count) = discrete_range(space, budget)?;
+    found.head = match family {
+        Family::OnPolicy => Head::Logits,
+        _ => Head::Values,
+    };
+    if family == Family::QrDqn {
+        average_outputs(&mut found.weights, count, |output| output % count)?;
+    }
+    let outputs = found.weights.outputs();
+    ensure!(
+        outputs == count,
+        "it has {outputs} outputs for {count} actions"
+    );
+    Ok(())
+}
+
+fn read_sac_noise(found: &mut Found, tensors: &mut Tensors) -> Result<()> {
+    // With gSDE, this is a matrix and no layer.
+    if tensors.contains_key("actor.log_std") {
+        found.sampling = GSDE;
+    } else {
+        let log_std = take_log_std(tensors, "actor.log_std", &found.weights)?;
+        found.add_noise(log_std, Squash::Tanh, USUAL_SPREAD);
+    }
+    Ok(())
+}
+
+fn read_on_policy_noise(
+    found: &mut Found,
+    tensors: &mut Tensors,
+    options: &Value,
+    bounds: &[Bounds],
+) -> Result<()> {
+    let is_squashed = is_true(&options["squash_output"]);
+    // With state-dependent exploration (gSDE), there is a deviation for each hidden unit.
+    if tensors
+        .get("log_std")
+        .is_some_and(|array| array.shape.len() == 2)
+    {
+        found.head = Head::Actions(if is_squashed {
+            Squash::Tanh
+        } else {
+            Squash::Clip
+        });
+        found.sampling = GSDE;
+        return Ok(());
+    }
+    let mut log_std = take_per_action(tensors, "log_std", found.weights.outputs())?;
+    // The tanh belongs to gSDE's distribution. Without it, `predict` only rescales the action.
+    if is_squashed {
+        stretch_outputs(&mut found.weights, bounds);
+        for (log_std, bounds) in log_std.iter_mut().zip(bounds) {
+            *log_std += libm::logf(bounds.half_width());
+        }
+        found.remarks.push(UNSQUASHED.into());
+    }
+    let log_std = constant_log_std(&found.weights, log_std);
+    found.add_noise(Some(log_std), Squash::Clip, Spread::UNLIMITED);
+    Ok(())
+}
+
+fn space_class(space: &Value) -> &str {
+    class_name(&space[":type:"], "").unwrap_or("missing")
+}
+
+/// The first value of a `Discrete` space, and how many it has.
+fn discrete_range(space: &Value, budget: &Budget) -> Result<(i64, usize)> {
+    with_pickle(space, |space| {
+        let start = numbers(space, "start", budget).map_or(0.0, |start| start[0]);
+        let count = numbers(space, "n", budget)?[0] as usize;
+        ensure!(count > 0, "it has an empty `Discrete` space");
+        Ok((start as i64, count))
+    })
+}
+
+fn refuse_other_spaces(settings: &Value, budget: &Budget) -> Result<()> {
+    let class = space_class(&settings["action_space"]);
+    ensure!(
+        ["Box", "Discrete"].contains(&class),
+        "its action_space is `{class:.60}`, and only `Box` and `Discrete` can be run"
+    );
+    // Its network takes discrete observations one-hot, which its number of inputs shows.
+    let class = space_class(&settings["observation_space"]);
+    ensure!(
+        ["Box", "Discrete", "MultiDiscrete", "MultiBinary"].contains(&class),
+        "its observation_space is `{class:.60}`, which cannot be run"
+    );
+    for name in ["action_space", "observation_space"] {
+        if space_class(&settings[name]) == "Discrete" {
+            let (start, _) = discrete_range(&settings[name], budget)?;
+            ensure!(
+                start == 0,
+                "its {name} starts at {start}, but Stable-Baselines3 counts from 0"
+            );
+        }
     }
     let extractor = &settings["policy_kwargs"]["features_extractor_class"];
     if let Some(class) = class_name(extractor, "stable_baselines3.")
@@ -152,8 +250,10 @@ fn family(policy_class: &Value) -> Result<Family> {
         "TD3Policy" => Ok(Family::Td3),
         "SACPolicy" | "TQCPolicy" => Ok(Family::Sac),
         "ActorCriticPolicy" => Ok(Family::OnPolicy),
+        "DQNPolicy" => Ok(Family::Dqn),
+        "QRDQNPolicy" => Ok(Family::QrDqn),
         _ => bail!(
-            "its policy is `{class:.100}`, and only the `MlpPolicy` of TD3, DDPG, SAC, TQC, PPO, A2C and TRPO can be run"
+            "its policy is `{class:.100}`, and only the `MlpPolicy` of TD3, DDPG, SAC, TQC, PPO, A2C, TRPO, DQN and QR-DQN can be run"
         ),
     }
 }
@@ -161,6 +261,8 @@ fn family(policy_class: &Value) -> Result<Family> {
 fn layer_names(family: Family, clips_mean: bool, tensors: &Tensors) -> Vec<String> {
     match family {
         Family::Td3 => numbered(tensors, "actor.mu."),
+        Family::Dqn => numbered(tensors, "q_net.q_net."),
+        Family::QrDqn => numbered(tensors, "quantile_net.quantile_net."),
         Family::Sac => {
             let mut layers = numbered(tensors, "actor.latent_pi.");
             layers.push(if clips_mean { "actor.mu.0" } else { "actor.mu" }.into());

@@ -1,7 +1,7 @@
-//! What a file says of a policy.
+//! What a file says of a policy that is a perceptron.
 
-use crate::domain::{Bounds, Normalization, Squash};
-use crate::nn::{Activation, Weights};
+use crate::domain::{ActionLabels, Bounds, Head, Normalization, Spread, Squash};
+use crate::nn::{Activation, Layer, Weights};
 
 /// What the file leaves open is `None`.
 pub struct Found {
@@ -11,10 +11,16 @@ pub struct Found {
     pub activation: Option<Activation>,
     /// The library's code has the activation, and not the file. So a user may know better.
     pub activation_is_customary: bool,
-    pub output: Squash,
+    /// That of the policy as it samples, if it can.
+    pub head: Head,
+    pub log_std: Option<Layer>,
+    pub sampling: Sampling,
+    pub labels: Option<ActionLabels>,
     pub output_clip: Option<f32>,
     pub normalization: Option<Normalization>,
     pub bounds: Option<Vec<Bounds>>,
+    /// What its actions span, if that is not meant to be the bounds of its task.
+    pub range: Option<Vec<Bounds>>,
     pub env: Option<String>,
     pub trained_on: TrainedOn,
     /// Its task declared float32 observations to Gymnasium.
@@ -38,7 +44,14 @@ pub enum TrainedOn {
     Normalized,
 }
 
-pub const TAKEN_AT_MODE: &str = "it is stochastic, and is taken at its mode";
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sampling {
+    OnRequest,
+    /// The file says that it is meant to be sampled.
+    ByDefault,
+    /// It is stochastic in a way that cannot be reproduced, for this reason.
+    Impossible(&'static str),
+}
 
 impl Found {
     pub(super) fn new(origin: Option<&'static str>, weights: Weights) -> Self {
@@ -47,7 +60,11 @@ impl Found {
             weights,
             activation: None,
             activation_is_customary: false,
-            output: Squash::Tanh,
+            head: Head::Actions(Squash::Tanh),
+            log_std: None,
+            sampling: Sampling::OnRequest,
+            labels: None,
+            range: None,
             output_clip: None,
             normalization: None,
             bounds: None,
@@ -57,5 +74,16 @@ impl Found {
             last_inputs: Vec::new(),
             remarks: Vec::new(),
         }
+    }
+
+    /// Makes it a Gaussian policy.
+    pub(super) fn add_noise(&mut self, log_std: Option<Layer>, squash: Squash, spread: Spread) {
+        if log_std.is_some() {
+            self.head = Head::Gaussian(squash, spread);
+        } else {
+            self.head = Head::Actions(squash);
+            self.sampling = Sampling::Impossible("its file does not hold its deviations");
+        }
+        self.log_std = log_std;
     }
 }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::domain::{Normalization, PolicyWeights};
+use crate::domain::{Normalization, Perceptron};
 
 /// How many standard errors apart two sizes of weights must be, to show that one set was trained.
 const STANDARD_ERRORS: f64 = 5.0;
@@ -25,7 +25,7 @@ pub enum Evidence {
 
 /// `always_zero` are inputs that are known to have been zero, and `last_inputs` any inputs from training.
 pub fn evidence(
-    policy: &PolicyWeights,
+    policy: &Perceptron,
     last_inputs: &[f64],
     doubtful: &Range<usize>,
     always_zero: &Range<usize>,
@@ -43,7 +43,7 @@ pub fn evidence(
 
 /// The weights of an input that is always zero get no gradient, and so keep the size that they started with.
 fn weights_differ(
-    policy: &PolicyWeights,
+    policy: &Perceptron,
     doubtful: &Range<usize>,
     always_zero: &Range<usize>,
 ) -> bool {
@@ -62,14 +62,17 @@ fn weights_differ(
 }
 
 /// The policy then acts as it did with zeros at these inputs, if their mean is zero.
-pub fn remove(policy: &mut PolicyWeights, inputs: Range<usize>) {
-    let first = &mut policy.weights.layers[0];
-    let mut kept = Vec::new();
-    for row in first.weight.chunks_exact(first.inputs()) {
-        kept.extend(&row[..inputs.start]);
-        kept.extend(&row[inputs.end..]);
+pub fn remove(policy: &mut Perceptron, inputs: Range<usize>) {
+    let is_shallow = policy.weights.layers.len() == 1;
+    let beside_first = policy.log_std.iter_mut().filter(|_| is_shallow);
+    for layer in beside_first.chain(policy.weights.layers.first_mut()) {
+        let mut kept = Vec::new();
+        for row in layer.weight.chunks_exact(layer.inputs()) {
+            kept.extend(&row[..inputs.start]);
+            kept.extend(&row[inputs.end..]);
+        }
+        layer.weight = kept;
     }
-    first.weight = kept;
     if let Some(Normalization { mean, std, .. }) = &mut policy.normalization {
         mean.drain(inputs.clone());
         std.drain(inputs);

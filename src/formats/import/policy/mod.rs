@@ -12,12 +12,13 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
-pub use found::{Found, TrainedOn};
+pub use found::{Found, Sampling, TrainedOn};
 
 use super::array::Budget;
 use super::pickle::Pickle;
 use super::{FileType, guarded, torch};
 use crate::domain::Normalization;
+use crate::formats::policies::{SavedBody, SavedPolicy, choice};
 use crate::formats::tensors::TensorFile;
 
 const LARGEST_FILE: u64 = 256 << 20;
@@ -87,14 +88,25 @@ fn own(file: &TensorFile) -> Result<Found> {
         "it is a safetensors file, but its tensors ({}) are not those of trustbell's policies",
         layouts::listed(file.names())
     );
-    let policy = file.policy()?;
+    let policy = SavedPolicy::from_file(file)?;
+    let SavedBody::Perceptron(perceptron) = policy.body else {
+        bail!("it is a stored table: give the file that it was read from");
+    };
+    let samplings = [
+        ("mode", Sampling::OnRequest),
+        ("sample", Sampling::ByDefault),
+    ];
     Ok(Found {
-        activation: Some(policy.activation),
-        output: policy.output,
-        output_clip: policy.output_clip,
-        normalization: policy.normalization,
+        activation: Some(perceptron.activation),
+        head: policy.head,
+        log_std: perceptron.log_std,
+        sampling: choice(file, "actions", &samplings)?.unwrap_or(Sampling::OnRequest),
+        labels: policy.labels,
+        output_clip: perceptron.output_clip,
+        normalization: perceptron.normalization,
         bounds: file.bounds()?,
+        range: policy.range,
         env: file.metadata.get("env").cloned(),
-        ..Found::new(None, policy.weights)
+        ..Found::new(None, perceptron.weights)
     })
 }
