@@ -106,7 +106,8 @@ impl SavedPolicy {
         };
         policy.check_widths(file)?;
         let used = policy.to_file();
-        let is_of_task = |name: &str| name.starts_with("task.") || ["action_low", "action_high"].contains(&name);
+        let is_of_task =
+            |name: &str| name.starts_with("task.") || ["action_low", "action_high"].contains(&name);
         for name in file.names().filter(|name| !is_of_task(name)) {
             ensure!(
                 used.shape(name).is_some() || has_log_std && LOG_STD_LAYER.contains(&name),

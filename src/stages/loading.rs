@@ -9,9 +9,7 @@ use super::facts::{
 use super::inputs::{ESTIMATOR_FILE, TRANSITIONS_FILE, is_on_policy};
 use super::parameters::{HorizonSteps, MOST_MEMBERS, horizon_of};
 use crate::algorithms::estimators::ensemble::ENSEMBLE;
-use crate::domain::{
-    ActionSpace, Discounting, Horizon, Logs, Policy, ValueFunction, actions_at,
-};
+use crate::domain::{ActionSpace, Discounting, Horizon, Logs, Policy, ValueFunction, actions_at};
 use crate::evaluation::kernel::Kernel;
 use crate::evaluation::ratios::Ratios;
 use crate::facts::Known;

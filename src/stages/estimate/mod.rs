@@ -14,9 +14,12 @@ use super::inputs::{
     discounting_of, inference_code, max_rows, needs_whole_episodes, pair_width, refuse_label_clash,
     same_world, task_code,
 };
-use super::loading::{check_against_policy, discounting_in_logs, job_discounting, logged_ratios, next_actions, ratios, read_value_function, read_whole_episodes};
-use super::policies::{read_policy};
+use super::loading::{
+    check_against_policy, discounting_in_logs, job_discounting, logged_ratios, next_actions,
+    ratios, read_value_function, read_whole_episodes,
+};
 use super::parameters::{Fraction, HorizonSteps, Positive, horizon_of, paper, settle_horizon};
+use super::policies::read_policy;
 use super::provenance::Provenance;
 use super::returns::true_returns;
 use crate::domain::{ActionSpace, Discounting, Logs};
