@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::distribution::Distribution;
 use crate::nn::{Matrix, memory};
 
 /// One row, as it is written and read.
@@ -96,6 +97,18 @@ impl Logs {
         (cuts.count() >= 2).then_some(longest as usize + 1)
     }
 
+    /// Whether all episodes that get so far end at one step, and too many for that to be chance.
+    pub fn has_deadline(&self) -> bool {
+        const FEWEST: usize = 5;
+        let last = self.step.iter().copied().max().unwrap_or(0);
+        let at = |step: u64| (0..self.rows()).filter(move |&row| self.step[row] == step);
+        let reaching = at(last).count();
+        last > 0
+            && reaching >= FEWEST
+            && 2 * reaching > at(last - 1).count()
+            && at(last).all(|row| self.terminal[row])
+    }
+
     /// γ, or 0 after a terminal.
     pub fn discount(&self, row: usize, gamma: f64) -> f64 {
         if self.terminal[row] { 0.0 } else { gamma }
@@ -112,33 +125,17 @@ impl Logs {
     }
 }
 
-/// Logs, with one target policy's action at each next observation.
+/// Logs, with what one target policy may do at each next observation.
 #[derive(Clone, Copy)]
 pub struct Transitions<'a> {
     pub logs: &'a Logs,
-    pub next_actions: &'a Matrix,
+    pub next_actions: &'a Distribution,
 }
 
 impl Transitions<'_> {
-    /// Writes [s′, a′].
-    #[inline]
-    pub fn write_next_pair(self, row: usize, pair: &mut [f32]) {
-        let (obs, action) = pair.split_at_mut(self.logs.obs_width());
-        obs.copy_from_slice(self.logs.next_obs.row(row));
-        action.copy_from_slice(self.next_actions.row(row));
-    }
-
     #[inline]
     pub fn prefetch_next_pair(self, row: usize) {
         memory::prefetch(self.logs.next_obs.row(row));
-        memory::prefetch(self.next_actions.row(row));
-    }
-
-    pub fn next_pairs(self) -> Matrix {
-        let mut pairs = Matrix::zeros(self.logs.rows(), self.logs.pairs.cols());
-        for row in 0..pairs.rows() {
-            self.write_next_pair(row, pairs.row_mut(row));
-        }
-        pairs
+        memory::prefetch(self.next_actions.parameters().row(row));
     }
 }

@@ -2,6 +2,7 @@
 
 mod behavior;
 mod distribution;
+mod encoding;
 mod env;
 mod guest;
 mod head;
@@ -15,9 +16,11 @@ mod space;
 mod states;
 mod table;
 mod value;
+mod value_table;
 
 pub use behavior::Behavior;
 pub use distribution::{Distribution, Gaussian};
+pub use encoding::{Decoding, Encoding};
 pub use env::{Env, Episodes};
 pub use guest::{Feed, Fitting, Guest};
 pub use head::{Body, Head, HeadedPolicy, SUM_TOLERANCE, Spread};
@@ -27,9 +30,10 @@ pub use logs::{Logs, Transition, Transitions};
 pub use perceptron::{
     Normalization, Perceptron, PerceptronPolicy, PolicyWeights, constant_log_std,
 };
-pub use policy::{Actions, Buffers, Gap, Policy, actions_at, distribution_at};
+pub use policy::{Actions, Buffers, Gap, Policy, distribution_at};
 pub use rollout::Rollout;
 pub use space::{ActionSpace, Bounds, Squash};
 pub use states::{StateIndex, States};
 pub use table::PolicyTable;
 pub use value::ValueFunction;
+pub use value_table::ValueTable;

@@ -106,10 +106,3 @@ pub fn distribution_at(
     }
     Ok(all)
 }
-
-/// The policy's action, or the chances of its discrete actions, at each row.
-pub fn actions_at(policy: &dyn Policy, rows: &Matrix, obs_width: usize) -> Result<Matrix> {
-    Ok(distribution_at(policy, rows, obs_width)?
-        .parameters()
-        .clone())
-}

@@ -25,6 +25,14 @@ fn bits(obs: &[f32]) -> Vec<u32> {
 }
 
 impl StateIndex {
+    pub fn of(obs: &Matrix) -> Self {
+        let mut index = Self::default();
+        for row in 0..obs.rows() {
+            index.add(obs.row(row));
+        }
+        index
+    }
+
     pub fn add(&mut self, obs: &[f32]) -> usize {
         if self.numbers.is_empty() {
             self.obs.clear(obs.len());
@@ -52,21 +60,31 @@ pub struct States {
 impl States {
     /// If the logs come back to the same states again and again.
     pub fn of(logs: &Logs) -> Option<Self> {
+        let states = Self::up_to(logs, MOST_STATES)?;
+        let mut visits = vec![0_usize; states.count()];
+        for &state in &states.of_row {
+            visits[state] += 1;
+        }
+        let once = visits.iter().filter(|&&visits| visits == 1).count();
+        // One whole number is the name of a state, however seldom each comes.
+        let is_numbered =
+            logs.obs_width() == 1 && states.index.obs.column().all(|value| value.fract() == 0.0);
+        (is_numbered || once as f64 <= MOST_NOVELTY * logs.rows() as f64).then_some(states)
+    }
+
+    /// However many there are.
+    pub fn counted(logs: &Logs) -> Self {
+        Self::up_to(logs, usize::MAX).expect("there is no limit")
+    }
+
+    fn up_to(logs: &Logs, most: usize) -> Option<Self> {
         let mut index = StateIndex::default();
         let mut of_row = Vec::new();
         for row in 0..logs.rows() {
             of_row.push(index.add(logs.obs(row)));
-            if index.obs.rows() > MOST_STATES {
+            if index.obs.rows() > most {
                 return None;
             }
-        }
-        let mut visits = vec![0_usize; index.obs.rows()];
-        for &state in &of_row {
-            visits[state] += 1;
-        }
-        let once = visits.iter().filter(|&&visits| visits == 1).count();
-        if once as f64 > MOST_NOVELTY * logs.rows() as f64 {
-            return None;
         }
         let next = |row: usize| (!logs.terminal[row]).then(|| index.add(logs.next_obs.row(row)));
         let of_next = (0..logs.rows()).map(next).collect();

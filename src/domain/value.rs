@@ -3,6 +3,8 @@
 use super::distribution::Distribution;
 use super::horizon::{Discounting, Horizon};
 use super::labels::ObsColumns;
+use super::logs::Transitions;
+use super::value_table::ValueTable;
 use crate::nn::{Activation, Frozen, Matrix, Weights};
 use crate::random::Streams;
 
@@ -10,10 +12,11 @@ const CHUNK: usize = 256;
 /// An expectation over a Gaussian policy's actions is the mean of so many pairs of opposite draws.
 const GAUSSIAN_PAIRS: usize = 8;
 
-/// The mean of one ReLU network or of several. With a finite horizon, a network's input is
+/// A table, or the mean of one ReLU network or of several. With a finite horizon, a network's input is
 /// [s, a, [`Discounting::share_of_first`] of the steps left]. Otherwise it is [s, a].
 pub struct ValueFunction {
     members: Vec<Frozen>,
+    table: Option<ValueTable>,
     columns: ObsColumns,
     pub discounting: Discounting,
 }
@@ -23,8 +26,16 @@ impl ValueFunction {
         let freeze = |weights| Frozen::new(weights, Activation::Relu);
         Self {
             members: members.iter().map(freeze).collect(),
+            table: None,
             columns: ObsColumns::default(),
             discounting,
+        }
+    }
+
+    pub fn of_table(table: ValueTable, discounting: Discounting) -> Self {
+        Self {
+            table: Some(table),
+            ..Self::new(&[], discounting)
         }
     }
 
@@ -35,21 +46,35 @@ impl ValueFunction {
 
     /// Q at each row of [s, a]. `time` says how many steps of the horizon are over at a row.
     pub fn values(&self, pairs: &Matrix, time: impl Fn(usize) -> usize) -> Vec<f64> {
-        let horizon = self.discounting.horizon;
+        let horizon = self.discounting.horizon.steps().unwrap_or(usize::MAX);
+        let steps_left = |row: usize| horizon.saturating_sub(time(row));
+        let mut values = match &self.table {
+            Some(table) => (0..pairs.rows())
+                .map(|row| table.value(pairs.row(row), steps_left(row)))
+                .collect(),
+            None => self.mean_outputs(pairs, steps_left),
+        };
+        for (row, value) in values.iter_mut().enumerate() {
+            if steps_left(row) == 0 {
+                *value = 0.0;
+            }
+        }
+        values
+    }
+
+    fn mean_outputs(&self, pairs: &Matrix, steps_left: impl Fn(usize) -> usize) -> Vec<f64> {
+        let has_clock = self.discounting.horizon != Horizon::Infinite;
         let width = pairs.cols() + self.columns.added_width();
         let mut values = vec![0.0; pairs.rows()];
         let mut inputs = Matrix::default();
         let mut buffers = Vec::new();
         for (first, values) in (0..).step_by(CHUNK).zip(values.chunks_mut(CHUNK)) {
-            inputs.clear(width + usize::from(horizon != Horizon::Infinite));
+            inputs.clear(width + usize::from(has_clock));
             for row in first..first + values.len() {
                 let (pair, clock) = inputs.push_row().split_at_mut(width);
                 self.columns.encode(pairs.row(row), pair);
-                if let Horizon::Steps(steps) = horizon {
-                    clock[0] = self
-                        .discounting
-                        .share_of_first(steps.saturating_sub(time(row)))
-                        as f32;
+                if has_clock {
+                    clock[0] = self.discounting.share_of_first(steps_left(row)) as f32;
                 }
             }
             for member in &self.members {
@@ -59,10 +84,17 @@ impl ValueFunction {
                 }
             }
         }
-        for (row, value) in values.iter_mut().enumerate() {
-            if horizon.steps().is_some_and(|steps| time(row) >= steps) {
-                *value = 0.0;
-            }
+
+        values
+    }
+
+    /// V(s′) of each row, or 0 after a terminal. `time` is that of s′.
+    pub fn next_values(&self, data: Transitions, time: impl Fn(usize) -> usize) -> Vec<f64> {
+        let logs = data.logs;
+        let mut values =
+            self.state_values(&logs.next_obs, logs.obs_width(), data.next_actions, time);
+        for row in (0..logs.rows()).filter(|&row| logs.terminal[row]) {
+            values[row] = 0.0;
         }
         values
     }

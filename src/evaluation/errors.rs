@@ -1,10 +1,11 @@
 //! Bellman errors and value errors of predictions on a test set.
 
 use super::statistics::{finite, mean_of};
-use crate::domain::{ActionSpace, Bounds, Discounting, Logs, Transitions};
-use crate::nn::Matrix;
+use crate::domain::{
+    ActionLabels, ActionSpace, Bounds, Discounting, Distribution, Logs, Transitions,
+};
 
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// The mean of some errors, of their sizes and of their squares.
 #[derive(Clone, Copy, Debug, Default)]
@@ -79,8 +80,8 @@ impl Divergence {
 }
 
 /// How far each logged action is from the target's.
-pub fn action_gaps(logs: &Logs, space: &ActionSpace, targets: &Matrix) -> Vec<Option<f64>> {
-    let gap = |row| Some(space.distance(logs.action(row), targets.row(row)));
+pub fn action_gaps(logs: &Logs, space: &ActionSpace, targets: &Distribution) -> Vec<Option<f64>> {
+    let gap = |row| Some(targets.distance(row, logs.action(row), space));
     (0..logs.rows()).map(gap).collect()
 }
 
@@ -88,13 +89,17 @@ pub fn action_gaps(logs: &Logs, space: &ActionSpace, targets: &Matrix) -> Vec<Op
 /// and the bounds are those of the data.
 pub fn action_gaps_from_next_actions(data: Transitions) -> Vec<Option<f64>> {
     let logs = data.logs;
+    let next_actions = data.next_actions.parameters();
     let empty = Bounds {
         low: f32::MAX,
         high: f32::MIN,
     };
-    let mut space = ActionSpace::new(&vec![empty; data.next_actions.cols()]);
+    let mut space = ActionSpace::new(&vec![empty; next_actions.cols()]);
+    if let Distribution::Categorical(_) = data.next_actions {
+        space = ActionSpace::discrete(ActionLabels::numbered(next_actions.cols()));
+    }
     for row in 0..logs.rows() {
-        for action in [logs.action(row), data.next_actions.row(row)] {
+        for action in [logs.action(row), next_actions.row(row)] {
             for (bounds, &value) in space.bounds.iter_mut().zip(action) {
                 bounds.low = bounds.low.min(value);
                 bounds.high = bounds.high.max(value);
@@ -104,7 +109,7 @@ pub fn action_gaps_from_next_actions(data: Transitions) -> Vec<Option<f64>> {
     let gap = |row: usize| {
         let before = row.checked_sub(1)?;
         let follows = logs.next_obs.row(before) == logs.obs(row);
-        follows.then(|| space.distance(logs.action(row), data.next_actions.row(before)))
+        follows.then(|| space.distance(logs.action(row), next_actions.row(before)))
     };
     (0..logs.rows()).map(gap).collect()
 }

@@ -21,10 +21,14 @@ const BIAS_PER_DISAGREEMENT: f64 = 5.0;
 /// Near this disagreement, rollouts stop resembling the task at all.
 const LOST: f64 = 0.075;
 const FQE_BIAS_PER_ACTION_GAP: f64 = 2.0;
+/// Values reach about so many stakes from their mean, and an unknown action may lead to any of them.
+const BIAS_PER_UNLOGGED_SHARE: f64 = 3.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Source {
     Rollouts,
+    /// The empirical MDP.
+    Counts,
     Fqe,
     Importance,
     DoublyRobust,
@@ -34,6 +38,7 @@ impl Source {
     pub fn name(self) -> &'static str {
         match self {
             Self::Rollouts => "rollouts",
+            Self::Counts => "tabular",
             Self::Fqe => "fqe",
             Self::Importance => "importance",
             Self::DoublyRobust => "doubly_robust",
@@ -43,6 +48,7 @@ impl Source {
     pub fn named(name: &str) -> Option<Self> {
         let all = [
             Self::Rollouts,
+            Self::Counts,
             Self::Fqe,
             Self::Importance,
             Self::DoublyRobust,
@@ -53,23 +59,37 @@ impl Source {
 
 /// The size of the differences that these rewards can make to a value. Where episodes never end,
 /// only the rewards' spread counts, so adding a constant to them changes no margin. Where they do,
-/// ending sooner or later gains or loses whole rewards.
+/// ending sooner or later gains or loses whole rewards. The reward of an ending comes only once.
 pub fn stake(logs: &Logs, discounting: Discounting) -> f64 {
-    let spread = standard_deviation(&logs.reward).unwrap_or(0.0);
+    let rewards = |terminal: bool| -> Vec<f64> {
+        let rows = (0..logs.rows()).filter(|&row| logs.terminal[row] == terminal);
+        rows.map(|row| logs.reward[row]).collect()
+    };
+    let going_on = rewards(false);
+    let ending = rewards(true);
+    if ending.is_empty() {
+        return discounting.value_of_constant(standard_deviation(&going_on).unwrap_or(0.0));
+    }
     let mut lengths = Vec::new();
-    let mut lost = Vec::new();
+    let mut last_rewards = Vec::new();
     for rows in logs.trajectories() {
         let last = rows.end - 1;
         let lived = discounting.share_of_first(logs.step[last] as usize + 1);
         lengths.push(if logs.terminal[last] { lived } else { 1.0 });
-        lost.push(f64::from(logs.terminal[last]));
+        last_rewards.push(f64::from(logs.terminal[last]) * logs.reward[last]);
     }
-    let per_step = if lost.contains(&1.0) {
-        root_mean_square(&logs.reward)
+    let per_step = if going_on.is_empty() {
+        0.0
     } else {
-        spread
+        root_mean_square(&going_on)
     };
-    discounting.value_of_constant(per_step * mean(&lengths))
+    let lived = mean(&lengths);
+    // A later ending is discounted more, or does not come at all.
+    let once = libm::hypot(
+        standard_deviation(&last_rewards).unwrap_or(0.0),
+        lived * mean(&ending),
+    );
+    libm::hypot(discounting.value_of_constant(per_step * lived), once)
 }
 
 /// One policy's episodes in one model.
@@ -90,6 +110,18 @@ pub struct MemberReturns {
 }
 
 impl MemberReturns {
+    /// Values as other logs might have given them. Their spread is itself the standard error, as that
+    /// of episodes from one start state would be.
+    pub fn of_resamples(values: Vec<f64>) -> Self {
+        Self {
+            rough: values.clone(),
+            smooth: values,
+            start_states: 1,
+            strain: f64::NAN,
+            ..Self::default()
+        }
+    }
+
     /// A model that has run away is under more strain than its fellows.
     pub fn weight(&self) -> f64 {
         let strain = self.strain.max(1.0);
@@ -153,13 +185,17 @@ pub struct Fit {
     pub action_surprise: f64,
     /// By each member's values, how much the models overrate a logged step, added up over the horizon.
     pub model_biases: Vec<f64>,
+    /// The share of its episodes that take a discrete action which no row has.
+    pub unlogged_share: f64,
+    /// See [`Policy::guess_error`](crate::domain::Policy::guess_error).
+    pub guess_error: f64,
 }
 
 impl Fit {
     /// The bias, as a share of the stake, of any method that must guess what untried actions do.
     fn untried_bias(&self) -> f64 {
         let excess = (self.action_surprise - 4.0).max(0.0) / 15.0;
-        excess * excess
+        excess * excess + BIAS_PER_UNLOGGED_SHARE * self.unlogged_share
     }
 }
 
@@ -175,6 +211,8 @@ pub struct Opinion {
     pub spread: f64,
     pub standard_error: f64,
     pub strain: f64,
+    /// Within the margin, where the error is smaller on one side.
+    pub interval: Option<Interval>,
 }
 
 /// The members' mean of a sign, by their weights.
@@ -205,6 +243,7 @@ impl Opinion {
             + BIAS_PER_DISAGREEMENT * disagreement
             + libm::pow(disagreement / LOST, 6.0).min(1.5)
             + fit.untried_bias()
+            + FQE_BIAS_PER_ACTION_GAP * fit.guess_error
             + distance * (0.01 + 0.003 * distance);
         let bias = SENSITIVITIES * sensitivity + stake * unseen;
         Self::pooled(
@@ -238,6 +277,7 @@ impl Opinion {
             spread: pooled.spread,
             standard_error: pooled.standard_error,
             strain,
+            interval: None,
         }
     }
 
@@ -250,6 +290,7 @@ impl Opinion {
             spread: f64::NAN,
             standard_error: f64::NAN,
             strain: f64::NAN,
+            interval: Some(interval),
         }
     }
 }

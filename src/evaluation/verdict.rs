@@ -5,7 +5,7 @@ use super::ranking::ranks_of_values;
 use super::statistics::Interval;
 use crate::random::Streams;
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// Support is good up to this margin, as a share of the stake.
 const GOOD: f64 = 0.25;
 /// Beyond this margin, the logs say no more than the size of their rewards does.
@@ -17,7 +17,7 @@ const DRAWS: usize = 4000;
 
 /// The evidence on one policy.
 pub struct Case {
-    /// That of the rollouts comes first.
+    /// That of the rollouts or the counts comes first.
     pub opinions: Vec<Opinion>,
     pub members: Vec<MemberReturns>,
     pub stake: f64,
@@ -95,9 +95,14 @@ impl Case {
             .iter()
             .map(|it| (it.value - value).abs() - it.margin);
         let margin = reaches.fold(surest.margin, f64::max);
+        let mut interval = Interval::around(value, margin);
+        if let Some(own) = surest.interval.filter(|_| margin == surest.margin) {
+            interval.low = value - (surest.value - own.low);
+            interval.high = value + (own.high - surest.value);
+        }
         Standing {
             value,
-            interval: Some(Interval::around(value, margin)),
+            interval: Some(interval),
             support: if margin <= GOOD * self.stake {
                 Support::Good
             } else {
@@ -118,8 +123,24 @@ impl Case {
             weights.push((own.weight() * others.weight()).sqrt());
         }
         let pooled = Pooled::of(&differences, &weights, self.members[0].start_states);
-        let bias = UNSHARED_BIAS * libm::hypot(self.opinions[0].bias, other.opinions[0].bias);
-        libm::hypot(pooled.margin(), bias)
+        let [own, others] = [self.opinions[0], other.opinions[0]];
+        if let Some((own_interval, others_interval)) = own.interval.zip(others.interval) {
+            // Bounds on unlogged pairs are no spread, so they add up: the higher value's downwards, and
+            // the lower one's upwards.
+            let sampling = |it: Opinion| it.margin - it.bias;
+            let downwards =
+                |it: Opinion, interval: Interval| it.value - interval.low - sampling(it);
+            let upwards = |it: Opinion, interval: Interval| interval.high - it.value - sampling(it);
+            let bias = match own.value >= others.value {
+                true => downwards(own, own_interval) + upwards(others, others_interval),
+                false => downwards(others, others_interval) + upwards(own, own_interval),
+            };
+            return pooled.margin() + bias + 1e-5 * own.value.abs();
+        }
+        libm::hypot(
+            pooled.margin(),
+            UNSHARED_BIAS * libm::hypot(own.bias, others.bias),
+        )
     }
 }
 

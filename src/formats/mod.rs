@@ -1,11 +1,13 @@
 //! The files that stages read and write. Equal content always gives equal bytes.
 
+pub mod cells;
 pub mod import;
 pub mod networks;
 pub mod policies;
 pub mod table;
 pub mod tensors;
 pub mod transitions;
+mod value_table;
 
 use std::collections::BTreeMap;
 

@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::checkpoints::{JobCheckpoints, engine};
 use super::effort::Effort;
-use super::facts::DATASET;
+use super::facts::{DATASET, is_discrete, obs_columns};
 use super::inputs::{inference_code, max_rows, pair_width, same_world, training_code};
 use super::loading::read_logs;
 use super::parameters::multiply_adds;
 use crate::algorithms::dynamics::{Dynamics, PRECISION, VERSION, learn};
-use crate::domain::Logs;
+use crate::domain::{Encoding, Logs, States};
 use crate::facts::Known;
 use crate::formats::table::{Rows, table};
 use crate::formats::tensors::TensorFile;
@@ -68,9 +68,13 @@ pub(super) fn same_logs(inputs: &Inputs) -> Result<(), Refusal> {
     ))
 }
 
-/// The job's `dynamics` input.
-pub(super) fn read_dynamics(job: &Job) -> Result<Dynamics> {
-    Dynamics::from_tensors(&TensorFile::read(&job.input("dynamics", MODEL_FILE)?)?)
+/// The job's `dynamics` input. Finite states and actions need no networks, so they have none.
+pub(super) fn read_dynamics(job: &Job) -> Result<Option<Dynamics>> {
+    let file = TensorFile::read(&job.input("dynamics", MODEL_FILE)?)?;
+    let has_networks = file.names().next().is_some();
+    has_networks
+        .then(|| Dynamics::from_tensors(&file))
+        .transpose()
 }
 
 pub(super) fn learning_cost(effort: Effort, dataset: &Artifact) -> Cost {
@@ -122,8 +126,17 @@ impl Kind for LearnDynamics {
         job.host.note("arithmetic", engine.arithmetic(PRECISION));
         let budget = self.effort.dynamics();
         let checkpoints = JobCheckpoints::new(job, engine, budget.steps);
+        let logs = read_logs(job, "dataset")?;
+        if is_discrete(job.facts) && States::of(&logs).is_some() {
+            let mut file = TensorFile::default();
+            file.metadata.extend(job.facts.clone());
+            job.write(MODEL_FILE, &file.to_bytes())?;
+            return Accuracy::write(&[], job.facts, job.host.create(ACCURACY_FILE)?);
+        }
+        let encoding = Encoding::of(&logs, obs_columns(job.facts));
         let learned = learn(
-            &read_logs(job, "dataset")?,
+            &encoding.logs(&logs).unwrap_or(logs),
+            encoding.groups(),
             &budget,
             self.seed,
             engine,

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::checkpoints::{JobCheckpoints, engine};
 use super::dynamics::{DYNAMICS, read_dynamics, same_logs};
 use super::effort::Effort;
-use super::facts::{DATASET, GAMMA, HORIZON, POLICY, Target};
+use super::facts::{DATASET, GAMMA, HORIZON, POLICY, SAMPLES, Target, obs_columns};
 use super::inputs::{
     TARGET_POLICY, inference_code, max_rows, needs_whole_episodes, pair_width, same_world,
     training_code,
@@ -17,14 +17,16 @@ use super::inputs::{
 use super::loading::{check_against_policy, discounting_in_logs, ratios, read_whole_episodes};
 use super::parameters::{Fraction, HorizonSteps, horizon_of, multiply_adds, paper, settle_horizon};
 use super::policies::read_policy;
-use crate::algorithms::evidence::{Departure, Findings, Inquiry, VERSION};
+use crate::algorithms::empirical::EmpiricalMdp;
+use crate::algorithms::evidence::{Counting, Departure, Findings, Inquiry, VERSION, WithinLogs};
 use crate::digest::Digest;
-use crate::domain::{Horizon, Logs};
-use crate::evaluation::margins::{self, MemberReturns, Opinion, Source};
-use crate::evaluation::statistics::finite;
+use crate::domain::{Decoding, Encoding, Horizon, Logs};
+use crate::evaluation::margins::{MemberReturns, Opinion, Source, stake};
+use crate::evaluation::statistics::{Interval, finite};
 use crate::evaluation::verdict::Case;
 use crate::facts::Known;
-use crate::formats::table::{Rows, Table, table};
+use crate::formats::cells::Cells;
+use crate::formats::table::{Rows, table};
 use crate::kind::{Artifact, Cost, Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
 
 const METHODS_FILE: &str = "methods.parquet";
@@ -53,7 +55,7 @@ pub struct Evidence {
 
 table! {
     pub struct MethodRow {
-        /// `rollouts` or `fqe`, and where their weights allow it, `importance` and `doubly_robust`.
+        /// `rollouts` and `fqe`, or else `tabular`, and where their weights allow it, `importance` and `doubly_robust`.
         method: String,
         /// Its estimate. Null if it diverged.
         value: Option<f64>,
@@ -67,6 +69,10 @@ table! {
         standard_error: Option<f64>,
         /// The models' disagreement along the policy's episodes, over that on held-out logs.
         strain: Option<f64>,
+        /// The low end of its interval, if the error can be larger on one side.
+        low: Option<f64>,
+        /// The high end.
+        high: Option<f64>,
     }
 }
 
@@ -76,14 +82,16 @@ table! {
         horizon_steps: Option<u64>,
         /// The size of the differences that the logs' rewards can make to a value.
         stake: f64,
-        /// The distinct start states in the logs.
+        /// The distinct start states in the logs, or 1 for `tabular`, whose resamples allow for them.
         start_states: u64,
-        /// The first step at which `strain` is above 3. Null if it never is.
+        /// The first step at which `strain` is above 3, or by which `unlogged_share` is 5% in a table. Null if there is none.
         leaves_at_step: Option<u64>,
-        /// The input that lies farthest from the logs along the policy's episodes, counted through the observation and then the action.
-        farthest_input: u64,
+        /// The input that lies farthest from the logs along the policy's episodes, or what it does that they never show.
+        farthest_input: String,
         /// Its root mean square distance from the logs' mean, in their standard deviations.
-        farthest_distance: f64,
+        farthest_distance: Option<f64>,
+        /// The discounted share of its episodes that take a discrete action which the logs lack: in that state, if states are finite.
+        unlogged_share: Option<f64>,
     }
 }
 
@@ -104,7 +112,7 @@ table! {
         member: u64,
         /// The episode, from 0. It has the same start state and the same luck for every policy.
         episode: u64,
-        /// Its discounted return with only the task's own noise.
+        /// Its discounted return with only the task's own noise. For `tabular`, the value on one resample of the logs.
         smooth: f64,
         /// The same when all the model's errors are drawn as noise.
         rough: f64,
@@ -115,42 +123,45 @@ table! {
 
 /// What a `verdict` needs of one result of this stage.
 pub(super) fn read_case(job: &Job, evidence: &Artifact) -> Result<(Case, Situation)> {
-    let column = |file, name| Table::open(&job.path(evidence, file)?)?.numbers(name);
-    let only = |name| {
-        column(SITUATION_FILE, name)?
-            .pop()
-            .context("an empty table")
-    };
-    let count = |name| anyhow::Ok(finite(only(name)?).map(|it| it as u64));
+    let read = |file| Cells::of_file(&job.path(evidence, file)?);
+    let cells = read(SITUATION_FILE)?;
+    let count = |name| anyhow::Ok(cells.number(name, 0)?.map(|it| it as u64));
     let situation = Situation {
         horizon_steps: count("horizon_steps")?,
-        stake: only("stake")?,
-        start_states: only("start_states")? as u64,
+        stake: cells.number("stake", 0)?.unwrap_or(0.0),
+        start_states: count("start_states")?.unwrap_or(0),
         leaves_at_step: count("leaves_at_step")?,
-        farthest_input: only("farthest_input")? as u64,
-        farthest_distance: only("farthest_distance")?,
+        farthest_input: cells.text("farthest_input", 0)?,
+        farthest_distance: cells.number("farthest_distance", 0)?,
+        unlogged_share: cells.number("unlogged_share", 0)?,
     };
 
-    let names = Table::open(&job.path(evidence, METHODS_FILE)?)?.texts("method")?;
+    let methods = read(METHODS_FILE)?;
     let mut opinions = Vec::new();
-    for (row, name) in names.iter().enumerate() {
-        let cell = |name| anyhow::Ok(column(METHODS_FILE, name)?[row]);
+    for row in 0..methods.rows() {
+        let cell = |name| anyhow::Ok(methods.number(name, row)?.unwrap_or(f64::NAN));
+        let interval = Interval {
+            low: cell("low")?,
+            high: cell("high")?,
+        };
         opinions.push(Opinion {
-            source: Source::named(name).context("an unknown method")?,
+            source: Source::named(&methods.text("method", row)?).context("an unknown method")?,
             value: cell("value")?,
             margin: finite(cell("margin")?).unwrap_or(f64::INFINITY),
             bias: cell("bias")?,
             spread: cell("spread")?,
             standard_error: cell("standard_error")?,
             strain: cell("strain")?,
+            interval: interval.if_finite(),
         });
     }
 
-    let [member, smooth, rough, strain] =
-        ["member", "smooth", "rough", "strain"].map(|it| column(ROLLOUTS_FILE, it));
-    let [smooth, rough, strain] = [smooth?, rough?, strain?];
+    let rollouts = read(ROLLOUTS_FILE)?;
+    let smooth = rollouts.numbers("smooth")?;
+    let rough = rollouts.numbers("rough")?;
+    let strain = rollouts.numbers("strain")?;
     let mut members = Vec::<MemberReturns>::new();
-    for (row, member) in member?.into_iter().enumerate() {
+    for (row, member) in rollouts.numbers("member")?.into_iter().enumerate() {
         members.resize_with(member as usize + 1, MemberReturns::default);
         let own = &mut members[member as usize];
         own.smooth.push(smooth[row]);
@@ -180,33 +191,34 @@ fn write(job: &Job, findings: &Findings, horizon: Horizon) -> Result<()> {
             spread: finite(opinion.spread),
             standard_error: finite(opinion.standard_error),
             strain: finite(opinion.strain),
+            low: opinion.interval.map(|it| it.low),
+            high: opinion.interval.map(|it| it.high),
         });
     }
     MethodRow::write(&methods, job.facts, job.host.create(METHODS_FILE)?)?;
 
-    let Departure { by_step, distances } = &findings.rollouts.departure;
-    let members = &findings.rollouts.members;
-    let farthest = (0..distances.len())
-        .max_by(|&a, &b| distances[a].total_cmp(&distances[b]))
-        .unwrap_or(0);
-    let leaving = by_step
-        .iter()
-        .find(|(.., strain)| *strain > margins::UNFAMILIAR);
+    let Findings {
+        departure, members, ..
+    } = findings;
     let situation = Situation {
         horizon_steps: horizon.steps().map(|steps| steps as u64),
         stake: findings.stake,
         start_states: members[0].start_states as u64,
-        leaves_at_step: leaving.map(|(step, ..)| *step as u64),
-        farthest_input: farthest as u64,
-        farthest_distance: distances[farthest],
+        leaves_at_step: departure.leaves_at_step.map(|step| step as u64),
+        farthest_input: departure.place.clone().unwrap_or_default(),
+        farthest_distance: departure.distance,
+        unlogged_share: departure.unlogged_share,
     };
     Situation::write(&[situation], job.facts, job.host.create(SITUATION_FILE)?)?;
 
-    let steps = by_step.iter().map(|&(step, running, strain)| ByStep {
-        step: step as u64,
-        running,
-        strain: finite(strain),
-    });
+    let steps = departure
+        .by_step
+        .iter()
+        .map(|&(step, running, strain)| ByStep {
+            step: step as u64,
+            running,
+            strain: finite(strain),
+        });
     ByStep::write(
         &steps.collect::<Vec<_>>(),
         job.facts,
@@ -262,6 +274,7 @@ impl Kind for Evidence {
         known.set(POLICY, Target::Policy(inputs.get("policy").id));
         known.set(DATASET, inputs.get("dataset").id);
         known.set(GAMMA, self.gamma.0);
+        known.set(SAMPLES, inputs.get("policy").fact(SAMPLES));
         known.set(
             HORIZON,
             self.horizon.as_ref().map(|_| horizon_of(&self.horizon)),
@@ -304,19 +317,71 @@ impl Kind for Evidence {
         let target = job.inputs.get("policy");
         let policy = read_policy(job, target)?;
         check_against_policy(job, job.inputs.get("dataset"), &logs, &*policy)?;
-        let engine = engine(job)?.on_the_cpu();
-        let budget = self.effort.evidence();
-        let inquiry = Inquiry {
-            logs: &logs,
-            model: &read_dynamics(job)?,
+        ensure!(
+            logs.step.contains(&0),
+            "no row of this dataset is known to begin an episode, so it has no start states"
+        );
+        let discounting = discounting_in_logs(job, &logs, self.gamma.0, &self.horizon);
+        let stake = stake(&logs, discounting);
+        let ratios = ratios(job, &logs, target, &*policy, BANDWIDTH)?;
+        let model = read_dynamics(job)?;
+        let columns = obs_columns(job.facts);
+        // Counting takes a category as it is.
+        let encoding = Encoding::of(
+            &logs,
+            model
+                .as_ref()
+                .map_or_else(Default::default, |_| columns.clone()),
+        );
+        let encoded = encoding.logs(&logs);
+        let logs = encoded.as_ref().unwrap_or(&logs);
+        let policy = Decoding {
             policy: &*policy,
-            discounting: discounting_in_logs(job, &logs, self.gamma.0, &self.horizon),
-            checkpoints: &JobCheckpoints::new(job, engine, budget.fqe_steps),
-            budget,
-            seed: self.seed,
-            engine,
+            encoding: &encoding,
         };
-        let findings = inquiry.gather(ratios(job, &logs, target, &*policy, BANDWIDTH)?)?;
-        write(job, &findings, inquiry.discounting.horizon)
+
+        let findings = match &model {
+            Some(model) => {
+                let engine = engine(job)?.on_the_cpu();
+                let budget = self.effort.evidence();
+                let inquiry = Inquiry {
+                    logs,
+                    model,
+                    policy: &WithinLogs::new(&policy, logs),
+                    encoding: &encoding,
+                    stake,
+                    discounting,
+                    checkpoints: &JobCheckpoints::new(job, engine, budget.fqe_steps),
+                    budget,
+                    seed: self.seed,
+                    engine,
+                };
+                inquiry.gather(ratios)?
+            }
+            None => {
+                let mdp = &EmpiricalMdp::counted(logs);
+                let counting = Counting {
+                    logs,
+                    mdp,
+                    policy: &policy,
+                    discounting,
+                    stake,
+                    seed: self.seed,
+                };
+                counting.gather(ratios, &columns, &|| job.host.progress(0, 1))?
+            }
+        };
+        if let Departure {
+            unlogged_share: Some(share @ 0.01..),
+            place: Some(place),
+            ..
+        } = &findings.departure
+        {
+            job.host.remark(format!(
+                "{:.0}% of the policy's episodes do something that the logs never show, most often {place}",
+                100.0 * share
+            ));
+        }
+        write(job, &findings, discounting.horizon)
     }
 }

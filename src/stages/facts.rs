@@ -149,6 +149,14 @@ impl FromStr for Target {
     }
 }
 
+pub fn is_discrete(known: &Facts) -> bool {
+    known.contains_key(ACTION_LABELS.name)
+}
+
+pub fn obs_columns(known: &Facts) -> ObsColumns {
+    known.fact(OBS_COLUMNS).unwrap_or_default()
+}
+
 /// Which actions of a policy were valued, for the `actions` column of a table.
 pub fn valued_actions(known: &Facts) -> String {
     match known.fact(SAMPLES) {

@@ -1,15 +1,18 @@
 //! Reads a job's inputs as the things that they are.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::facts::{
     ALGORITHM, ARE_ACTIONS_UNCHECKED, ARE_TERMINALS_UNCHECKED, BEHAVIOR_LOGP, Density, ENV,
-    OBS_COLUMNS, discounting,
+    discounting, is_discrete, obs_columns,
 };
 use super::inputs::{ESTIMATOR_FILE, TRANSITIONS_FILE, is_on_policy};
 use super::parameters::{HorizonSteps, MOST_MEMBERS, horizon_of};
 use crate::algorithms::estimators::ensemble::ENSEMBLE;
-use crate::domain::{ActionSpace, Discounting, Horizon, Logs, Policy, ValueFunction, actions_at};
+use crate::domain::{
+    ActionSpace, Discounting, Distribution, Gap, Horizon, Logs, Policy, ValueFunction,
+    distribution_at,
+};
 use crate::evaluation::kernel::Kernel;
 use crate::evaluation::ratios::Ratios;
 use crate::facts::Known;
@@ -18,7 +21,6 @@ use crate::formats::table::Table;
 use crate::formats::tensors::TensorFile;
 use crate::formats::transitions;
 use crate::kind::{Artifact, Job};
-use crate::nn::Matrix;
 use crate::sim::Task;
 
 pub fn read_logs(job: &Job, role: &str) -> Result<Logs> {
@@ -35,13 +37,37 @@ pub fn read_whole_episodes(job: &Job) -> Result<Logs> {
     read_logs(job, "dataset")
 }
 
-/// The target's action at each next observation of the job's `dataset`, whose rows `logs` has.
-pub fn next_actions(job: &Job, logs: &Logs, policy: Option<&dyn Policy>) -> Result<Matrix> {
+/// What the target may do at each next observation of the job's `dataset`, whose rows `logs` has.
+pub fn next_actions(job: &Job, logs: &Logs, policy: Option<&dyn Policy>) -> Result<Distribution> {
     let Some(policy) = policy else {
-        return transitions::read_next_actions(&job.input("dataset", TRANSITIONS_FILE)?);
+        let column = transitions::read_next_actions(&job.input("dataset", TRANSITIONS_FILE)?)?;
+        return Ok(match is_discrete(job.facts) {
+            true => Distribution::Categorical(column),
+            false => Distribution::Certain(column),
+        });
     };
     check_against_policy(job, job.inputs.get("dataset"), logs, policy)?;
-    actions_at(policy, &logs.next_obs, logs.obs_width())
+    let actions = distribution_at(policy, &logs.next_obs, logs.obs_width())?;
+    if let Distribution::Categorical(chances) = &actions {
+        let lacks =
+            |row: &usize| !logs.terminal[*row] && chances.row(*row).iter().sum::<f32>() < 0.999;
+        if let Some(obs) = (0..logs.rows())
+            .find(lacks)
+            .map(|row| logs.next_obs.row(row))
+        {
+            let place = obs_columns(job.facts).describe(obs);
+            match policy.explain_gap(obs) {
+                Some(Gap::UnknownAction(label)) => bail!(
+                    "the policy takes the action `{label}` at {place}, and the logs never show that action, \
+                     so they cannot tell what it is worth"
+                ),
+                _ => bail!(
+                    "the policy has no action for {place}, which the logs reach; add a row for it"
+                ),
+            }
+        }
+    }
+    Ok(actions)
 }
 
 /// A dataset that was imported without a task meets bounds and a time limit only with a policy.
@@ -51,7 +77,7 @@ pub fn check_against_policy(
     logs: &Logs,
     policy: &dyn Policy,
 ) -> Result<()> {
-    if dataset.fact(ARE_ACTIONS_UNCHECKED) == Some(true) {
+    if dataset.fact(ARE_ACTIONS_UNCHECKED) == Some(true) && !is_discrete(job.facts) {
         let actions = (0..logs.rows()).map(|row| logs.action(row));
         check_action_units(actions, &policy.action_space().bounds, "the policy's")?;
     }
@@ -101,13 +127,16 @@ pub fn discounting_in_logs(
 /// An estimator's final network, which `file` holds.
 pub fn value_function_in(file: &TensorFile, estimator: &Artifact) -> Result<ValueFunction> {
     let discounting = discounting(&estimator.facts).context("an estimator has no discount")?;
+    if let Some(table) = file.value_table()? {
+        return Ok(ValueFunction::of_table(table, discounting));
+    }
     let is_ensemble = estimator
         .fact(ALGORITHM)
         .is_some_and(|name| name == ENSEMBLE.name());
     let members = file
         .weights("")?
         .into_members(if is_ensemble { MOST_MEMBERS } else { 1 });
-    let columns = estimator.fact(OBS_COLUMNS).unwrap_or_default();
+    let columns = obs_columns(&estimator.facts);
     Ok(ValueFunction::new(&members, discounting).encoding(columns))
 }
 

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::facts::{
     DATASET, ESTIMATOR, FIXED_TARGET, GAMMA, HAS_TARGET, HORIZON, IS_PREDICTED, IS_TRAINING_SET,
-    NOISE, NORMALIZER, ORACLE, ORACLE_NOISE, POLICY, PREDICTS, SOURCE, TRAINED_ON, set_discounting,
+    NOISE, NORMALIZER, ORACLE, ORACLE_NOISE, POLICY, PREDICTS, SAMPLES, SOURCE, TRAINED_ON,
+    obs_columns, set_discounting, valued_actions,
 };
 use super::inputs::{
     ESTIMATOR_FILE, PREDICTIONS_FILE, ROWS_FILE, SCORES_FILE, SNAPSHOTS_FILE,
@@ -17,7 +18,10 @@ use super::loading::{job_discounting, next_actions, read_logs, value_function_in
 use super::policies::optional_policy;
 use super::provenance::Provenance;
 use crate::digest::Digest;
-use crate::domain::{Discounting, Horizon, Logs, Transitions, ValueFunction, actions_at};
+use crate::domain::{
+    Discounting, Distribution, Horizon, Logs, ObsColumns, Transitions, ValueFunction,
+    distribution_at,
+};
 use crate::evaluation::errors::{
     Divergence, Summary, VERSION, action_gaps, action_gaps_from_next_actions, td_errors,
     value_errors, zero_after_terminals,
@@ -27,7 +31,7 @@ use crate::facts::{Fact, Known};
 use crate::formats::table::{Rows, Table, table};
 use crate::formats::tensors::TensorFile;
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
-use crate::nn::Matrix;
+use crate::nn::Weights;
 
 /// Measures an estimator's Bellman error and value error on a test set, at each of its snapshots.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -63,6 +67,8 @@ table! {
         diverged: bool,
         /// The share of test rows that are from episodes that the estimator trained on, or are copies of its training rows.
         seen: f64,
+        /// Which of the policy's actions these are the values of: its `mode`, or a `sample`.
+        actions: String,
     }
 }
 
@@ -72,7 +78,7 @@ table! {
         row: u64,
         /// The final network's Q(s, a).
         q: f64,
-        /// Its Q(s′, π(s′)), or 0 after a terminal.
+        /// Its mean Q(s′, a′) over the target's actions, or 0 after a terminal.
         next_q: f64,
         /// q − r − γ next_q.
         td_error: f64,
@@ -84,7 +90,7 @@ table! {
         reward: f64,
         /// Whether nothing follows it.
         terminal: bool,
-        /// How far its action is from the target's: the root mean square, in action bounds. Null where the target's is not known.
+        /// How far its action is from the target's: the root mean square, in action bounds, or the target's chance of another discrete action. Null where the target's is not known.
         action_gap: Option<f64>,
     }
 }
@@ -229,6 +235,7 @@ impl Kind for Score {
             .and_then(|oracle| oracle.fact(NOISE));
         known.set(ORACLE_NOISE, oracle_noise.filter(|&noise| noise > 0.0));
         known.set(POLICY, target);
+        known.set(SAMPLES, estimator.fact(SAMPLES));
         known.set(DATASET, dataset);
         known.set(TRAINED_ON, estimator.fact(SOURCE));
         known.set(IS_TRAINING_SET, estimator.fact(DATASET) == Some(dataset));
@@ -262,7 +269,7 @@ impl Kind for Score {
             for (done, &step) in steps.iter().enumerate() {
                 job.host.progress(done, steps.len() + 1)?;
                 let prefix = format!("{step}.");
-                let q = ValueFunction::new(&file.members(&prefix)?, test.discounting);
+                let q = test.networks(&file.members(&prefix)?);
                 scores.push(test.score(&test.predict(&q, &file, &prefix)?, Some(step), false));
             }
         }
@@ -295,7 +302,8 @@ struct Predictions {
 /// All that stays the same from one snapshot to the next. Each row has the whole horizon before it.
 struct TestSet {
     logs: Logs,
-    next_pairs: Matrix,
+    next_actions: Distribution,
+    columns: ObsColumns,
     discounting: Discounting,
     q_true: Option<Vec<f64>>,
     normalizer: Option<Vec<f64>>,
@@ -303,19 +311,21 @@ struct TestSet {
     action_gaps: Vec<Option<f64>>,
     divergence: Divergence,
     seen: f64,
+    actions: String,
 }
 
 impl TestSet {
     fn new(job: &Job) -> Result<Self> {
         let logs = read_logs(job, "dataset")?;
         let policy = optional_policy(job)?;
+        let next_actions = next_actions(job, &logs, policy.as_deref())?;
         let data = Transitions {
             logs: &logs,
-            next_actions: &next_actions(job, &logs, policy.as_deref())?,
+            next_actions: &next_actions,
         };
         let action_gaps = match &policy {
             Some(policy) => {
-                let targets = actions_at(&**policy, &logs.pairs, logs.obs_width())?;
+                let targets = distribution_at(&**policy, &logs.pairs, logs.obs_width())?;
                 action_gaps(&logs, policy.action_space(), &targets)
             }
             None => action_gaps_from_next_actions(data),
@@ -328,7 +338,8 @@ impl TestSet {
         let estimator = job.inputs.get("estimator");
         let provenance = Provenance::of(job, estimator)?;
         let mut test = Self {
-            next_pairs: data.next_pairs(),
+            next_actions,
+            columns: obs_columns(job.facts),
             discounting,
             q_true: true_values("oracle")?,
             normalizer: true_values("normalizer")?,
@@ -337,6 +348,7 @@ impl TestSet {
             divergence: provenance.divergence(&logs, discounting),
             seen: provenance.seen(job, estimator, job.inputs.get("dataset"), &logs)?,
             logs,
+            actions: valued_actions(job.facts),
         };
         if let Some(fixed) = job.inputs.optional("fixed_target") {
             let file = TensorFile::read(&job.path(fixed, ESTIMATOR_FILE)?)?;
@@ -346,13 +358,27 @@ impl TestSet {
     }
 
     fn next_q(&self, q: &ValueFunction) -> Vec<f64> {
-        zero_after_terminals(q.values(&self.next_pairs, |_| 1), &self.logs)
+        let data = Transitions {
+            logs: &self.logs,
+            next_actions: &self.next_actions,
+        };
+        q.next_values(data, |_| 1)
+    }
+
+    fn networks(&self, members: &[Weights]) -> ValueFunction {
+        ValueFunction::new(members, self.discounting).encoding(self.columns.clone())
     }
 
     /// By the target network that `file` holds under `prefix`, if any.
     fn target_next_q(&self, file: &TensorFile, prefix: &str) -> Result<Option<Vec<f64>>> {
+        // A table is its own fixed point.
+        if let Some(table) = file.value_table()? {
+            return Ok(Some(
+                self.next_q(&ValueFunction::of_table(table, self.discounting)),
+            ));
+        }
         let target = file.optional_weights(&format!("{prefix}target."))?;
-        Ok(target.map(|target| self.next_q(&ValueFunction::new(&[target], self.discounting))))
+        Ok(target.map(|target| self.next_q(&self.networks(&[target]))))
     }
 
     fn predict(&self, q: &ValueFunction, file: &TensorFile, prefix: &str) -> Result<Predictions> {
@@ -402,6 +428,7 @@ impl TestSet {
             mean_q_true: q_true.map(mean),
             diverged: self.divergence.shows_in(q) || self.divergence.shows_in(next_q),
             seen: self.seen,
+            actions: self.actions.clone(),
         }
     }
 

@@ -4,9 +4,9 @@ use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::evidence::{Situation, read_case};
-use super::facts::{DATASET, GAMMA, HORIZON, NOISE, POLICY};
-use super::inputs::{max_rows, pair_width, refuse_label_clash, same_world, widths};
+use super::evidence::read_case;
+use super::facts::{DATASET, GAMMA, HORIZON, NOISE, POLICY, valued_actions};
+use super::inputs::{max_rows, pair_width, refuse_label_clash, same_world};
 use super::loading::read_logs;
 use super::returns::logged_returns;
 use crate::domain::{Discounting, Horizon, Logs};
@@ -49,12 +49,16 @@ table! {
         method: String,
         /// The models' disagreement along its episodes, over that on held-out logs.
         strain: Option<f64>,
-        /// The first step at which that is above 3. Null if it never is.
+        /// The first step at which that is above 3, or by which `unlogged_share` is 5% in a table. Null if there is none.
         leaves_at_step: Option<u64>,
-        /// The part of the observation or action that lies farthest from the logs, such as `obs_3`.
+        /// The part of the observation or action that lies farthest from the logs, such as `obs_3`, or what it does that they never show.
         farthest_input: String,
         /// Its root mean square distance from the logs' mean, in their standard deviations.
-        farthest_distance: f64,
+        farthest_distance: Option<f64>,
+        /// The discounted share of its episodes that take a discrete action which the logs lack.
+        unlogged_share: Option<f64>,
+        /// Which of the policy's actions were valued: its `mode`, or a `sample`.
+        actions: String,
         /// The mean discounted return in `returns`.
         true_value: Option<f64>,
         /// Half the width of that mean's own 95% interval.
@@ -145,14 +149,6 @@ fn name_of(evidence: &Input) -> String {
         "the policy".into()
     } else {
         labels.join(" ")
-    }
-}
-
-fn input_name(job: &Job, situation: &Situation) -> String {
-    let obs_width = widths(job.facts).0 as u64;
-    match situation.farthest_input.checked_sub(obs_width) {
-        Some(action) => format!("action_{action}"),
-        None => format!("obs_{}", situation.farthest_input),
     }
 }
 
@@ -256,7 +252,9 @@ impl Kind for Verdict {
         makes: "verdict",
         outputs: &[
             Output {
-                headline: &["rank", "value", "ci_low", "ci_high", "support", "p_best"],
+                headline: &[
+                    "rank", "value", "ci_low", "ci_high", "support", "p_best", "actions",
+                ],
                 headline_if_any: &["true_value"],
                 has_labels: true,
                 ..Output::table(POLICIES_FILE, PolicyRow::COLUMNS)
@@ -370,8 +368,10 @@ impl Kind for Verdict {
                 method: standing.source.name().into(),
                 strain: finite(cases[policy].opinions[0].strain),
                 leaves_at_step: situations[policy].leaves_at_step,
-                farthest_input: input_name(job, &situations[policy]),
+                farthest_input: situations[policy].farthest_input.clone(),
                 farthest_distance: situations[policy].farthest_distance,
+                unlogged_share: situations[policy].unlogged_share,
+                actions: valued_actions(&evidence[policy].artifact.facts),
                 true_value: truth.map(|it| it.value),
                 true_margin: truth.and_then(|it| it.margin),
             });

@@ -2,14 +2,13 @@
 
 use std::fmt::Write;
 
-use anyhow::{Context, Result};
-use arrow::array::{AsArray, RecordBatch};
+use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::loaded::Study;
 use super::sweep::Query;
-use crate::formats::table::{as_numbers, column};
+use crate::formats::cells::Cells;
 
 /// A stage's parameters.
 pub type Parameters = Map<String, Value>;
@@ -169,25 +168,10 @@ pub struct Answer {
     pub horizon: Value,
 }
 
-struct Cells(RecordBatch);
-
-impl Cells {
-    fn number(&self, name: &str, row: usize) -> Result<Option<f64>> {
-        let number = as_numbers(&column(&self.0, name)?.slice(row, 1))?[0];
-        Ok(Some(number).filter(|number| !number.is_nan()))
-    }
-
-    fn text(&self, name: &str, row: usize) -> Result<String> {
-        let texts = column(&self.0, name)?.as_string_opt::<i32>();
-        Ok(texts
-            .with_context(|| format!("`{name}` holds no text"))?
-            .value(row)
-            .into())
-    }
-
-    fn estimate(&self, prefix: &str, row: usize) -> Result<Estimate> {
-        let number = |name: &str| self.number(&format!("{prefix}{name}"), row);
-        Ok(Estimate {
+impl Estimate {
+    fn in_row(cells: &Cells, prefix: &str, row: usize) -> Result<Self> {
+        let number = |name: &str| cells.number(&format!("{prefix}{name}"), row);
+        Ok(Self {
             value: number("value")?,
             ci_low: number("ci_low")?,
             ci_high: number("ci_high")?,
@@ -207,10 +191,10 @@ impl Study<'_> {
         };
         let cells = table("policies")?;
         let mut policies = Vec::new();
-        for row in 0..cells.0.num_rows() {
+        for row in 0..cells.rows() {
             policies.push(PolicyAnswer {
                 name: cells.text("name", row)?,
-                estimate: cells.estimate("", row)?,
+                estimate: Estimate::in_row(&cells, "", row)?,
                 support: cells.text("support", row)?,
                 rank: row + 1,
                 p_best: cells.number("p_best", row)?.unwrap_or_default(),
@@ -218,7 +202,7 @@ impl Study<'_> {
         }
         let pairs = table("pairs")?;
         let mut better = Vec::new();
-        for row in 0..pairs.0.num_rows() {
+        for row in 0..pairs.rows() {
             if pairs.text("outcome", row)? == "decided" {
                 better.push([pairs.text("first", row)?, pairs.text("second", row)?]);
             }
@@ -227,7 +211,7 @@ impl Study<'_> {
         let horizon = summary.text("horizon", 0)?;
         Ok(Answer {
             policies,
-            logged: summary.estimate("logged_", 0)?,
+            logged: Estimate::in_row(&summary, "logged_", 0)?,
             better,
             verdict: summary.text("verdict", 0)?,
             gamma: summary.number("gamma", 0)?.unwrap_or_default(),

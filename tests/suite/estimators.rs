@@ -2,7 +2,7 @@
 
 use trustbell::algorithms::estimators::{ALL, Request, Settings, train_all};
 use trustbell::algorithms::trainer::NoCheckpoints;
-use trustbell::domain::{Discounting, Horizon, Logs, Transitions, ValueFunction};
+use trustbell::domain::{Discounting, Distribution, Horizon, Logs, Transitions, ValueFunction};
 use trustbell::formats::transitions::read_logs;
 use trustbell::nn::{Engine, Isa, Matrix, Precision};
 
@@ -37,7 +37,7 @@ fn trained_values(logs: &Logs, settings: Settings, engine: Engine) -> Vec<f64> {
         settings,
         data: Transitions {
             logs,
-            next_actions: &Matrix::zeros(logs.rows(), 0),
+            next_actions: &Distribution::Certain(Matrix::zeros(logs.rows(), 0)),
         },
         policy: None,
         dynamics: None,

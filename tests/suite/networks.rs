@@ -5,7 +5,7 @@ use candle_nn::{AdamW, Optimizer, ParamsAdamW};
 use trustbell::algorithms::estimators::{ALL, Td};
 use trustbell::algorithms::fit::{Learner, Schedule, Updater};
 use trustbell::algorithms::td3::{self, Replay};
-use trustbell::domain::{Discounting, Logs, Transitions};
+use trustbell::domain::{Discounting, Distribution, Logs, Transitions};
 use trustbell::nn::{
     Activation, Architecture, Engine, Frozen, Isa, Matrix, NetworkState, Precision, Weights, fused,
 };
@@ -289,7 +289,7 @@ fn train(
     let td = Td {
         data: Transitions {
             logs: &logs,
-            next_actions: &Matrix::zeros(200, 0),
+            next_actions: &Distribution::Certain(Matrix::zeros(200, 0)),
         },
         backups: &(estimator.backups)(&logs, GAMMA),
         next_value: estimator.next_value,

@@ -3,7 +3,7 @@
 use trustbell::algorithms::collect::log_episode;
 use trustbell::algorithms::oracle::{Oracle, Start};
 use trustbell::domain::{
-    Behavior, Discounting, Horizon, PerceptronPolicy, Policy, Transition, actions_at,
+    Behavior, Discounting, Horizon, PerceptronPolicy, Policy, Transition, distribution_at,
 };
 use trustbell::formats::tensors::TensorFile;
 use trustbell::formats::transitions;
@@ -283,8 +283,9 @@ fn noise_mixes_uniform_and_gaussian_actions_at_the_scale_of_the_bound() {
     still.weights.layers[1].bias.fill(0.0);
     let policy = PerceptronPolicy::new(&still, &model.bounds);
     let actions = |policy: &dyn Policy, rows| {
-        actions_at(policy, &Matrix::zeros(rows, 376), 376)
+        distribution_at(policy, &Matrix::zeros(rows, 376), 376)
             .unwrap()
+            .parameters()
             .values()
     };
     assert_eq!(actions(&policy, 1), [0.0; 17]);

@@ -39,11 +39,13 @@ impl<'a> MemberEnv<'a> {
             .calibration
             .noise_shares
             .iter()
-            .map(|&share| match noise {
-                Noise::None => 0.0,
-                Noise::Task => share,
-                Noise::AllErrors => 1.0,
-            });
+            .zip(&model.discrete.is_chance);
+        let shares = shares.map(|(&share, &is_chance)| match noise {
+            _ if is_chance => 0.0,
+            Noise::None => 0.0,
+            Noise::Task => share,
+            Noise::AllErrors => 1.0,
+        });
         Self {
             model,
             member,
@@ -132,6 +134,9 @@ impl Env for MemberEnv<'_> {
             let noise = errors.row(stream.below(errors.rows()));
             let luck = stream.unit() as f32;
             if episodes.ended[episode] {
+                for _ in 0..model.discrete.draws() {
+                    stream.unit();
+                }
                 continue;
             }
             let (guesses, sizes) = outputs.row(episode).split_at(units.len());
@@ -143,6 +148,7 @@ impl Env for MemberEnv<'_> {
                 let change = linear[column] + units[column] * (guesses[column] + noise);
                 obs[column] = within_reach(column, obs[column] + change);
             }
+            model.discrete.settle(obs, stream);
             let earned = linear[reward] + units[reward] * guesses[reward];
             episodes.rewards[episode] = within_reach(reward, earned).into();
             let hazard = model

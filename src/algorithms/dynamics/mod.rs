@@ -9,6 +9,7 @@
 //! that none of them can remove, that is the task's own noise, and rollouts draw it.
 
 mod accuracy;
+mod discrete;
 mod env;
 mod linear;
 mod model;
@@ -21,4 +22,4 @@ pub use env::{MemberEnv, Noise};
 pub use model::Dynamics;
 pub use training::{Budget, Learned, PRECISION, learn};
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::discrete::Discrete;
 use super::linear::Linear;
 use super::terminals::Threshold;
 use crate::algorithms::scaling::Scaling;
@@ -26,6 +27,7 @@ pub struct Dynamics {
     pub(super) linear: Linear,
     pub(super) weights: Vec<Weights>,
     pub(super) thresholds: Vec<Threshold>,
+    pub(super) discrete: Discrete,
     pub(super) logit_offset: Option<f32>,
     /// The least and the most that each observation and the reward were in the logs.
     pub(super) lows: Vec<f32>,
@@ -69,6 +71,7 @@ impl Dynamics {
             &[self.thresholds.len(), 3],
             &rules.collect::<Vec<_>>(),
         );
+        self.discrete.put_in(&mut file);
         file.put_list("logit_offset", self.logit_offset.as_slice());
         let Calibration {
             noise_shares,
@@ -106,6 +109,7 @@ impl Dynamics {
         let weights = file.members("")?;
         Ok(Self {
             thresholds,
+            discrete: Discrete::from_tensors(file)?,
             logit_offset: file.values("logit_offset")?.pop(),
             lows: file.values("lows")?,
             highs: file.values("highs")?,

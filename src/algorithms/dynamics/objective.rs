@@ -5,6 +5,7 @@
 //! under the squared error, the jolts of contacts would drown all else. So an observation's squared
 //! error is divided by its expected size, and only errors many times that size count less than fully.
 
+use super::discrete::Discrete;
 use super::linear::{Linear, write_outcome};
 use crate::algorithms::fit::{Loss, Objective, Outputs, PREFETCH};
 use crate::domain::Logs;
@@ -52,6 +53,8 @@ pub fn chance(logit: f32) -> f32 {
 pub struct Examples<'a> {
     pub logs: &'a Logs,
     pub linear: &'a Linear,
+    /// The observations that are learned as a chance.
+    chances: Vec<usize>,
     /// What the linear model leaves of each row's outcome, in its units.
     pub targets: Matrix,
     /// Logs do not always say where a terminal step led. Where no threshold shows that they do,
@@ -67,6 +70,7 @@ impl<'a> Examples<'a> {
     pub fn new(
         logs: &'a Logs,
         linear: &'a Linear,
+        discrete: &Discrete,
         ends_by_chance: Vec<bool>,
         training_rows: Vec<usize>,
     ) -> Self {
@@ -100,6 +104,9 @@ impl<'a> Examples<'a> {
         Self {
             logs,
             linear,
+            chances: (0..logs.obs_width())
+                .filter(|&it| discrete.is_chance[it])
+                .collect(),
             targets,
             ends_by_chance,
             training_rows,
@@ -201,6 +208,10 @@ impl Objective for ModelLoss<'_> {
                     (size - LEAST_ERROR) / (2.0 * (size - LEAST_ERROR) - sizes[column]);
                 rest[column] =
                     ERROR_WEIGHT * share * size_slope * (size - error.abs()) / (size * size);
+            }
+            // A limit on the pull would make rare changes rarer still.
+            for &column in &examples.chances {
+                outcome_slopes[column] = share * (guesses[column] - target[column]);
             }
             outcome_slopes[reward] = REWARD_WEIGHT * share * (guesses[reward] - target[reward]);
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 
 use super::accuracy::{Accuracy, calibrate, disagreement_on, held_out_error, replay};
+use super::discrete::Discrete;
 use super::linear::Linear;
 use super::model::Dynamics;
 use super::objective::{BATCH_SIZE, Examples};
@@ -48,8 +49,10 @@ pub struct Learned {
     pub accuracy: Vec<Accuracy>,
 }
 
+/// `groups` has the columns of each category that the logs encode.
 pub fn learn(
     logs: &Logs,
+    groups: Vec<Range<usize>>,
     budget: &Budget,
     seed: u64,
     engine: Engine,
@@ -75,7 +78,8 @@ pub fn learn(
     };
     let linear = Linear::fit(logs, &continued(&training_rows));
     let continued_held_out = continued(&held_out_rows);
-    let examples = Examples::new(logs, &linear, ends_by_chance, training_rows);
+    let discrete = Discrete::of(logs, groups);
+    let examples = Examples::new(logs, &linear, &discrete, ends_by_chance, training_rows);
 
     let (weights, steps) =
         best_round(&examples, &held_out_rows, budget, seed, engine, checkpoints)?;
@@ -89,6 +93,7 @@ pub fn learn(
         linear,
         weights,
         thresholds: terminals.thresholds,
+        discrete,
         logit_offset,
         lows,
         highs,

@@ -32,7 +32,15 @@ pub struct EmpiricalMdp {
 impl EmpiricalMdp {
     /// For logs with discrete actions, if their states are finite too.
     pub fn of(logs: &Logs) -> Option<Self> {
-        let states = States::of(logs)?;
+        States::of(logs).map(|states| Self::over(logs, states))
+    }
+
+    /// However many states they have.
+    pub fn counted(logs: &Logs) -> Self {
+        Self::over(logs, States::counted(logs))
+    }
+
+    fn over(logs: &Logs, states: States) -> Self {
         let actions = logs.pairs.cols() - logs.obs_width();
         let mut counts = vec![0.0; states.count() * actions];
         let mut starts = vec![0.0; states.count()];
@@ -61,14 +69,14 @@ impl EmpiricalMdp {
         for pair in 0..counts.len() {
             offsets[pair + 1] += offsets[pair];
         }
-        Some(Self {
+        Self {
             states,
             actions,
             counts,
             starts,
             outcomes: by_place.into_values().collect(),
             offsets,
-        })
+        }
     }
 
     pub fn pairs_of(&self, state: usize) -> Range<usize> {

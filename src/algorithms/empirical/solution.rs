@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::mdp::EmpiricalMdp;
-use crate::domain::Discounting;
+use crate::domain::{Discounting, StateIndex, ValueTable};
 use crate::nn::Matrix;
 
 /// Values have settled when another step moves none by more than this share of the largest.
@@ -111,6 +111,25 @@ impl<'a> Solution<'a> {
     /// one if the horizon is infinite.
     pub fn by_steps_left(&self) -> &[Vec<f64>] {
         &self.by_steps_left
+    }
+
+    /// Q of every pair. One without rows is [like its state](Unlogged::LikeItsState).
+    pub fn table(&self) -> ValueTable {
+        let mut by_steps_left = Vec::new();
+        let mut q = vec![0.0; self.mdp.counts.len()];
+        for later in &self.by_steps_left {
+            let otherwise = self.backup(later, &mut q);
+            let value = |pair: usize| match self.mdp.counts[pair] > 0.0 {
+                true => q[pair] as f32,
+                false => otherwise[pair / self.mdp.actions] as f32,
+            };
+            by_steps_left.push((0..q.len()).map(value).collect());
+        }
+        ValueTable {
+            states: StateIndex::of(&self.mdp.states.index.obs),
+            actions: self.mdp.actions,
+            by_steps_left,
+        }
     }
 
     /// From the logs' start states.

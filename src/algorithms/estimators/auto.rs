@@ -1,6 +1,6 @@
 //! The value function that we would trust most: stabilised FQE on the target's long transitions in
 //! an ensemble of learned models. Where held-out rows show that the models are poor, it trains on the
-//! logs themselves.
+//! logs themselves. Where states and actions are finite, `empirical` solves it exactly instead.
 
 use anyhow::Result;
 

@@ -8,7 +8,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use crate::algorithms::trainer::Checkpoints;
-use crate::domain::{Env, Episodes, Logs, Policy, Rollout};
+use crate::domain::{Distribution, Env, Episodes, Logs, Policy, Rollout};
 use crate::nn::Matrix;
 use crate::random::Streams;
 
@@ -22,12 +22,18 @@ const FURTHER_TRANSITIONS: usize = 4;
 /// The rewards of these transitions are discounted sums.
 pub struct Imagined {
     pub logs: Logs,
-    pub next_actions: Matrix,
+    /// One draw each, if the target samples.
+    pub next_actions: Distribution,
     /// The steps in each.
     pub span: usize,
 }
 
-impl Imagined {
+struct Rows {
+    logs: Logs,
+    next_actions: Matrix,
+}
+
+impl Rows {
     fn push(
         &mut self,
         pair: &[f32],
@@ -68,10 +74,7 @@ impl Imagination<'_> {
             let parts = some
                 .par_iter()
                 .map(|&batch| self.batch(batch, batches, env(batch)));
-            for Imagined {
-                logs, next_actions, ..
-            } in parts.collect::<Result<Vec<_>>>()?
-            {
+            for Rows { logs, next_actions } in parts.collect::<Result<Vec<_>>>()? {
                 for row in 0..logs.rows() {
                     let next_obs = logs.next_obs.row(row);
                     all.push(
@@ -84,22 +87,25 @@ impl Imagination<'_> {
                 }
             }
         }
-        Ok(all)
+        Ok(Imagined {
+            logs: all.logs,
+            next_actions: Distribution::Certain(all.next_actions),
+            span: self.span,
+        })
     }
 
-    fn empty(&self) -> Imagined {
-        Imagined {
+    fn empty(&self) -> Rows {
+        Rows {
             logs: Logs {
                 pairs: Matrix::zeros(0, self.logs.pairs.cols()),
                 next_obs: Matrix::zeros(0, self.logs.obs_width()),
                 ..Logs::default()
             },
             next_actions: Matrix::zeros(0, self.policy.action_space().width()),
-            span: self.span,
         }
     }
 
-    fn batch(&self, batch: usize, batches: usize, env: impl Env) -> Result<Imagined> {
+    fn batch(&self, batch: usize, batches: usize, env: impl Env) -> Result<Rows> {
         self.checkpoints.pause()?;
         let logs = self.logs;
         // Far-apart rows, so that the long rollouts are spread over all episodes.

@@ -55,11 +55,16 @@ fn rest_of_the_episode(logs: &Logs, gamma: f64) -> Backups<'_> {
 
 /// Imported data does not say whose it is, but its actions show it.
 pub fn check_on_policy(data: Transitions) -> Result<()> {
+    ensure!(
+        data.next_actions.is_deterministic(),
+        "no row can show that imported episodes are a sampling target's own, which `mc` needs; use `algorithm: fqe`"
+    );
     let is_near =
         |(target, logged): (&f32, &f32)| (target - logged).abs() <= 1e-3 * (1.0 + target.abs());
     for row in (0..data.logs.rows()).filter(|&row| data.logs.is_continued(row)) {
         let mut components = data
             .next_actions
+            .parameters()
             .row(row)
             .iter()
             .zip(data.logs.action(row + 1));

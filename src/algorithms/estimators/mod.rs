@@ -4,6 +4,7 @@ pub mod auto;
 pub mod brm;
 pub mod ensemble;
 mod estimator;
+mod expectation;
 pub mod fqe;
 mod imagined;
 pub mod mc;
@@ -14,6 +15,7 @@ mod td;
 mod training;
 
 pub use estimator::{Backup, Backups, Data, Estimator, NextValue};
+pub use expectation::Expectation;
 pub use td::Td;
 pub use training::{Request, Settings, Trained, train_all};
 

@@ -7,8 +7,10 @@ use super::surprise::action_surprise;
 use crate::algorithms::dynamics::{MemberEnv, Noise};
 use crate::algorithms::estimators::ensemble::ENSEMBLE;
 use crate::algorithms::estimators::{Request, Settings, train_all};
-use crate::domain::{Discounting, Horizon, Rollout, Transitions, ValueFunction, actions_at};
-use crate::evaluation::errors::{Divergence, td_errors, zero_after_terminals};
+use crate::domain::{
+    Discounting, Horizon, Policy, Rollout, Transitions, ValueFunction, distribution_at,
+};
+use crate::evaluation::errors::{Divergence, td_errors};
 use crate::evaluation::margins::Fit;
 use crate::evaluation::statistics::{mean, mean_of};
 use crate::evaluation::target::{Predictions, TargetPairs};
@@ -25,7 +27,7 @@ pub fn run(inquiry: &Inquiry, pairs: &TargetPairs) -> Result<(Fit, Vec<Predictio
     let discounting = learned_quantity(inquiry.discounting);
     let data = Transitions {
         logs,
-        next_actions: &actions_at(inquiry.policy, &logs.next_obs, logs.obs_width())?,
+        next_actions: &distribution_at(inquiry.policy, &logs.next_obs, logs.obs_width())?,
     };
     let request = Request {
         settings: settings(inquiry, discounting),
@@ -38,7 +40,6 @@ pub fn run(inquiry: &Inquiry, pairs: &TargetPairs) -> Result<(Fit, Vec<Predictio
     let trained = train_all(&[request], inquiry.engine)?.remove(0);
 
     let divergence = Divergence::new(logs.largest_reward(), discounting);
-    let next_pairs = data.next_pairs();
     let time = |row: usize| logs.step[row] as usize;
     let within_horizon: Vec<_> = match discounting.horizon {
         Horizon::Steps(steps) => (0..logs.rows()).filter(|&row| time(row) < steps).collect(),
@@ -46,14 +47,15 @@ pub fn run(inquiry: &Inquiry, pairs: &TargetPairs) -> Result<(Fit, Vec<Predictio
     };
     let mut fit = Fit {
         action_gap: pairs.mean_action_gap(),
-        action_surprise: action_surprise(logs, pairs.actions.parameters(), &pairs.space),
+        action_surprise: action_surprise(logs, &pairs.actions, &pairs.space),
+        guess_error: inquiry.policy.guess_error(),
         ..Fit::default()
     };
     let mut predictions = Vec::new();
     for member in trained.members.chunks(1) {
         let q = ValueFunction::new(member, discounting);
         let own = pairs.predict(&q, divergence);
-        let next_q = zero_after_terminals(q.values(&next_pairs, |row| time(row) + 1), logs);
+        let next_q = q.next_values(data, |row| time(row) + 1);
         let residuals = td_errors(&own.q, &logs.reward, discounting.gamma, &next_q);
         let drift = mean_of(within_horizon.iter().map(|&row| residuals[row]));
         let starts: Vec<_> = (0..logs.rows())

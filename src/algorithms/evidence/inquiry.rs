@@ -1,8 +1,9 @@
 //! What the methods have to work with.
 
+use super::unlogged::WithinLogs;
 use crate::algorithms::dynamics::Dynamics;
 use crate::algorithms::trainer::Checkpoints;
-use crate::domain::{Discounting, Logs, Policy};
+use crate::domain::{Discounting, Encoding, Logs};
 use crate::nn::Engine;
 
 #[derive(Clone)]
@@ -16,7 +17,10 @@ pub struct Budget {
 pub struct Inquiry<'a> {
     pub logs: &'a Logs,
     pub model: &'a Dynamics,
-    pub policy: &'a dyn Policy,
+    pub policy: &'a WithinLogs<'a>,
+    /// Both the logs and the policy are encoded by it.
+    pub encoding: &'a Encoding,
+    pub stake: f64,
     pub discounting: Discounting,
     pub budget: Budget,
     pub seed: u64,

@@ -6,11 +6,12 @@
 use anyhow::Result;
 use rayon::prelude::*;
 
+use super::findings::Departure;
 use super::inquiry::Inquiry;
 use crate::algorithms::distances::Distances;
 use crate::algorithms::dynamics::{MemberEnv, Noise};
-use crate::domain::Rollout;
-use crate::evaluation::margins::MemberReturns;
+use crate::domain::{Policy, Rollout};
+use crate::evaluation::margins::{MemberReturns, UNFAMILIAR};
 use crate::random::Streams;
 
 /// A rollout stops when this share of the horizon is left, and the rest is taken to be like its
@@ -26,32 +27,20 @@ const FINEST_DISTANCE: f64 = 0.1;
 
 type Pause<'a> = &'a (dyn Fn() -> Result<()> + Sync);
 
-/// When and where a policy leaves the logs.
-#[derive(Default)]
-pub struct Departure {
-    /// Each step that was looked at, the share of episodes that reach it, and their mean strain.
-    pub by_step: Vec<(usize, f64, f64)>,
-    /// For each input, its root mean square distance from the logs' mean, in their standard deviations.
-    pub distances: Vec<f64>,
-}
-
-pub struct ModelRollouts {
-    pub members: Vec<MemberReturns>,
-    pub departure: Departure,
-}
-
 /// Sums over the smooth episodes of one member.
 struct Looks {
     /// At each look: the running episodes, and the sum of their strains.
     by_look: Vec<[f64; 2]>,
-    /// These four are discounted.
+    /// These are discounted.
     weight: f64,
     disagreement: f64,
     remoteness: f64,
     squared_inputs: Vec<f64>,
+    /// The chances of actions that the logs lack, at every step.
+    unlogged: f64,
 }
 
-pub fn run(inquiry: &Inquiry, pause: Pause) -> Result<ModelRollouts> {
+pub fn run(inquiry: &Inquiry, pause: Pause) -> Result<(Vec<MemberReturns>, Departure)> {
     let logs = inquiry.logs;
     let steps = inquiry.discounting.steps_for_all_but(TAIL);
     let mut firsts: Vec<_> = (0..logs.rows())
@@ -77,6 +66,7 @@ pub fn run(inquiry: &Inquiry, pause: Pause) -> Result<ModelRollouts> {
             weight: 0.0,
             disagreement: 0.0,
             remoteness: 0.0,
+            unlogged: 0.0,
             squared_inputs: vec![0.0; logs.pairs.cols()],
         };
         let mut returns = MemberReturns {
@@ -101,11 +91,14 @@ pub fn run(inquiry: &Inquiry, pause: Pause) -> Result<ModelRollouts> {
     });
     let (members, looks): (Vec<_>, Vec<_>) =
         members.collect::<Result<Vec<_>>>()?.into_iter().unzip();
-    let departure = departure(&looks, count * members.len());
-    Ok(ModelRollouts { members, departure })
+    let names = inquiry
+        .encoding
+        .names(inquiry.policy.action_space(), logs.pairs.cols());
+    let departure = departure(&looks, count * members.len(), names);
+    Ok((members, departure))
 }
 
-fn departure(members: &[Looks], episodes: usize) -> Departure {
+fn departure(members: &[Looks], episodes: usize, names: Vec<String>) -> Departure {
     let total = |part: &dyn Fn(&Looks) -> f64| members.iter().map(part).sum::<f64>();
     let mut departure = Departure::default();
     for look in 0..members[0].by_look.len() {
@@ -117,10 +110,22 @@ fn departure(members: &[Looks], episodes: usize) -> Departure {
                 .push((look * LOOK_EVERY, running / episodes as f64, strain));
         }
     }
-    for input in 0..members[0].squared_inputs.len() {
-        let mean_square = total(&|it| it.squared_inputs[input]) / total(&|it| it.weight);
-        departure.distances.push(mean_square.sqrt());
+    for (input, name) in names.into_iter().enumerate() {
+        let distance = (total(&|it| it.squared_inputs[input]) / total(&|it| it.weight)).sqrt();
+        if departure
+            .distance
+            .is_none_or(|farthest| distance > farthest)
+        {
+            departure.distance = Some(distance);
+            departure.place = Some(name);
+        }
     }
+    let leaving = departure
+        .by_step
+        .iter()
+        .find(|(.., strain)| *strain > UNFAMILIAR);
+    departure.leaves_at_step = leaving.map(|(step, ..)| *step);
+    departure.unlogged_share = Some(total(&|it| it.unlogged) / episodes as f64);
     departure
 }
 
@@ -165,8 +170,16 @@ impl Simulation<'_> {
             if step.is_multiple_of(64) {
                 (self.pause)()?;
             }
-            rollout.step()?;
             let mut weight = discounting.discount(step);
+            if let Some(looks) = looks
+                .as_deref_mut()
+                .filter(|_| step.is_multiple_of(LOOK_EVERY))
+            {
+                let chances = policy.chances_of_unlogged(&rollout.episodes.obs)?;
+                let sum: f64 = running.iter().map(|&episode| chances[episode]).sum();
+                looks.unlogged += LOOK_EVERY.min(self.steps - step) as f64 * weight * sum;
+            }
+            rollout.step()?;
             if let Some(looks) = looks
                 .as_deref_mut()
                 .filter(|_| step.is_multiple_of(LOOK_EVERY))

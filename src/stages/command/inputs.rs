@@ -6,13 +6,14 @@ use anyhow::Result;
 
 use super::outputs::Sort;
 use super::template::{files, name};
-use crate::domain::actions_at;
+use crate::domain::{Distribution, distribution_at};
 use crate::facts::Known;
 use crate::formats::transitions;
 use crate::kind::{Facts, Input, Inputs, Job, Refusal};
+use crate::random::Streams;
 use crate::spelling::suggest;
 use crate::stages::facts::{
-    ALGORITHM, GAMMA, HAS_NEXT_ACTION, HAS_TARGET, POLICY, PREDICTS, SOURCE, Target,
+    ALGORITHM, GAMMA, HAS_NEXT_ACTION, HAS_TARGET, POLICY, PREDICTS, SAMPLES, SOURCE, Target,
 };
 use crate::stages::inputs::{TRANSITIONS_FILE, metadata, same_target, same_world, source};
 use crate::stages::parameters::paper;
@@ -99,6 +100,10 @@ impl<'a> ProgramInputs<'a> {
         let gamma = given_gamma.or(inherited_gamma);
         facts.set(POLICY, self.target());
         facts.set(GAMMA, gamma);
+        facts.set(
+            SAMPLES,
+            self.all.0.iter().find_map(|it| it.artifact.fact(SAMPLES)),
+        );
         if matches!(result, Some(Sort::Estimator | Sort::Predictions)) {
             let gamma = gamma.unwrap_or(paper::gamma().0);
             self.agree_on_target(gamma)?;
@@ -180,7 +185,8 @@ fn copy_with_next_action(job: &Job, dataset: &Input, policy: &Input, copy: &Path
     let original = job.path(&dataset.artifact, TRANSITIONS_FILE)?;
     let policy = read_policy_for(job, &policy.artifact, &dataset.artifact.facts)?;
     let next_obs = transitions::read_logs(&original)?.next_obs;
-    let next_actions = actions_at(&*policy, &next_obs, next_obs.cols())?;
+    let next_actions = distribution_at(&*policy, &next_obs, next_obs.cols())?;
+    let mut stream = Streams::new("next actions of a command", &[]).stream(0);
     let layout = transitions::Layout {
         has_next_action: true,
         ..transitions::Layout::of_file(&original)?
@@ -190,7 +196,10 @@ fn copy_with_next_action(job: &Job, dataset: &Input, policy: &Input, copy: &Path
     let mut written = 0;
     transitions::read(&original, |mut row| {
         job.host.progress(0, 1)?;
-        row.next_action = next_actions.row(written).to_vec();
+        row.next_action = next_actions.parameters().row(written).to_vec();
+        if let Distribution::Gaussian(_) = next_actions {
+            next_actions.draw(written, &mut stream, &mut row.next_action);
+        }
         written += 1;
         writer.push(row)
     })?;

@@ -110,8 +110,11 @@ impl Estimate {
         let Some(artifact) = policy else {
             let space = ActionSpace::discrete(job.facts.required(ACTION_LABELS)?);
             let ratios = logged_ratios(job, logs, &space, bandwidth)?;
-            let pairs =
-                TargetPairs::from_next_actions(logs, &next_actions(job, logs, None)?, space);
+            let pairs = TargetPairs::from_next_actions(
+                logs,
+                next_actions(job, logs, None)?.parameters(),
+                space,
+            );
             let pairs = pairs.with_context(|| {
                 format!(
                     "`next_action` does not say what the target does at an episode's first step, since no \

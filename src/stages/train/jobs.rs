@@ -1,26 +1,31 @@
 //! Runs one job of `train`, or several that share a stack: their inputs in, and their files out.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 
 use super::parameters::Train;
 use crate::algorithms::dynamics::{Dynamics, learn};
+use crate::algorithms::empirical::{EmpiricalMdp, Solution, Unlogged};
 use crate::algorithms::estimators::{Data, Request, Trained, mc, train_all};
-use crate::domain::{Logs, Policy, Transitions};
-use crate::evaluation::statistics::finite;
+use crate::algorithms::fit::History;
+use crate::domain::{
+    Decoding, Distribution, Encoding, Logs, Policy, Transitions, ValueTable, distribution_at,
+};
+use crate::evaluation::statistics::{finite, mean_of};
 use crate::facts::Known;
 use crate::formats::table::{Rows, table};
 use crate::formats::tensors::TensorFile;
 use crate::kind::{Interrupted, Job};
-use crate::nn::Matrix;
 use crate::stages::checkpoints::{JobCheckpoints, engine};
 use crate::stages::dynamics::read_dynamics;
 use crate::stages::effort::Effort;
-use crate::stages::facts::{POLICY, SOURCE, Target};
+use crate::stages::facts::{
+    ACTION_LABELS, BEHAVIOR_POLICY, POLICY, SOURCE, Target, is_discrete, obs_columns,
+};
 use crate::stages::inputs::{ESTIMATOR_FILE, LOG_FILE, SNAPSHOTS_FILE};
-use crate::stages::loading::{next_actions, read_logs};
+use crate::stages::loading::{job_discounting, next_actions, read_logs};
 use crate::stages::policies::optional_policy;
 use crate::stages::provenance::Provenance;
 
@@ -38,7 +43,9 @@ table! {
 /// What all jobs on one dataset have in common, whatever their policies.
 struct SharedLogs {
     logs: Logs,
-    next_actions: Mutex<HashMap<Target, Arc<Matrix>>>,
+    encoding: Encoding,
+    encoded: OnceLock<Option<Logs>>,
+    next_actions: Mutex<HashMap<Target, Arc<Distribution>>>,
 }
 
 impl SharedLogs {
@@ -46,6 +53,8 @@ impl SharedLogs {
         let shared = job.host.shared(&|| {
             Ok(Arc::new(Self {
                 logs: read_logs(job, "dataset")?,
+                encoding: Encoding::without_clock(obs_columns(job.facts)),
+                encoded: OnceLock::new(),
                 next_actions: Mutex::default(),
             }))
         })?;
@@ -54,8 +63,13 @@ impl SharedLogs {
             .map_err(|_| anyhow!("the shared data is not a dataset"))
     }
 
+    fn for_networks(&self) -> &Logs {
+        let encoded = self.encoded.get_or_init(|| self.encoding.logs(&self.logs));
+        encoded.as_ref().unwrap_or(&self.logs)
+    }
+
     /// Computed once for all the jobs of one target that follow each other.
-    fn next_actions(&self, job: &Job, policy: Option<&dyn Policy>) -> Result<Arc<Matrix>> {
+    fn next_actions(&self, job: &Job, policy: Option<&dyn Policy>) -> Result<Arc<Distribution>> {
         let target = job.facts.required(POLICY)?;
         let mut known = self
             .next_actions
@@ -66,9 +80,34 @@ impl SharedLogs {
         }
         known.retain(|_, actions| Arc::strong_count(actions) > 1);
         let actions = Arc::new(next_actions(job, &self.logs, policy)?);
+        refuse_unlogged_actions(job, &self.logs, &actions)?;
         known.insert(target, actions.clone());
         Ok(actions)
     }
+}
+
+/// A network's value of an action that it never trained on is whatever its first weights made it.
+fn refuse_unlogged_actions(job: &Job, logs: &Logs, next_actions: &Distribution) -> Result<()> {
+    let Some(labels) = job.facts.fact(ACTION_LABELS) else {
+        return Ok(());
+    };
+    for (action, label) in labels.0.iter().enumerate() {
+        let chance = |row: usize| {
+            f64::from(next_actions.parameters().row(row)[action]) * logs.discount(row, 1.0)
+        };
+        let is_logged = (0..logs.rows()).any(|row| logs.action(row)[action] == 1.0);
+        ensure!(
+            is_logged || mean_of((0..logs.rows()).map(chance)) < 1e-4,
+            "the policy takes the action `{label}`, which the logs never show, so they cannot tell what it is worth"
+        );
+    }
+    Ok(())
+}
+
+/// How a job gets its value function.
+enum Way {
+    Table(ValueTable),
+    Networks(Option<Box<Dynamics>>),
 }
 
 /// A job whose inputs are in memory.
@@ -76,9 +115,9 @@ struct Loaded<'a> {
     train: &'a Train,
     job: &'a Job<'a>,
     shared: Arc<SharedLogs>,
-    next_actions: Arc<Matrix>,
+    next_actions: Arc<Distribution>,
     policy: Option<Box<dyn Policy>>,
-    dynamics: Option<Dynamics>,
+    way: Way,
     model_checkpoints: JobCheckpoints<'a>,
     checkpoints: JobCheckpoints<'a>,
 }
@@ -91,46 +130,75 @@ impl<'a> Loaded<'a> {
             .note("arithmetic", engine.arithmetic(settings.precision));
         let shared = SharedLogs::of(job)?;
         let policy = optional_policy(job)?;
+        let next_actions = shared.next_actions(job, policy.as_deref())?;
+        let is_imported = job.inputs.get("dataset").fact(BEHAVIOR_POLICY).is_none();
+        if settings.estimator.data == Data::OnPolicyEpisodes && is_imported {
+            mc::check_on_policy(Transitions {
+                logs: &shared.logs,
+                next_actions: &next_actions,
+            })?;
+        }
         let own_ensemble = train
             .effort
             .filter(|_| job.inputs.optional("dynamics").is_none());
         let budget = own_ensemble.map(Effort::dynamics);
         let model_steps = budget.as_ref().map_or(settings.model_steps, |it| it.steps);
         let checkpoints = JobCheckpoints::new(job, engine, model_steps + settings.steps);
-        let dynamics = match budget {
-            Some(budget) => {
-                Some(learn(&shared.logs, &budget, settings.seed, engine, &checkpoints)?.model)
+        let is_auto = train.effort.is_some();
+        let mdp = (is_auto && is_discrete(job.facts)).then(|| EmpiricalMdp::of(&shared.logs));
+        let way = match (mdp.flatten().zip(policy.as_deref()), budget) {
+            (Some((mdp, policy)), _) => Way::Table(solve(job, &mdp, policy)?),
+            // A value function sees no clock, so it cannot learn from models that need one.
+            _ if !is_auto || shared.logs.has_deadline() => Way::Networks(None),
+            (None, Some(budget)) => {
+                let groups = shared.encoding.groups();
+                let learned = learn(
+                    shared.for_networks(),
+                    groups,
+                    &budget,
+                    settings.seed,
+                    engine,
+                    &checkpoints,
+                )?;
+                Way::Networks(Some(Box::new(learned.model)))
             }
-            None => train.effort.map(|_| read_dynamics(job)).transpose()?,
+            (None, None) => Way::Networks(read_dynamics(job)?.map(Box::new)),
         };
-        let loaded = Self {
+        Ok(Self {
             train,
             job,
-            next_actions: shared.next_actions(job, policy.as_deref())?,
+            next_actions,
             shared,
             policy,
-            dynamics,
+            way,
             model_checkpoints: checkpoints,
             checkpoints: checkpoints.after(model_steps),
-        };
-        if settings.estimator.data == Data::OnPolicyEpisodes {
-            mc::check_on_policy(loaded.request().data)?;
-        }
-        Ok(loaded)
+        })
     }
 
-    fn request(&self) -> Request<'_> {
-        Request {
+    fn decoding(&self) -> Option<Decoding<'_>> {
+        Some(Decoding {
+            policy: self.policy.as_deref()?,
+            encoding: &self.shared.encoding,
+        })
+    }
+
+    /// There is none if nothing is left to train.
+    fn request<'r>(&'r self, policy: Option<&'r Decoding>) -> Option<Request<'r>> {
+        let Way::Networks(dynamics) = &self.way else {
+            return None;
+        };
+        Some(Request {
             settings: self.train.settings(),
             data: Transitions {
-                logs: &self.shared.logs,
+                logs: self.shared.for_networks(),
                 next_actions: &self.next_actions,
             },
-            policy: self.policy.as_deref(),
-            dynamics: self.dynamics.as_ref(),
+            policy: policy.map(|policy| policy as &dyn Policy),
+            dynamics: dynamics.as_deref(),
             checkpoints: &self.checkpoints,
             model_checkpoints: &self.model_checkpoints,
-        }
+        })
     }
 
     fn write(&self, trained: Trained) -> Result<()> {
@@ -178,13 +246,31 @@ impl<'a> Loaded<'a> {
     }
 }
 
+fn solve(job: &Job, mdp: &EmpiricalMdp, policy: &dyn Policy) -> Result<ValueTable> {
+    let obs = &mdp.states.index.obs;
+    let actions = distribution_at(policy, obs, obs.cols())?;
+    let pause = || job.host.progress(0, 1);
+    let solution = Solution::new(
+        mdp,
+        actions.parameters(),
+        job_discounting(job)?,
+        Unlogged::LikeItsState,
+        &pause,
+    )?;
+    Ok(solution.table())
+}
+
 /// A job whose inputs are bad fails alone. A failure in training concerns all the others.
 pub fn run(jobs: &[(&Train, &Job)]) -> Vec<Result<()>> {
     let loaded: Vec<_> = jobs
         .iter()
         .map(|(train, job)| Loaded::new(train, job))
         .collect();
-    let requests: Vec<_> = loaded.iter().flatten().map(Loaded::request).collect();
+    let policies: Vec<_> = loaded.iter().flatten().map(Loaded::decoding).collect();
+    let requests = loaded.iter().flatten().zip(&policies);
+    let requests: Vec<_> = requests
+        .filter_map(|(job, policy)| job.request(policy.as_ref()))
+        .collect();
     let trained = engine(jobs[0].1).and_then(|engine| {
         if engine.stacks_networks() {
             for (_, job) in jobs {
@@ -194,9 +280,18 @@ pub fn run(jobs: &[(&Train, &Job)]) -> Vec<Result<()>> {
         train_all(&requests, engine)
     });
     drop(requests);
+    drop(policies);
     let mut trained = trained.map(Vec::into_iter);
     let outcomes = loaded.into_iter().map(|job| {
         let job = job?;
+        if let Way::Table(table) = &job.way {
+            return job.write(Trained {
+                network: TensorFile::from_value_table(table),
+                members: Vec::new(),
+                is_finite: true,
+                history: History::default(),
+            });
+        }
         match &mut trained {
             Ok(results) => job.write(results.next().expect("each request has a result")),
             Err(error) if error.is::<Interrupted>() => Err(Interrupted.into()),

@@ -7,7 +7,8 @@ use anyhow::Result;
 
 use super::dynamics::{DYNAMICS, learning_cost, same_logs};
 use super::facts::{
-    ALGORITHM, BEHAVIOR_POLICY, DATASET, HAS_TARGET, POLICY, SOURCE, set_discounting,
+    ALGORITHM, BEHAVIOR_POLICY, DATASET, HAS_TARGET, POLICY, SAMPLES, SOURCE, is_discrete,
+    obs_columns, set_discounting,
 };
 use super::inputs::{
     ESTIMATOR_FILE, LOG_FILE, SNAPSHOTS_FILE, TARGET_POLICY_OR_COLUMN, inference_code,
@@ -93,6 +94,12 @@ impl Kind for Train {
         known.set(DATASET, dataset.id);
         known.set(SOURCE, source(dataset));
         known.set(POLICY, target(inputs)?);
+        known.set(
+            SAMPLES,
+            inputs
+                .optional("policy")
+                .and_then(|policy| policy.fact(SAMPLES)),
+        );
         known.set(ALGORITHM, estimator.name().to_owned());
         known.set(HAS_TARGET, estimator.has_target() && settings.members == 1);
         set_discounting(&mut known, settings.discounting);
@@ -111,7 +118,7 @@ impl Kind for Train {
         let settings = self.settings();
         let dataset = inputs.get("dataset");
         let rows = max_rows(dataset);
-        let width = pair_width(dataset);
+        let width = pair_width(dataset) + obs_columns(&dataset.facts).added_width();
         let weights = multiply_adds(width, &settings.hidden);
         let batch = settings.batch_size as f64;
         let passes = if settings.estimator.has_target() {
@@ -157,6 +164,19 @@ impl Kind for Train {
         let mut shape = serde_json::to_value(self).ok()?;
         for free in ["seed", "learning_rate", "snapshots"] {
             shape[free].take();
+        }
+        // The rows of a batch depend on how many next actions a target has.
+        if is_discrete(&inputs.get("dataset").facts)
+            || inputs
+                .0
+                .iter()
+                .any(|it| it.artifact.fact(SAMPLES).is_some())
+        {
+            shape["inputs"] = inputs
+                .0
+                .iter()
+                .map(|it| it.artifact.id.to_string())
+                .collect();
         }
         // Weights, moments and the temporaries of a step, then activations and their gradients.
         let activations = 2 * settings.batch_size * (width + settings.hidden.iter().sum::<usize>());

@@ -1,0 +1,64 @@
+//! What the methods come to.
+
+use anyhow::Result;
+
+use crate::domain::Discounting;
+use crate::evaluation::estimates::{Evidence, Method};
+use crate::evaluation::margins::{MemberReturns, Opinion, Source};
+use crate::evaluation::ratios::Ratios;
+use crate::evaluation::target::{Predictions, TargetPairs};
+
+pub struct Findings {
+    /// That of the models or the counts comes first.
+    pub opinions: Vec<Opinion>,
+    /// Its episodes or resamples, which are paired between policies.
+    pub members: Vec<MemberReturns>,
+    pub departure: Departure,
+    pub stake: f64,
+}
+
+/// When and where a policy leaves the logs.
+#[derive(Default)]
+pub struct Departure {
+    /// Each step that was looked at, the share of episodes that reach it, and their mean strain.
+    pub by_step: Vec<(usize, f64, f64)>,
+    pub leaves_at_step: Option<usize>,
+    /// The input that lies farthest from the logs, or what it does that they never show.
+    pub place: Option<String>,
+    /// That input's root mean square distance from the logs' mean, in their standard deviations.
+    pub distance: Option<f64>,
+    /// The discounted share of its episodes that take a discrete action which the logs lack.
+    pub unlogged_share: Option<f64>,
+}
+
+/// Those of importance sampling and the doubly robust estimate, where they can bound their error.
+pub(super) fn weighted_opinions(
+    pairs: &TargetPairs,
+    estimators: &[Predictions],
+    ratios: Ratios,
+    discounting: Discounting,
+    seed: u64,
+    pause: &dyn Fn() -> Result<()>,
+) -> Result<Vec<Opinion>> {
+    let evidence = Evidence {
+        pairs,
+        discounting,
+        ratios,
+        estimators,
+    };
+    let mut opinions = Vec::new();
+    if !evidence.has_weight() {
+        return Ok(opinions);
+    }
+    for estimate in evidence.estimates(seed, pause)? {
+        let source = match estimate.method {
+            Method::Importance => Source::Importance,
+            Method::DoublyRobust => Source::DoublyRobust,
+            _ => continue,
+        };
+        if let Some(interval) = estimate.interval.filter(|_| !estimate.diverged) {
+            opinions.push(Opinion::within(source, estimate.value, interval));
+        }
+    }
+    Ok(opinions)
+}

@@ -1,0 +1,85 @@
+//! The methods for states or actions that have no end: rollouts in learned models, FQE and weights.
+
+use anyhow::{Result, bail};
+
+use super::findings::{Findings, weighted_opinions};
+use super::inquiry::Inquiry;
+use super::{fitted, rollouts};
+use crate::domain::{Gap, Policy};
+use crate::evaluation::margins::Opinion;
+use crate::evaluation::ratios::Ratios;
+use crate::evaluation::statistics::mean;
+use crate::evaluation::target::TargetPairs;
+
+const MOST_CHECKED_ROWS: usize = 20_000;
+
+impl Inquiry<'_> {
+    pub fn gather(&self, ratios: Ratios) -> Result<Findings> {
+        let pause = || self.checkpoints.pause();
+        let (at_logged_rows, place) = self.unlogged_actions()?;
+        let (members, mut departure) = rollouts::run(self, &pause)?;
+        let pairs = TargetPairs::new(self.logs, self.policy)?;
+        let (mut fit, predictions) = fitted::run(self, &pairs)?;
+
+        let episodes = self.logs.step.iter().filter(|&&step| step == 0).count();
+        let steps = (self.logs.rows() as f64 / episodes as f64)
+            .min(self.discounting.value_of_constant(1.0));
+        let in_models = departure.unlogged_share.unwrap_or(0.0);
+        fit.unlogged_share = (steps * at_logged_rows).max(in_models).min(1.0);
+        departure.unlogged_share = self
+            .policy
+            .action_space()
+            .is_discrete()
+            .then_some(fit.unlogged_share);
+        if place.is_some() {
+            departure.place = place;
+            departure.distance = None;
+        }
+
+        let mut opinions = vec![
+            Opinion::of_rollouts(&members, &fit, self.stake),
+            Opinion::of_fqe(&fit, &members, self.stake),
+        ];
+        if at_logged_rows == 0.0 {
+            opinions.extend(weighted_opinions(
+                &pairs,
+                &predictions,
+                ratios,
+                self.discounting,
+                self.seed,
+                &pause,
+            )?);
+        }
+        Ok(Findings {
+            opinions,
+            members,
+            departure,
+            stake: self.stake,
+        })
+    }
+
+    /// The policy's mean chance of an action that the logs lack, at their own rows, and that action.
+    fn unlogged_actions(&self) -> Result<(f64, Option<String>)> {
+        let rows = (0..self.logs.rows()).step_by(self.logs.rows().div_ceil(MOST_CHECKED_ROWS));
+        let (obs, _) = self.logs.obs_and_actions(&rows.collect::<Vec<_>>());
+        let chances = self.policy.chances_of_unlogged(&obs)?;
+        let Some(row) = chances.iter().position(|&chance| chance > 0.0) else {
+            return Ok((0.0, None));
+        };
+        match self.policy.gap_at(obs.row(row))? {
+            Some(Gap::UnknownAction(label)) => {
+                Ok((mean(&chances), Some(format!("action = {label}"))))
+            }
+            Some(Gap::UnlistedState) => {
+                let place = self
+                    .encoding
+                    .columns
+                    .describe(self.encoding.decoded(&obs).row(row));
+                bail!(
+                    "the policy has no action for {place}, which the logs reach; add a row for it"
+                )
+            }
+            None => Ok((mean(&chances), None)),
+        }
+    }
+}
