@@ -45,6 +45,7 @@ fn bare_steps(task: Task, dataset: &Path) -> Result<f64> {
         rows.push((row.action, (row.step == 0).then_some(row.state)));
         Ok(())
     })?;
+    let model = model.mujoco().context("it is no MuJoCo task")?;
     let mut data = MjData::new(model.mujoco.clone());
     let (positions, velocities) = (data.qpos().len(), data.qvel().len());
     let start = Instant::now();

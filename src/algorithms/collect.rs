@@ -9,13 +9,13 @@ use rayon::prelude::*;
 use super::trainer::Progress;
 use crate::domain::{Policy, Transition};
 use crate::random::{Stream, Streams};
-use crate::sim::{MujocoTask, rollout_from_reset};
+use crate::sim::{CompiledTask, Episode};
 
 pub const VERSION: u32 = 1;
 
 /// Hands `emit` the first `count` transitions of episodes 0, 1, 2, …, in order.
 pub fn collect(
-    model: &MujocoTask,
+    model: &CompiledTask,
     policy: &dyn Policy,
     streams: Streams,
     count: usize,
@@ -34,7 +34,7 @@ pub fn collect(
     let lock = || queue.lock().expect("no worker panics");
     let claims = std::iter::from_fn(|| lock().claim()).fuse();
     claims.par_bridge().for_each(|(number, most)| {
-        let mut episode = Episode::default();
+        let mut episode = LoggedEpisode::default();
         let stream = streams.stream(number);
         episode.failure = log_episode(model, policy, number, most, stream, &mut episode.rows).err();
         let mut queue = lock();
@@ -51,31 +51,31 @@ pub fn collect(
 
 /// Appends up to `most` rows of one episode. The start state and all the noise come from `stream`.
 pub fn log_episode(
-    model: &MujocoTask,
+    model: &CompiledTask,
     policy: &dyn Policy,
     number: u64,
     most: usize,
     stream: Stream,
     rows: &mut Vec<Transition>,
 ) -> Result<()> {
-    let mut rollout = rollout_from_reset(model, policy, stream)?;
+    let mut episode = Episode::from_reset(model, policy, stream)?;
     for step in 0..model.time_limit.min(most) {
         let mut row = Transition {
             episode: number,
             step: step as u64,
-            obs: rollout.episodes.obs.row(0).to_vec(),
-            action: rollout.actions.values.row(0).to_vec(),
-            behavior_logp: rollout.actions.log_densities.first().copied(),
-            state: rollout.env.save(),
+            obs: episode.obs().to_vec(),
+            action: episode.action().to_vec(),
+            behavior_logp: episode.log_density(),
+            state: episode.state(),
             ..Transition::default()
         };
-        rollout.step()?;
-        row.reward = rollout.episodes.rewards[0];
-        row.next_obs = rollout.episodes.obs.row(0).to_vec();
-        row.terminal = rollout.episodes.ended[0];
+        let outcome = episode.step()?;
+        row.reward = outcome.reward;
+        row.next_obs = episode.obs().to_vec();
+        row.terminal = outcome.terminal;
         row.truncated = !row.terminal && step + 1 == model.time_limit;
         rows.push(row);
-        if rollout.episodes.ended[0] {
+        if outcome.terminal {
             break;
         }
     }
@@ -83,7 +83,7 @@ pub fn log_episode(
 }
 
 #[derive(Default)]
-struct Episode {
+struct LoggedEpisode {
     rows: Vec<Transition>,
     /// It counts only if the step that failed is among the transitions that were asked for.
     failure: Option<anyhow::Error>,
@@ -94,7 +94,7 @@ struct Episode {
 struct Queue<F> {
     started: u64,
     next: u64,
-    waiting: BTreeMap<u64, Episode>,
+    waiting: BTreeMap<u64, LoggedEpisode>,
     emitted: usize,
     count: usize,
     emit: F,

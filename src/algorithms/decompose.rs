@@ -3,19 +3,23 @@
 //! ```text
 //! Q(s₀, a₀) − Q_true(s₀, a₀) = Σₜ γᵗ εₜ + γᴴ (Q(s_H, a_H) − Q_true(s_H, a_H))
 //! ```
+//!
+//! If the target samples, εₜ has the expectation of Q(sₜ₊₁, ·) over its actions. With random paths, both
+//! sides are means over several of them.
 
 use anyhow::Result;
 use rayon::prelude::*;
 
 use super::distances::Distances;
 use super::trainer::Progress;
-use crate::domain::{Policy, Transition, ValueFunction};
+use crate::domain::{Policy, Transition, ValueFunction, distribution_at};
 use crate::evaluation::errors::Divergence;
 use crate::nn::Matrix;
 use crate::random::Streams;
-use crate::sim::{MujocoTask, rollout_from_state};
+use crate::sim::{CompiledTask, Episode};
 
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
+const CHUNK: usize = 256;
 
 /// The upper end and the name of each band of distances.
 pub const BANDS: [(f64, &str); 5] = [
@@ -44,11 +48,21 @@ impl Share {
     }
 }
 
+#[derive(Default)]
 pub struct RowError {
     pub value_error: f64,
     pub first_part: f64,
     pub summed_parts: f64,
     pub remainder: f64,
+}
+
+impl RowError {
+    fn add(&mut self, path: &Path, weight: f64) {
+        self.value_error += weight * path.value_error;
+        self.first_part += weight * path.parts[0];
+        self.summed_parts += weight * path.parts.iter().sum::<f64>();
+        self.remainder += weight * path.remainder;
+    }
 }
 
 pub struct Decomposition {
@@ -69,13 +83,17 @@ struct Path {
 }
 
 pub struct Decomposer<'a> {
-    pub model: &'a MujocoTask,
+    pub model: &'a CompiledTask,
     pub policy: &'a dyn Policy,
     pub q: &'a ValueFunction,
     pub distances: &'a Distances,
     pub divergence: Divergence,
     /// The steps that get a part of their own.
     pub steps: usize,
+    /// The policy draws its actions.
+    pub samples: bool,
+    /// The paths from each row.
+    pub rollouts: usize,
 }
 
 impl Decomposer<'_> {
@@ -83,17 +101,20 @@ impl Decomposer<'_> {
         let mut sums = Decomposition {
             by_step: vec![Share::default(); self.steps + 1],
             by_distance: Default::default(),
-            by_row: Vec::new(),
+            by_row: starts.iter().map(|_| RowError::default()).collect(),
             diverged: false,
         };
+        let count = starts.len() * self.rollouts;
         // In chunks, so that memory does not grow with the test set.
-        for chunk in starts.chunks(256) {
-            let paths = chunk.par_iter().with_max_len(1).map(|start| {
-                progress(sums.by_row.len(), starts.len())?;
-                self.follow(start)
+        for first in (0..count).step_by(CHUNK) {
+            let numbers = (first..count.min(first + CHUNK)).into_par_iter();
+            let paths = numbers.with_max_len(1).map(|number| {
+                progress(first, count)?;
+                self.follow(&starts[number / self.rollouts], number)
             });
-            for path in paths.collect::<Result<Vec<_>>>()? {
-                self.add(&path, 1.0 / starts.len() as f64, &mut sums);
+            for (number, path) in (first..).zip(paths.collect::<Result<Vec<_>>>()?) {
+                self.add(&path, 1.0 / count as f64, &mut sums);
+                sums.by_row[number / self.rollouts].add(&path, 1.0 / self.rollouts as f64);
             }
         }
         Ok(sums)
@@ -111,50 +132,60 @@ impl Decomposer<'_> {
         sums.by_step[self.steps].add(path.remainder, 0.0, weight);
         sums.by_distance[BANDS.len()].add(path.remainder, 0.0, weight);
         sums.diverged |= path.diverged;
-        sums.by_row.push(RowError {
-            value_error: path.value_error,
-            first_part: path.parts[0],
-            summed_parts: path.parts.iter().sum(),
-            remainder: path.remainder,
-        });
     }
 
-    fn follow(&self, start: &Transition) -> Result<Path> {
+    fn follow(&self, start: &Transition, number: usize) -> Result<Path> {
         let discounting = self.q.discounting;
         let most = discounting
             .horizon
             .steps()
             .unwrap_or(self.steps.max(discounting.rollout_steps()));
-        let stream = Streams::new("decompose", &[]).stream(0);
-        let mut rollout =
-            rollout_from_state(self.model, self.policy, &start.state, &start.action, stream);
+        let stream = Streams::new("decompose", &[]).stream(number as u64);
+        let mut episode =
+            Episode::from_state(self.model, self.policy, &start.state, &start.action, stream);
         let first_pair = [&start.obs[..], &start.action].concat();
         let mut pairs = Matrix::from_values(1, first_pair.len(), &first_pair);
         let mut rewards = Vec::new();
-        while rewards.len() < most && !rollout.episodes.ended[0] {
-            rollout.step()?;
-            rewards.push(rollout.episodes.rewards[0]);
+        let mut has_ended = false;
+        while rewards.len() < most && !has_ended {
+            let outcome = episode.step()?;
+            rewards.push(outcome.reward);
+            has_ended = outcome.terminal;
             if rewards.len() <= self.steps {
-                rollout.write_pair(0, pairs.push_row());
+                let pair = [episode.obs(), episode.action()].concat();
+                pairs.push_row().copy_from_slice(&pair);
             }
         }
-        // The row's own reward is known exactly, also where its state is not.
-        rewards[0] = start.reward;
+        if !self.model.is_random() {
+            // The row's own reward is known exactly, also where its state is not.
+            rewards[0] = start.reward;
+        }
 
         let length = pairs.rows() - 1;
         let mut q = self.q.values(&pairs, |time| time);
-        if rollout.episodes.ended[0] && length == rewards.len() {
-            q[length] = 0.0;
+        let mut v = q.clone();
+        if self.samples {
+            let actions = distribution_at(self.policy, &pairs, start.obs.len())?;
+            v = self
+                .q
+                .state_values(&pairs, start.obs.len(), &actions, |time| time);
         }
-        let bellman_error = |time: usize| q[time] - rewards[time] - discounting.gamma * q[time + 1];
+        if has_ended && length == rewards.len() {
+            q[length] = 0.0;
+            v[length] = 0.0;
+        }
+        let bellman_error = |time: usize| q[time] - rewards[time] - discounting.gamma * v[time + 1];
         let value_error = |time: usize| q[time] - discounting.sum(&rewards[time..]);
+        // What the drawn actions were worth beyond the expected ones. Its mean is 0, and with it the
+        // parts add up to the value error along each path.
+        let luck = (1..=length).map(|time| discounting.discount(time) * (q[time] - v[time]));
         Ok(Path {
             parts: (0..length)
                 .map(|time| discounting.discount(time) * bellman_error(time))
                 .collect(),
             distances: self.distances.of(&pairs),
             remainder: discounting.discount(length) * value_error(length),
-            value_error: value_error(0),
+            value_error: value_error(0) + luck.sum::<f64>(),
             diverged: self.divergence.shows_in(&q),
         })
     }

@@ -1,4 +1,5 @@
-//! True values: Q(s, a) = Σₜ γᵗ rₜ, from a rollout that starts in the row's state with the row's action.
+//! True values: Q(s, a) = Σₜ γᵗ rₜ, from rollouts that start in the row's state with the row's action.
+//! In a tabular task they are exact.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -6,9 +7,11 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::trainer::Progress;
-use crate::domain::{Behavior, Discounting, Policy, Transition};
+use crate::domain::{Behavior, Discounting, Horizon, Policy, Transition, place_of_largest};
+use crate::evaluation::statistics::{mean, standard_error};
 use crate::random::Streams;
-use crate::sim::{MujocoTask, rollout_from_state};
+use crate::sim::tabular::{Chain, TabularTask};
+use crate::sim::{CompiledTask, Episode};
 
 pub const VERSION: u32 = 1;
 
@@ -34,17 +37,33 @@ impl From<Transition> for Start {
 }
 
 pub struct Oracle<'a> {
-    pub model: &'a MujocoTask,
+    pub model: &'a CompiledTask,
     pub policy: &'a dyn Policy,
     pub discounting: Discounting,
-    /// Above 0, rollouts follow the behaviour policy with this noise, and each value is one sample.
+    /// Above 0, rollouts follow the behaviour policy with this noise.
     pub noise: f64,
+    /// The policy draws its actions.
+    pub samples: bool,
+    /// From each row, if rollouts are random.
+    pub rollouts: usize,
     pub seed: u64,
 }
 
 pub struct TrueValues {
     pub values: Vec<f64>,
+    /// Of each value. One random rollout has none.
+    pub standard_errors: Vec<Option<f64>>,
     pub simulator_steps: usize,
+}
+
+impl TrueValues {
+    fn certain(values: Vec<f64>, simulator_steps: usize) -> Self {
+        Self {
+            standard_errors: vec![Some(0.0); values.len()],
+            values,
+            simulator_steps,
+        }
+    }
 }
 
 /// One rollout, and the rows that lie on it.
@@ -55,15 +74,92 @@ struct SharedFuture {
 }
 
 impl Oracle<'_> {
+    pub fn is_random(&self) -> bool {
+        self.noise > 0.0 || self.samples || self.model.is_random()
+    }
+
     /// With `on_policy`, later rows of an episode are expected on the rollout from an earlier one,
-    /// which then serves them all. It changes the time taken and never a value.
+    /// which then serves them all. It changes the time taken and never a value, so random rollouts
+    /// are not shared.
     pub fn values(
         &self,
         starts: &[Start],
         on_policy: bool,
         progress: Progress,
     ) -> Result<TrueValues> {
-        let may_share = on_policy && self.noise == 0.0;
+        match self.model.tabular() {
+            Some(task) => self.exact_values(task, starts, progress),
+            None if self.is_random() => self.mean_values(starts, progress),
+            None => self.certain_values(starts, on_policy, progress),
+        }
+    }
+
+    fn exact_values(
+        &self,
+        task: &TabularTask,
+        starts: &[Start],
+        progress: Progress,
+    ) -> Result<TrueValues> {
+        let mut firsts = Vec::new();
+        for start in starts {
+            let action = place_of_largest(&start.action);
+            firsts.push(task.required_branches(start.state[0] as usize, action)?);
+        }
+        let steps_left = self.discounting.horizon.steps().map(|steps| steps - 1);
+        let going_on = firsts.iter().copied().flatten().filter(|it| !it.terminal);
+        let behavior = self.model.behavior(self.policy, self.noise)?;
+        let chain = Chain::new(task, &*behavior, going_on.map(|it| it.next), steps_left)?;
+        let after_first = Discounting {
+            horizon: steps_left.map_or(Horizon::Infinite, Horizon::Steps),
+            ..self.discounting
+        };
+        let later = chain.values(after_first, &|| progress(0, starts.len()))?;
+        let mut values = vec![0.0; starts.len()];
+        for (value, branches) in values.iter_mut().zip(firsts) {
+            for branch in branches {
+                let next = if branch.terminal {
+                    0.0
+                } else {
+                    later[branch.next]
+                };
+                *value += branch.chance * (branch.reward + self.discounting.gamma * next);
+            }
+        }
+        Ok(TrueValues::certain(values, 0))
+    }
+
+    fn mean_values(&self, starts: &[Start], progress: Progress) -> Result<TrueValues> {
+        let done = AtomicUsize::new(0);
+        let steps = AtomicUsize::new(0);
+        let pause = || progress(done.load(Relaxed), starts.len());
+        let rows = (0..starts.len())
+            .into_par_iter()
+            .with_max_len(1)
+            .map(|row| {
+                let mut returns = Vec::new();
+                for rollout in 0..self.rollouts {
+                    let number = rollout * starts.len() + row;
+                    let rewards = self.roll(number, &starts[row..=row], &pause)?.rewards;
+                    steps.fetch_add(rewards.len(), Relaxed);
+                    returns.push(self.discounting.sum(&rewards));
+                }
+                done.fetch_add(1, Relaxed);
+                Ok((mean(&returns), standard_error(&returns)))
+            });
+        let (values, standard_errors) = rows.collect::<Result<Vec<_>>>()?.into_iter().unzip();
+        Ok(TrueValues {
+            values,
+            standard_errors,
+            simulator_steps: steps.into_inner(),
+        })
+    }
+
+    fn certain_values(
+        &self,
+        starts: &[Start],
+        may_share: bool,
+        progress: Progress,
+    ) -> Result<TrueValues> {
         let rows: Vec<usize> = (0..starts.len()).collect();
         let groups = rows.chunk_by(|&a, &b| may_share && starts[a].episode == starts[b].episode);
         let groups: Vec<_> = groups.collect();
@@ -85,16 +181,14 @@ impl Oracle<'_> {
             }
             Ok(values)
         });
-        Ok(TrueValues {
-            values: values.collect::<Result<Vec<_>>>()?.concat(),
-            simulator_steps: steps.into_inner(),
-        })
+        let values = values.collect::<Result<Vec<_>>>()?.concat();
+        Ok(TrueValues::certain(values, steps.into_inner()))
     }
 
-    /// Rolls from the first of `starts`, which is this row of the dataset.
+    /// Rolls from the first of `starts`, with the random numbers of this stream.
     fn roll(
         &self,
-        row: usize,
+        number: usize,
         starts: &[Start],
         pause: &dyn Fn() -> Result<()>,
     ) -> Result<SharedFuture> {
@@ -104,9 +198,9 @@ impl Oracle<'_> {
             target: self.policy,
             noise: self.noise,
         };
-        let stream = streams.stream(row as u64);
-        let mut rollout =
-            rollout_from_state(self.model, &behavior, &first.state, &first.action, stream);
+        let stream = streams.stream(number as u64);
+        let mut episode =
+            Episode::from_state(self.model, &behavior, &first.state, &first.action, stream);
         let horizon = self.discounting.rollout_steps();
         let mut rewards = Vec::new();
         let mut meetings = vec![0];
@@ -115,21 +209,22 @@ impl Oracle<'_> {
             if rewards.len() % 1000 == 0 {
                 pause()?;
             }
-            rollout.step()?;
-            // The row's own reward is known exactly, also where its state is not.
-            let is_first = rewards.is_empty();
-            rewards.push(if is_first {
+            let outcome = episode.step()?;
+            // The row's own reward is known exactly, also where its state is not. With random
+            // dynamics it is only one draw.
+            let is_known = rewards.is_empty() && !self.model.is_random();
+            rewards.push(if is_known {
                 first.reward
             } else {
-                rollout.episodes.rewards[0]
+                outcome.reward
             });
-            if rollout.episodes.ended[0] || rewards.len() == end {
+            if outcome.terminal || rewards.len() == end {
                 return Ok(SharedFuture { rewards, meetings });
             }
             if let Some(next) = starts.get(meetings.len())
                 && next.step == first.step + rewards.len() as u64
-                && next.action == rollout.actions.values.row(0)
-                && next.state == rollout.env.save()
+                && next.action == episode.action()
+                && next.state == episode.state()
             {
                 meetings.push(rewards.len());
                 end = rewards.len() + horizon;

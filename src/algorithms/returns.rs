@@ -1,4 +1,4 @@
-//! What a policy earns in the simulator.
+//! What a policy earns in its task.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -6,9 +6,10 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::trainer::Progress;
-use crate::domain::Policy;
+use crate::domain::{Discounting, Policy};
 use crate::random::{Stream, Streams};
-use crate::sim::{MujocoTask, rollout_from_reset};
+use crate::sim::tabular::{Chain, TabularTask};
+use crate::sim::{CompiledTask, Episode};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct EpisodeReturn {
@@ -20,20 +21,20 @@ pub struct EpisodeReturn {
 
 /// One episode of at most `steps` steps. The start state and all the noise come from `stream`.
 fn episode_return(
-    model: &MujocoTask,
+    model: &CompiledTask,
     policy: &dyn Policy,
     gamma: f64,
     steps: usize,
     stream: Stream,
 ) -> Result<EpisodeReturn> {
-    let mut rollout = rollout_from_reset(model, policy, stream)?;
+    let mut episode = Episode::from_reset(model, policy, stream)?;
     let mut earned = EpisodeReturn::default();
     let mut discount = 1.0;
     while earned.length < steps && !earned.terminal {
-        rollout.step()?;
-        earned.total += rollout.episodes.rewards[0];
-        earned.discounted += discount * rollout.episodes.rewards[0];
-        earned.terminal = rollout.episodes.ended[0];
+        let outcome = episode.step()?;
+        earned.total += outcome.reward;
+        earned.discounted += discount * outcome.reward;
+        earned.terminal = outcome.terminal;
         earned.length += 1;
         discount *= gamma;
     }
@@ -41,7 +42,7 @@ fn episode_return(
 }
 
 /// The plain sum of one episode's rewards, up to the time limit.
-pub fn total_return(model: &MujocoTask, policy: &dyn Policy, stream: Stream) -> Result<f64> {
+pub fn total_return(model: &CompiledTask, policy: &dyn Policy, stream: Stream) -> Result<f64> {
     Ok(episode_return(model, policy, 1.0, model.time_limit, stream)?.total)
 }
 
@@ -55,7 +56,7 @@ pub struct Plan {
 }
 
 pub fn episode_returns(
-    task: &MujocoTask,
+    task: &CompiledTask,
     policy: &dyn Policy,
     plan: Plan,
     progress: Progress,
@@ -76,4 +77,63 @@ pub fn episode_returns(
             )
         });
     episodes.collect()
+}
+
+/// The longest horizon that gets an entry in [`ExactReturns::by_horizon`].
+const MOST_HORIZONS: usize = 100_000;
+
+/// The expectations of an [`EpisodeReturn`], in a tabular task.
+pub struct ExactReturns {
+    pub total: f64,
+    pub length: f64,
+    /// The discounted return of 1, 2, 3, … steps, at least up to the plan's.
+    pub by_horizon: Vec<f64>,
+    /// The last of those holds for all longer horizons, and for an infinite one.
+    pub is_settled: bool,
+}
+
+fn mean_at_start(task: &TabularTask, values: &[f64]) -> f64 {
+    let states = task.start.iter().zip(values);
+    states.map(|(chance, value)| chance * value).sum()
+}
+
+pub fn exact_value(
+    task: &TabularTask,
+    policy: &dyn Policy,
+    quantity: Discounting,
+    pause: &dyn Fn() -> Result<()>,
+) -> Result<f64> {
+    let chain = Chain::from_start(task, policy, quantity.horizon.steps())?;
+    Ok(mean_at_start(task, &chain.values(quantity, pause)?))
+}
+
+pub fn exact_returns(
+    task: &TabularTask,
+    policy: &dyn Policy,
+    plan: Plan,
+    pause: &dyn Fn() -> Result<()>,
+) -> Result<ExactReturns> {
+    let chain = Chain::from_start(task, policy, Some(plan.steps))?;
+    // Beyond the plan's steps, the policy may have gaps and the returns no limit.
+    let lasting = Chain::from_start(task, policy, None).ok();
+    let lasting = lasting.filter(|chain| chain.has_limit(plan.gamma));
+    let (swept, horizons) = match &lasting {
+        Some(lasting) => (lasting, plan.steps.max(MOST_HORIZONS)),
+        None => (&chain, plan.steps),
+    };
+    let mut by_horizon = Vec::new();
+    let (last, is_settled) = swept.sweep(plan.gamma, horizons, |values| {
+        by_horizon.push(mean_at_start(task, values));
+        pause()
+    })?;
+    by_horizon.resize(by_horizon.len().max(plan.steps), mean_at_start(task, &last));
+
+    let (totals, _) = chain.sweep(1.0, plan.steps, |_| pause())?;
+    let (lengths, _) = chain.counting_steps().sweep(1.0, plan.steps, |_| pause())?;
+    Ok(ExactReturns {
+        total: mean_at_start(task, &totals),
+        length: mean_at_start(task, &lengths),
+        by_horizon,
+        is_settled: is_settled && lasting.is_some(),
+    })
 }

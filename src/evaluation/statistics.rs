@@ -33,6 +33,11 @@ pub fn standard_deviation(values: &[f64]) -> Option<f64> {
     finite(length / (values.len() as f64 - 1.0).sqrt())
 }
 
+/// Of the mean of a sample.
+pub fn standard_error(values: &[f64]) -> Option<f64> {
+    Some(standard_deviation(values)? / (values.len() as f64).sqrt())
+}
+
 /// Half the width of Student's 95% interval for the mean.
 pub fn margin_of_mean(values: &[f64]) -> Option<f64> {
     let spread = standard_deviation(values)?;

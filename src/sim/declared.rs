@@ -10,7 +10,8 @@ use anyhow::{Result, bail, ensure};
 use mujoco_rs::wrappers::mj_model::MjModel;
 use serde::{Deserialize, Serialize};
 
-use super::physics::{Data, Outcome};
+use super::physics::Data;
+use super::simulator::Outcome;
 use super::variables::{Formula, Names, total_width};
 use crate::random::{Stream, Streams};
 
@@ -99,7 +100,7 @@ impl Declared {
         total_width(&self.observation)
     }
 
-    fn has_action_noise(&self) -> bool {
+    pub fn has_action_noise(&self) -> bool {
         self.action_noise.is_some()
     }
 

@@ -9,6 +9,8 @@
 
 use anyhow::{Result, anyhow, bail};
 
+use super::logged_step::{Misses, Slack, Step};
+use super::mujoco_simulator::MujocoSimulator;
 use super::mujoco_task::{MujocoTask, Rules};
 use super::simulator::Simulator;
 use crate::domain::Transition;
@@ -26,7 +28,7 @@ const SPREADS: f64 = 3.0;
 /// Completes the states of a dataset's rows, and checks that they reproduce the logged steps.
 pub struct LoggedStates<'a> {
     task: &'a MujocoTask,
-    simulator: Simulator,
+    simulator: MujocoSimulator,
     /// Values may be off by this, times one plus their size.
     tolerance: f64,
     rows: usize,
@@ -35,43 +37,11 @@ pub struct LoggedStates<'a> {
     sensitive_rows: usize,
 }
 
-#[derive(Default)]
-struct Misses {
-    rows: usize,
-    first: String,
-}
-
-impl Misses {
-    fn add(&mut self, number: usize, row: &Transition, cause: &str) {
-        if self.rows == 0 {
-            self.first = format!(
-                "row {number} (episode {}, step {}): {cause}",
-                row.episode, row.step
-            );
-        }
-        self.rows += 1;
-    }
-}
-
-/// What a step led to.
-struct Step {
-    next_obs: Vec<f64>,
-    reward: f64,
-    terminal: bool,
-}
-
-/// How far a logged step may lie from the simulated one, beyond the tolerance.
-struct Slack {
-    next_obs: Vec<f64>,
-    reward: f64,
-    terminal_may_differ: bool,
-}
-
 impl<'a> LoggedStates<'a> {
     pub fn new(task: &'a MujocoTask, tolerance: f64) -> Self {
         Self {
             task,
-            simulator: Simulator::new(task),
+            simulator: MujocoSimulator::new(task),
             tolerance,
             rows: 0,
             wrong: Misses::default(),
@@ -126,20 +96,20 @@ impl<'a> LoggedStates<'a> {
 
     /// The simulator must be in the row's state.
     fn check(&mut self, row: &Transition, logged_state: &[f64]) -> Result<()> {
-        let ours = self.step(&row.action)?;
+        let ours = Step::take(&mut self.simulator, &row.action)?;
         let lags =
             matches!(self.task.rules, Rules::Gymnasium(rules) if rules.carries_a_lagging_value());
         let mut slack = Slack {
-            next_obs: vec![0.0; self.compared_observations()],
+            next_obs: vec![0.0; self.compared_observations(row)],
             reward: if lags { USUAL_LAG } else { 0.0 },
             terminal_may_differ: false,
         };
-        let Some(cause) = self.difference(&ours, row, &slack) else {
+        let Some(cause) = ours.difference(row, self.tolerance, &slack) else {
             return Ok(());
         };
         if lags {
             slack.reward = LARGEST_LAG;
-            if self.difference(&ours, row, &slack).is_none() {
+            if ours.difference(row, self.tolerance, &slack).is_none() {
                 self.lagging.add(self.rows, row, &cause);
                 return Ok(());
             }
@@ -147,7 +117,7 @@ impl<'a> LoggedStates<'a> {
         // Once the dataset is certain to be refused, the variants would only cost time.
         if self.wrong.rows == 0 {
             self.widen_by_sensitivity(&mut slack, &ours, logged_state, &row.action)?;
-            if self.difference(&ours, row, &slack).is_none() {
+            if ours.difference(row, self.tolerance, &slack).is_none() {
                 self.sensitive_rows += 1;
                 return Ok(());
             }
@@ -155,54 +125,14 @@ impl<'a> LoggedStates<'a> {
         Err(anyhow!(cause))
     }
 
-    fn compared_observations(&self) -> usize {
+    fn compared_observations(&self, row: &Transition) -> usize {
         match self.task.rules {
             // Only the positions, which leave out x and y.
             Rules::Gymnasium(rules) if rules.solver_stops_early() => {
                 self.task.mujoco.nq() as usize - 2
             }
-            _ => self.task.widths.0,
+            _ => row.next_obs.len(),
         }
-    }
-
-    fn step(&mut self, action: &[f32]) -> Result<Step> {
-        let outcome = self.simulator.step(action)?;
-        Ok(Step {
-            next_obs: self.simulator.observation().to_vec(),
-            reward: outcome.reward,
-            terminal: outcome.terminal,
-        })
-    }
-
-    /// The first thing in which the row differs by too much.
-    fn difference(&self, ours: &Step, row: &Transition, slack: &Slack) -> Option<String> {
-        let is_near = |ours: f64, logged: f64, slack: f64| {
-            (ours - logged).abs() <= self.tolerance * (1.0 + logged.abs()) + slack
-        };
-        // A file without next observations repeats the last one at a terminal.
-        let has_next_obs = !row.terminal || row.next_obs != row.obs;
-        for (index, &slack) in slack.next_obs.iter().enumerate() {
-            let logged = row.next_obs[index];
-            let ours = ours.next_obs[index];
-            if has_next_obs && !is_near(ours, logged.into(), slack) {
-                return Some(format!(
-                    "its `next_obs[{index}]` is {logged}, and the simulator's is {ours}"
-                ));
-            }
-        }
-        if !is_near(ours.reward, row.reward, slack.reward) {
-            return Some(format!(
-                "its `reward` is {}, and the simulator's is {}",
-                row.reward, ours.reward
-            ));
-        }
-        if ours.terminal != row.terminal && !slack.terminal_may_differ {
-            return Some(format!(
-                "its `terminal` is {}, and the simulator's is not",
-                row.terminal
-            ));
-        }
-        None
     }
 
     fn widen_by_sensitivity(
@@ -216,7 +146,7 @@ impl<'a> LoggedStates<'a> {
         let lag = slack.reward;
         for _ in 0..VARIANTS {
             self.place_variant(logged_state, &mut stream);
-            let variant = self.step(action)?;
+            let variant = Step::take(&mut self.simulator, action)?;
             for (index, slack) in slack.next_obs.iter_mut().enumerate() {
                 *slack =
                     slack.max(SPREADS * (variant.next_obs[index] - ours.next_obs[index]).abs());
@@ -237,7 +167,7 @@ impl<'a> LoggedStates<'a> {
             *value *= 1.0 + stream.between(-rounding, rounding);
         }
         let mut earlier_action = Vec::new();
-        for bounds in &self.task.bounds {
+        for bounds in self.task.action_bounds() {
             earlier_action.push(stream.between(bounds.low.into(), bounds.high.into()) as f32);
         }
         self.simulator.place(&state);

@@ -13,13 +13,6 @@ pub const MUJOCO_VERSION: &str = "3.17.0";
 
 pub(super) type Data = MjData<Arc<MjModel>>;
 
-/// What a task makes of a step.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Outcome {
-    pub reward: f64,
-    pub terminal: bool,
-}
-
 pub(super) fn from_text(xml: &str) -> Result<MjModel> {
     library::load()?;
     Ok(MjModel::from_xml_string(xml)?)

@@ -1,7 +1,7 @@
 //! Each task's start states, observation, reward and termination, as Gymnasium 1.4.0 defines them.
 
 use super::physics::Data;
-use super::task::{Robot, Task, Version};
+use super::robots::{Robot, RobotTask, Version};
 use crate::random::Stream;
 
 /// The bodies of Reacher and Pusher that rewards and observations look at.
@@ -38,7 +38,7 @@ fn place_target(
     data.qvel_mut()[first_joint..].fill(0.0);
 }
 
-impl Task {
+impl RobotTask {
     /// Moves the model's default pose to a random start state.
     pub(super) fn perturb(self, data: &mut Data, stream: &mut Stream) {
         let (position_scale, velocity_scale) = match self.robot {

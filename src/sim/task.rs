@@ -1,45 +1,27 @@
-//! The list of Gymnasium's tasks.
+//! Gymnasium's tasks, which are known by name.
 
 use std::fmt;
 use std::ops::Range;
 
 use anyhow::Result;
 
-use super::physics::MUJOCO_VERSION;
+use super::classic::{self, ClassicTask};
+use super::compiled::CompiledTask;
+use super::robots::{Robot, RobotTask, Version};
+use crate::domain::{ActionLabels, ObsColumns};
 
-/// Raise this when a change to `rules` or `simulator` changes any observation, reward or termination.
-const RULES_VERSION: u32 = 1;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Robot {
-    HalfCheetah,
-    Hopper,
-    Walker2d,
-    Ant,
-    Humanoid,
-    Swimmer,
-    InvertedPendulum,
-    InvertedDoublePendulum,
-    HumanoidStandup,
-    Reacher,
-    Pusher,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Version {
-    V4 = 4,
-    V5 = 5,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Task {
-    pub(super) robot: Robot,
-    pub(super) version: Version,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Task {
+    Mujoco(RobotTask),
+    Classic(&'static ClassicTask),
 }
 
 impl fmt::Display for Task {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{:?}-v{}", self.robot, self.version as u8)
+        match self {
+            Self::Mujoco(task) => task.fmt(formatter),
+            Self::Classic(task) => formatter.write_str(task.name),
+        }
     }
 }
 
@@ -56,140 +38,101 @@ pub struct FormerObservation {
     pub omitted_by: Task,
 }
 
-struct Entry {
-    robot: Robot,
-    xml: &'static str,
-    /// In v4 and in v5.
-    obs: [usize; 2],
-    action: usize,
-    frame_skip: usize,
-    time_limit: usize,
-    /// Roughly, to simulate one action.
-    microseconds: f64,
-}
-
-macro_rules! model_file {
-    ($name:literal) => {
-        include_str!(concat!(env!("OUT_DIR"), "/", $name, ".xml"))
-    };
-}
-
-macro_rules! entries {
-    ($($robot:ident $file:literal $obs:tt $action:literal $frame_skip:literal $time_limit:literal $microseconds:literal;)*) => {
-        &[$(Entry {
-            robot: Robot::$robot,
-            xml: model_file!($file),
-            obs: $obs,
-            action: $action,
-            frame_skip: $frame_skip,
-            time_limit: $time_limit,
-            microseconds: $microseconds,
-        }),*]
-    };
-}
-
-static ENTRIES: &[Entry] = entries! {
-    // robot               file                       obs        action  frame skip  time limit  µs
-    HalfCheetah            "half_cheetah"             [17, 17]   6       5           1000        30.0;
-    Hopper                 "hopper"                   [11, 11]   3       4           1000        65.0;
-    Walker2d               "walker2d"                 [17, 17]   6       4           1000        90.0;
-    Ant                    "ant"                      [27, 105]  8       5           1000        170.0;
-    Humanoid               "humanoid"                 [376, 348] 17      5           1000        190.0;
-    Swimmer                "swimmer"                  [8, 8]     2       4           1000        35.0;
-    InvertedPendulum       "inverted_pendulum"        [4, 4]     1       2           1000        15.0;
-    InvertedDoublePendulum "inverted_double_pendulum" [11, 9]    1       5           1000        30.0;
-    HumanoidStandup        "humanoidstandup"          [376, 348] 17      5           1000        400.0;
-    Reacher                "reacher"                  [11, 10]   2       2           50          20.0;
-    Pusher                 "pusher_v5"                [23, 23]   7       5           100         35.0;
-};
-
 impl Task {
     pub fn all() -> impl Iterator<Item = Self> {
-        let tasks = ENTRIES.iter().flat_map(|entry| {
-            [Version::V4, Version::V5].map(|version| Self {
-                robot: entry.robot,
-                version,
-            })
-        });
-        // Gymnasium itself refuses Pusher-v4 on MuJoCo 3, where its object is lighter than air.
-        tasks.filter(|task| (task.robot, task.version) != (Robot::Pusher, Version::V4))
+        let classic = classic::ALL.into_iter().map(Self::Classic);
+        RobotTask::all().map(Self::Mujoco).chain(classic)
     }
 
     pub fn named(name: &str) -> Result<Self> {
-        let (robot, version) = name.rsplit_once("-v").unwrap_or_default();
-        let mut same_version = Self::all().filter(|task| version.parse() == Ok(task.version as u8));
-        same_version
-            .find(|task| format!("{:?}", task.robot) == robot)
-            .ok_or_else(|| {
-                let names: Vec<_> = Self::all().map(|task| task.to_string()).collect();
-                anyhow::anyhow!("`{name}` is not a task; the tasks are {}", names.join(", "))
-            })
+        let task = Self::all().find(|task| task.to_string() == name);
+        task.ok_or_else(|| {
+            let names: Vec<_> = Self::all().map(|task| task.to_string()).collect();
+            anyhow::anyhow!("`{name}` is not a task; the tasks are {}", names.join(", "))
+        })
     }
 
+    /// Whether the two differ at most in their version.
     pub fn has_robot_of(self, other: Self) -> bool {
-        self.robot == other.robot
-    }
-
-    fn entry(self) -> &'static Entry {
-        ENTRIES
-            .iter()
-            .find(|entry| entry.robot == self.robot)
-            .expect("every robot has an entry")
+        self.to_string().split("-v").next() == other.to_string().split("-v").next()
     }
 
     /// The widths of an observation and of an action.
     pub fn widths(self) -> (usize, usize) {
-        let [in_v4, in_v5] = self.entry().obs;
-        let obs = match self.version {
-            Version::V4 => in_v4,
-            Version::V5 => in_v5,
-        };
-        (obs, self.entry().action)
+        match self {
+            Self::Mujoco(task) => task.widths(),
+            Self::Classic(task) => task.widths(),
+        }
+    }
+
+    /// Only discrete actions have them.
+    pub fn action_labels(self) -> Option<ActionLabels> {
+        match self {
+            Self::Mujoco(_) => None,
+            Self::Classic(task) => task.action_space().labels,
+        }
+    }
+
+    pub fn obs_columns(self) -> ObsColumns {
+        match self {
+            Self::Mujoco(_) => ObsColumns::default(),
+            Self::Classic(task) => task.obs_columns(),
+        }
+    }
+
+    /// In Gymnasium. Those of MuJoCo's tasks are float64.
+    pub fn has_float32_observations(self) -> bool {
+        matches!(self, Self::Classic(_))
     }
 
     pub fn former_observation(self) -> Option<FormerObservation> {
-        (self.robot == Robot::Ant).then_some(FormerObservation {
+        let robot = Robot::Ant;
+        let ant = |version| Self::Mujoco(RobotTask { robot, version });
+        let is_ant = matches!(self, Self::Mujoco(task) if task.robot == robot);
+        is_ant.then_some(FormerObservation {
             width: 111,
             world_forces: 27..33,
             contact_forces: 33..111,
-            observed_by: Self {
-                version: Version::V5,
-                ..self
-            },
-            omitted_by: Self {
-                version: Version::V4,
-                ..self
-            },
+            observed_by: ant(Version::V5),
+            omitted_by: ant(Version::V4),
         })
     }
 
-    pub(super) fn frame_skip(self) -> usize {
-        self.entry().frame_skip
+    pub fn time_limit(self) -> usize {
+        match self {
+            Self::Mujoco(task) => task.time_limit(),
+            Self::Classic(task) => task.time_limit,
+        }
     }
 
-    pub fn time_limit(self) -> usize {
-        self.entry().time_limit
+    /// Whether an episode can end before the time limit.
+    pub fn has_terminals(self) -> bool {
+        match self {
+            Self::Mujoco(task) => task.has_terminals(),
+            Self::Classic(task) => task.has_terminals,
+        }
     }
 
     /// Roughly how long one action takes to simulate.
     pub fn step_seconds(self) -> f64 {
-        self.entry().microseconds * 1e-6
+        match self {
+            Self::Mujoco(task) => task.step_seconds(),
+            Self::Classic(_) => 2e-6,
+        }
     }
 
     /// Everything that the task's transitions depend on.
     pub fn fingerprint(self) -> String {
-        let model = blake3::hash(self.xml().as_bytes()).to_hex();
-        format!(
-            "{self}, rules {RULES_VERSION}, model {}, MuJoCo {MUJOCO_VERSION}",
-            &model[..16]
-        )
+        match self {
+            Self::Mujoco(task) => task.fingerprint(),
+            Self::Classic(_) => format!("{self}, rules {}", classic::RULES_VERSION),
+        }
     }
 
-    pub(super) fn xml(self) -> &'static str {
-        if (self.robot, self.version) == (Robot::Walker2d, Version::V5) {
-            model_file!("walker2d_v5")
-        } else {
-            self.entry().xml
+    pub fn compile(self) -> Result<CompiledTask> {
+        match self {
+            Self::Mujoco(task) => CompiledTask::of_robot(task),
+            Self::Classic(task) => Ok(CompiledTask::of_classic(task)),
         }
     }
 }

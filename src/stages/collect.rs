@@ -5,7 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::facts::{
-    BEHAVIOR_LOGP, BEHAVIOR_POLICY, Density, MAX_ROWS, NOISE, SOURCE, STATE, State, WHOLE_EPISODES,
+    ACTION_LABELS, BEHAVIOR_LOGP, BEHAVIOR_POLICY, Density, MAX_ROWS, NOISE, SAMPLES, SOURCE,
+    STATE, State, WHOLE_EPISODES,
 };
 use super::inputs::{
     TRANSITIONS_FILE, inference_code, metadata, needs_simulator, pair_width, same_world,
@@ -15,7 +16,6 @@ use super::parameters::{AllOr, Count, Fraction, no_noise, paper};
 use super::policies::policy_in_task;
 use crate::algorithms::collect::{VERSION, collect};
 use crate::digest::Digest;
-use crate::domain::Behavior;
 use crate::facts::Known;
 use crate::formats::transitions::{self, Layout, Writer};
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
@@ -24,7 +24,7 @@ use crate::random::Streams;
 /// Runs a policy in its task, with noise, and logs the transitions.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Collect {
-    /// The chance of a uniform action, and the Gaussian noise on the others as a share of the action bound.
+    /// The chance of a uniform action. A deterministic policy's other continuous actions get Gaussian noise of this share of the action bound.
     #[serde(default = "no_noise")]
     noise: Fraction,
     /// How many transitions to simulate.
@@ -91,7 +91,9 @@ impl Kind for Collect {
         let policy = inputs.get("policy");
         let identity = self.identity().map(u64::to_le_bytes);
         let recipe = [&policy.id.as_bytes()[..], identity.as_flattened()].concat();
-        let density = if self.noise.0 > 0.0 {
+        let density = if policy.fact(ACTION_LABELS).is_some() {
+            Density::Logged
+        } else if self.noise.0 > 0.0 || policy.fact(SAMPLES) == Some(true) {
             Density::Clipped
         } else {
             Density::None
@@ -129,7 +131,7 @@ impl Kind for Collect {
         let (model, policy) = policy_in_task(job)?;
         let layout = Layout {
             widths: model.widths,
-            state: model.state_fields().into(),
+            state: model.state_fields(),
             has_next_action: false,
         };
         let mut writer = Writer::new(
@@ -137,17 +139,14 @@ impl Kind for Collect {
             &metadata(job.facts),
             job.host.create(TRANSITIONS_FILE)?,
         )?;
-        let behavior = Behavior {
-            target: &*policy,
-            noise: self.noise.0,
-        };
+        let behavior = model.behavior(&*policy, self.noise.0)?;
         let count = self.transitions.0;
         let mut kept = Streams::new("collect keep", &self.identity())
             .stream(0)
             .choose(self.rows(), count);
         let episodes = Streams::new("collect episodes", &self.identity());
         let progress = |done, total| job.host.progress(done, total);
-        collect(&model, &behavior, episodes, count, &progress, |row| {
+        collect(&model, &*behavior, episodes, count, &progress, |row| {
             if kept.next() == Some(true) {
                 writer.push(row)
             } else {

@@ -4,16 +4,18 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::facts::{DATASET, POLICY, Target, discounting, set_discounting};
+use super::facts::{
+    DATASET, POLICY, SAMPLES, Target, discounting, set_discounting, valued_actions,
+};
 use super::inputs::{
     TARGET_POLICY, discounting_of, inference_code, max_rows, needs_network, pair_width,
     same_target, same_world, step_seconds, task_code,
 };
 use super::loading::{check_against_policy, read_logs, read_value_function};
-use super::oracle::{needs_states, read_starts, tolerance};
-use super::parameters::{Positive, Steps};
+use super::parameters::{Episodes, Positive, Steps};
 use super::policies::policy_in_task;
 use super::provenance::Provenance;
+use super::starts::{needs_states, read_starts, rollouts, tolerance};
 use crate::algorithms::decompose::{BANDS, Decomposer, Decomposition, VERSION};
 use crate::algorithms::distances::Distances;
 use crate::domain::{Discounting, Logs};
@@ -32,6 +34,9 @@ pub struct Decompose {
     /// The steps from each row that get a part of their own. True values take this many, or as many as `oracle`'s if that is more.
     #[serde(default = "horizon")]
     horizon: Steps,
+    /// How many paths to average for each row, as in `oracle`.
+    #[serde(default)]
+    rollouts: Option<Episodes>,
     /// For imported data, as in `oracle`.
     #[serde(default = "tolerance")]
     tolerance: Positive,
@@ -55,6 +60,8 @@ table! {
         absolute_part: Option<f64>,
         /// Whether the estimator diverged on these paths.
         diverged: bool,
+        /// Which of the policy's actions were valued: `mode` or `sample`.
+        actions: String,
     }
 }
 
@@ -70,6 +77,8 @@ table! {
         occupancy: f64,
         /// Whether the estimator diverged on these paths.
         diverged: bool,
+        /// Which of the policy's actions were valued: `mode` or `sample`.
+        actions: String,
     }
 }
 
@@ -85,6 +94,8 @@ table! {
         summed_parts: Option<f64>,
         /// What lies past the horizon. With `summed_parts` it makes `value_error`.
         remainder: Option<f64>,
+        /// Which of the policy's actions were valued: `mode` or `sample`.
+        actions: String,
     }
 }
 
@@ -100,6 +111,7 @@ fn write(job: &Job, sums: &Decomposition) -> Result<()> {
             cumulative: finite(cumulative),
             absolute_part: finite(share.absolute_part),
             diverged: sums.diverged,
+            actions: valued_actions(job.facts),
         });
     }
     ByStep::write(&by_step, job.facts, job.host.create(BY_STEP_FILE)?)?;
@@ -114,6 +126,7 @@ fn write(job: &Job, sums: &Decomposition) -> Result<()> {
             absolute_part: finite(share.absolute_part),
             occupancy: share.discount / all_steps,
             diverged: sums.diverged,
+            actions: valued_actions(job.facts),
         });
     }
     ByDistance::write(&by_distance, job.facts, job.host.create(BY_DISTANCE_FILE)?)?;
@@ -126,6 +139,7 @@ fn write(job: &Job, sums: &Decomposition) -> Result<()> {
             first_part: finite(error.first_part),
             summed_parts: finite(error.summed_parts),
             remainder: finite(error.remainder),
+            actions: valued_actions(job.facts),
         });
     }
     ByRow::write(&by_row, job.facts, job.host.create(BY_ROW_FILE)?)
@@ -169,6 +183,7 @@ impl Kind for Decompose {
             return Err(Refusal::new("training", message, "name its `dataset` here"));
         }
         known.set(POLICY, target);
+        known.set(SAMPLES, inputs.get("policy").fact(SAMPLES));
         set_discounting(&mut known, discounting);
         Ok(known)
     }
@@ -186,9 +201,12 @@ impl Kind for Decompose {
         let rows = max_rows(inputs.get("dataset"));
         let steps =
             discounting(&inputs.get("estimator").facts).map_or(0, Discounting::rollout_steps);
+        let paths = rows * rollouts(&self.rollouts, inputs);
         let rows_in_memory = max_rows(inputs.get("training")) + 3 * rows;
         Cost {
-            seconds: rows as f64 * self.horizon.0.max(steps) as f64 * (step_seconds(policy) + 1e-5),
+            seconds: paths as f64
+                * self.horizon.0.max(steps) as f64
+                * (step_seconds(policy) + 1e-5),
             memory: (256 << 20) + Logs::memory(rows_in_memory, pair_width(policy)),
             ..Cost::default()
         }
@@ -207,6 +225,8 @@ impl Kind for Decompose {
             distances: &Distances::new(&training.pairs),
             divergence: Provenance::of(job, estimator)?.divergence(&training, q.discounting),
             steps: self.horizon.0,
+            samples: job.facts.fact(SAMPLES) == Some(true),
+            rollouts: rollouts(&self.rollouts, job.inputs),
         };
         let starts = read_starts(job, &model, self.tolerance.0, |row| row)?;
         let progress = |done, total| job.host.progress(done, total);

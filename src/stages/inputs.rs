@@ -10,7 +10,7 @@ use crate::digest::Digest;
 use crate::domain::{Discounting, ObsColumns};
 use crate::facts::{Fact, Known};
 use crate::kind::{Artifact, Facts, Input, Inputs, Refusal, Role};
-use crate::sim::{MUJOCO_VERSION, Task};
+use crate::sim::{MUJOCO_VERSION, Task, tabular};
 
 pub const POLICY_FILE: &str = "policy.safetensors";
 pub const TRANSITIONS_FILE: &str = "transitions.parquet";
@@ -56,7 +56,22 @@ pub fn env_code(env: &str) -> (&'static str, String) {
     ("task", version)
 }
 
+pub fn tabular_code() -> (&'static str, String) {
+    ("task", format!("tabular {}", tabular::VERSION))
+}
+
+/// Of the tasks that users declare, only those have discrete actions.
+pub fn is_tabular(artifact: &Artifact) -> bool {
+    let is_declared = artifact
+        .fact(ENV)
+        .is_some_and(|it| Task::named(&it).is_err());
+    is_declared && artifact.facts.contains_key(ACTION_LABELS.name)
+}
+
 pub fn task_code(artifact: &Artifact) -> (&'static str, String) {
+    if is_tabular(artifact) {
+        return tabular_code();
+    }
     env_code(&artifact.fact(ENV).unwrap_or_default())
 }
 
@@ -86,6 +101,9 @@ pub fn env_step_seconds(env: &str) -> f64 {
 }
 
 pub fn step_seconds(artifact: &Artifact) -> f64 {
+    if is_tabular(artifact) {
+        return 1e-6;
+    }
     env_step_seconds(&artifact.fact(ENV).unwrap_or_default())
 }
 

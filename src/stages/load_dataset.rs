@@ -177,7 +177,7 @@ impl LoadDataset {
             has_terminals: model.has_terminals(),
         });
         let bounds = model
-            .map(|model| model.bounds)
+            .map(|model| model.space.bounds)
             .filter(|_| self.rescale_actions.is_none());
 
         let output = job.host.create(TRANSITIONS_FILE)?;

@@ -24,6 +24,7 @@ mod report;
 mod returns;
 mod score;
 mod select;
+mod starts;
 mod subset;
 mod tabular;
 mod task;

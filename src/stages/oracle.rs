@@ -1,121 +1,103 @@
 //! The `oracle` stage.
 
-use anyhow::{Result, ensure};
+use std::iter::zip;
+
+use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::facts::{
-    DATASET, ENV, NOISE, POLICY, RANDOM_DYNAMICS, STATE, State, Target, set_discounting,
-};
+use super::facts::{DATASET, ENV, NOISE, POLICY, SAMPLES, Target, set_discounting, valued_actions};
 use super::inputs::{
-    TARGET_POLICY, TRANSITIONS_FILE, VALUES_FILE, inference_code, is_on_policy, max_rows,
-    needs_simulator, same_world, step_seconds, task_code,
+    TARGET_POLICY, VALUES_FILE, inference_code, is_on_policy, is_tabular, max_rows, same_world,
+    step_seconds, task_code,
 };
 use super::parameters::{
-    Count, Fraction, HorizonSteps, Positive, horizon_of, no_noise, paper, settle_horizon,
+    Count, Episodes, Fraction, HorizonSteps, Positive, horizon_of, no_noise, paper, settle_horizon,
 };
 use super::policies::policy_in_task;
+use super::starts::{has_random_futures, needs_states, read_starts, rollouts, tolerance};
 use crate::algorithms::oracle;
-use crate::domain::{Discounting, Transition};
+use crate::domain::{Discounting, Horizon};
 use crate::facts::Known;
-use crate::formats::table::{Rows, table};
-use crate::formats::transitions;
+use crate::formats::table::{self, Rows};
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
-use crate::sim::{LoggedStates, MujocoTask};
 
-/// Computes each row's true value by simulation.
+/// Computes each row's true value: by simulation, or exactly in a tabular task.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Oracle {
-    /// The most steps in a rollout, the row's own included. By default, enough to stand for an infinite horizon: 1,000 up to a discount of 0.99, and 10,046 at 0.999.
+    /// The most steps in a rollout, the row's own included. By default, enough to stand for an infinite horizon: 1,000 up to a discount of 0.99, and 10,046 at 0.999. In a tabular task it is infinite.
     #[serde(default)]
     horizon: Option<HorizonSteps>,
-    /// The discount. It can be 1 with a `horizon`.
+    /// The discount. It can be 1 with a `horizon`, or in a tabular task.
     #[serde(default = "paper::gamma_up_to_one")]
     gamma: Fraction,
     /// Above 0, rollouts follow the behaviour policy with this noise, which gives that policy's value.
     #[serde(default = "no_noise")]
     noise: Fraction,
-    /// Seeds that noise.
+    /// How many random rollouts to average for each row. By default 32 if the policy samples or the dynamics are random, and otherwise 1.
+    #[serde(default)]
+    rollouts: Option<Episodes>,
+    /// Seeds the random rollouts.
     #[serde(default)]
     seed: u64,
-    /// For imported data: how closely `qpos` and `qvel` must reproduce each logged step, as a share of one plus each value.
+    /// For imported data: how closely the simulator must reproduce each logged step, as a share of one plus each value.
     #[serde(default = "tolerance")]
     tolerance: Positive,
-}
-
-pub(super) fn tolerance() -> Positive {
-    Positive(1e-3)
+    /// This and the next are what `settle` forgets, since most tasks and policies make nothing of them.
+    /// Where they count, `code` puts them into the key.
+    #[serde(skip)]
+    is_infinite: bool,
+    #[serde(skip)]
+    given_seed: u64,
 }
 
 impl Oracle {
-    fn discounting(&self) -> Discounting {
+    fn discounting(&self, inputs: &Inputs) -> Discounting {
+        let is_infinite = self.is_infinite && is_tabular(inputs.get("policy"));
         Discounting {
             gamma: self.gamma.0,
-            horizon: horizon_of(&self.horizon),
+            horizon: match is_infinite {
+                true => Horizon::Infinite,
+                false => horizon_of(&self.horizon),
+            },
+        }
+    }
+
+    fn seed(&self, inputs: &Inputs) -> u64 {
+        match has_random_futures(inputs) {
+            true => self.given_seed,
+            false => self.seed,
         }
     }
 }
 
-table! {
+crate::table! {
     pub struct Value {
         /// The row of the dataset, from 0.
         row: u64,
-        /// The discounted return from that row's state and action.
+        /// The discounted return from that row's state and action, or its mean over the rollouts.
         q_true: f64,
+        /// Its standard error: 0 if it is exact, and null from one random rollout. A deterministic policy in a deterministic MuJoCo task has this column and the next only with `rollouts`.
+        q_true_stderr: Option<f64>,
+        /// Which of the policy's actions were valued: `mode` or `sample`.
+        actions: String,
     }
 }
 
-pub(super) fn needs_states(inputs: &Inputs) -> Result<(), Refusal> {
-    if inputs.get("dataset").fact(STATE) == Some(State::None) {
-        let message =
-            "this dataset has no `qpos` and `qvel`, so the simulator cannot be put in its states";
-        return Err(Refusal::new(
-            "dataset",
-            message,
-            "`score`, `select` and `estimate` work without true values",
-        ));
+fn write(job: &Job, truth: oracle::TrueValues, is_described: bool) -> Result<()> {
+    let mut rows = Vec::new();
+    for (row, (q_true, q_true_stderr)) in (0..).zip(zip(truth.values, truth.standard_errors)) {
+        rows.push(Value {
+            row,
+            q_true,
+            q_true_stderr,
+            actions: valued_actions(job.facts),
+        });
     }
-    if inputs.get("policy").fact(RANDOM_DYNAMICS) == Some(true) {
-        return Err(Refusal::new(
-            "policy",
-            "its task has `action_noise`, so a rollout from a row is one sample, and not the true value",
-            "`returns` gives a policy's value over many episodes",
-        ));
-    }
-    needs_simulator(inputs)
-}
-
-/// What `keep` takes of each row of the job's `dataset`, once the row has a whole state.
-pub(super) fn read_starts<T>(
-    job: &Job,
-    model: &MujocoTask,
-    tolerance: f64,
-    keep: fn(Transition) -> T,
-) -> Result<Vec<T>> {
-    let path = job.input("dataset", TRANSITIONS_FILE)?;
-    let logged = transitions::Layout::of_file(&path)?.state;
-    let whole = model.state_fields();
-    for ((name, logged), (_, own)) in logged.iter().zip(whole) {
-        ensure!(
-            *logged == own,
-            "the dataset's `{name}` has {logged} values, but that of {} has {own}",
-            model.name
-        );
-    }
-    let mut partial = (logged.len() < whole.len()).then(|| LoggedStates::new(model, tolerance));
-    let mut starts = Vec::new();
-    transitions::read(&path, |mut row| {
-        job.host.progress(0, 1)?;
-        if let Some(states) = &mut partial {
-            states.complete(&mut row);
-        }
-        starts.push(keep(row));
-        Ok(())
-    })?;
-    if let Some(states) = partial {
-        job.host.remark(states.finish()?);
-    }
-    Ok(starts)
+    // Results that the first release could compute keep their bytes, so nothing after them reruns.
+    let mut columns = Value::columns(&rows);
+    columns.retain(|(name, _)| is_described || ["row", "q_true"].contains(name));
+    table::write(columns, job.facts, job.host.create(VALUES_FILE)?)
 }
 
 impl Kind for Oracle {
@@ -131,12 +113,15 @@ impl Kind for Oracle {
     };
 
     fn settle(&mut self) -> Result<(), Refusal> {
+        self.given_seed = self.seed;
         if self.noise.0 == 0.0 {
             self.seed = 0;
         }
-        settle_horizon(&mut self.horizon, self.gamma.0)?;
-        let steps = self.discounting().rollout_steps();
-        self.horizon = Some(HorizonSteps::Steps(Count(steps)));
+        self.is_infinite = horizon_of(&self.horizon) == Horizon::Infinite;
+        if self.is_infinite {
+            let steps = Discounting::infinite(self.gamma.0).rollout_steps();
+            self.horizon = Some(HorizonSteps::Steps(Count(steps)));
+        }
         Ok(())
     }
 
@@ -144,33 +129,48 @@ impl Kind for Oracle {
         same_world(inputs)?;
         needs_states(inputs)?;
         let policy = inputs.get("policy");
+        if self.is_infinite && !is_tabular(policy) {
+            settle_horizon(&mut None, self.gamma.0)?;
+        }
         let mut known = Facts::new();
         known.set(ENV, policy.fact(ENV));
         known.set(POLICY, Target::Policy(policy.id));
         known.set(DATASET, inputs.get("dataset").id);
         known.set(NOISE, self.noise.0);
-        set_discounting(&mut known, self.discounting());
+        known.set(SAMPLES, policy.fact(SAMPLES));
+        set_discounting(&mut known, self.discounting(inputs));
         Ok(known)
     }
 
     fn code(&self, inputs: &Inputs) -> Vec<(&'static str, String)> {
-        vec![
+        let mut code = vec![
             ("oracle", oracle::VERSION.to_string()),
             inference_code(),
             task_code(inputs.get("policy")),
-        ]
+        ];
+        if is_tabular(inputs.get("policy")) {
+            code.push(("horizon", self.discounting(inputs).horizon.to_string()));
+        } else if has_random_futures(inputs) {
+            code.push(("seed", self.given_seed.to_string()));
+        }
+        code
     }
 
     fn cost(&self, inputs: &Inputs) -> Cost {
         let dataset = inputs.get("dataset");
-        let sharing = if self.noise.0 == 0.0 && is_on_policy(dataset, inputs.get("policy")) {
-            0.1
-        } else {
+        let policy = inputs.get("policy");
+        let length = self.discounting(inputs).rollout_steps() as f64;
+        let steps_per_row = if is_tabular(policy) {
             1.0
+        } else if self.noise.0 > 0.0 || has_random_futures(inputs) {
+            length * rollouts(&self.rollouts, inputs) as f64
+        } else if is_on_policy(dataset, policy) {
+            length * 0.1
+        } else {
+            length
         };
-        let steps = max_rows(dataset) as f64 * self.discounting().rollout_steps() as f64 * sharing;
         Cost {
-            seconds: steps * step_seconds(inputs.get("policy")),
+            seconds: max_rows(dataset) as f64 * steps_per_row * step_seconds(policy),
             memory: (64 << 20) + 800 * max_rows(dataset) as u64,
             shared: None,
         }
@@ -182,9 +182,11 @@ impl Kind for Oracle {
         let oracle = oracle::Oracle {
             model: &model,
             policy: &*policy,
-            discounting: self.discounting(),
+            discounting: self.discounting(job.inputs),
             noise: self.noise.0,
-            seed: self.seed,
+            samples: job.facts.fact(SAMPLES) == Some(true),
+            rollouts: rollouts(&self.rollouts, job.inputs),
+            seed: self.seed(job.inputs),
         };
         let on_policy = is_on_policy(job.inputs.get("dataset"), job.inputs.get("policy"));
         let truth = oracle.values(&starts, on_policy, &|done, total| {
@@ -192,10 +194,7 @@ impl Kind for Oracle {
         })?;
         job.host
             .note("simulator_steps", truth.simulator_steps.to_string());
-        let rows: Vec<_> = (0..)
-            .zip(truth.values)
-            .map(|(row, q_true)| Value { row, q_true })
-            .collect();
-        Value::write(&rows, job.facts, job.host.create(VALUES_FILE)?)
+        let is_plain = model.mujoco().is_some() && !has_random_futures(job.inputs);
+        write(job, truth, !is_plain || self.rollouts.is_some())
     }
 }

@@ -12,7 +12,7 @@ use crate::facts::{Facts, Known};
 use crate::formats::policies::{SavedBody, SavedPolicy};
 use crate::formats::tensors::TensorFile;
 use crate::kind::{Artifact, Job};
-use crate::sim::{MujocoTask, Task};
+use crate::sim::{CompiledTask, Task};
 
 /// What a policy knows of itself, before it meets logs or a task.
 pub fn own_facts(policy: &SavedPolicy) -> Facts {
@@ -45,7 +45,7 @@ pub fn fitted(saved: SavedPolicy, bounds: &[Bounds], host: &Facts) -> Result<Box
     Ok(Guest::fit(policy, fitting(&own, host, "the logs'")?))
 }
 
-fn model_of(policy: &Artifact, file: &TensorFile) -> Result<MujocoTask> {
+fn model_of(policy: &Artifact, file: &TensorFile) -> Result<CompiledTask> {
     let env = policy.facts.required(ENV)?;
     if is_declared(&env) {
         model_in(&env, file)
@@ -65,7 +65,7 @@ pub fn read_policy_for(job: &Job, policy: &Artifact, host: &Facts) -> Result<Box
     let bounds = match file.bounds()? {
         Some(bounds) => bounds,
         None if saved.head.is_discrete() => Vec::new(),
-        None => model_of(policy, &file)?.bounds,
+        None => model_of(policy, &file)?.space.bounds,
     };
     match policy.fact(ENV) {
         Some(_) => fitted(saved, &bounds, &policy.facts),
@@ -79,14 +79,21 @@ pub fn optional_policy(job: &Job) -> Result<Option<Box<dyn Policy>>> {
     policy.map(|policy| read_policy(job, policy)).transpose()
 }
 
-pub fn read_policy_and_task(job: &Job, policy: &Artifact) -> Result<(MujocoTask, Box<dyn Policy>)> {
+pub fn read_policy_and_task(
+    job: &Job,
+    policy: &Artifact,
+) -> Result<(CompiledTask, Box<dyn Policy>)> {
     let file = TensorFile::read(&job.path(policy, POLICY_FILE)?)?;
     let task = model_of(policy, &file)?;
-    let policy = fitted(SavedPolicy::from_file(&file)?, &task.bounds, &policy.facts)?;
+    let policy = fitted(
+        SavedPolicy::from_file(&file)?,
+        &task.space.bounds,
+        &policy.facts,
+    )?;
     Ok((task, policy))
 }
 
 /// The job's `policy` input, and its task.
-pub fn policy_in_task(job: &Job) -> Result<(MujocoTask, Box<dyn Policy>)> {
+pub fn policy_in_task(job: &Job) -> Result<(CompiledTask, Box<dyn Policy>)> {
     read_policy_and_task(job, job.inputs.get("policy"))
 }

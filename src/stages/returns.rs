@@ -4,27 +4,29 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::facts::{ENV, GAMMA, HORIZON, NOISE, POLICY, SEED, Target};
+use super::facts::{ENV, GAMMA, HORIZON, NOISE, POLICY, SAMPLES, SEED, Target, valued_actions};
 use super::inputs::{inference_code, needs_simulator, step_seconds, task_code};
 use super::parameters::{Episodes, Fraction, Steps, no_noise, paper};
 use super::policies::{policy_in_task, read_policy_and_task};
-use crate::algorithms::returns::{Plan, episode_returns};
-use crate::domain::{Behavior, Discounting, Horizon};
-use crate::evaluation::statistics::{mean, standard_deviation};
+use crate::algorithms::returns::{ExactReturns, Plan, episode_returns, exact_returns, exact_value};
+use crate::domain::{Discounting, Horizon};
+use crate::evaluation::grades::Truth;
+use crate::evaluation::statistics::{mean, standard_deviation, standard_error};
 use crate::facts::Known;
 use crate::formats::table::{Rows, Table, table};
 use crate::kind::{Artifact, Cost, Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
 
 const RETURNS_FILE: &str = "returns.parquet";
 const SUMMARY_FILE: &str = "summary.parquet";
+const EXACT_FILE: &str = "exact.parquet";
 
-/// Runs a policy for whole episodes, and adds up their rewards.
+/// Runs a policy for whole episodes, and adds up their rewards. In a tabular task, the means are exact.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Returns {
     /// How many episodes to run.
     #[serde(default = "episodes")]
     episodes: Episodes,
-    /// The chance of a uniform action, and the Gaussian noise on the others as a share of the action bound.
+    /// Noise on the policy's actions, as in `collect`.
     #[serde(default = "no_noise")]
     noise: Fraction,
     /// The discount of `discounted_return`.
@@ -52,8 +54,10 @@ table! {
         discounted_return: f64,
         /// Its steps.
         length: u64,
-        /// It ended in a fall, and not at the time limit.
+        /// It ended in a terminal, such as a fall, and not at the time limit.
         terminal: bool,
+        /// Which of the policy's actions were taken: `mode` or `sample`.
+        actions: String,
     }
 }
 
@@ -65,18 +69,112 @@ table! {
         return_mean: f64,
         /// Its sample standard deviation. Null for one episode.
         return_std: Option<f64>,
+        /// The standard error of `return_mean`. Null for one episode, and 0 if it is exact.
+        return_stderr: Option<f64>,
         /// Their mean discounted return.
         discounted_mean: f64,
         /// Its sample standard deviation.
         discounted_std: Option<f64>,
+        /// The standard error of `discounted_mean`.
+        discounted_stderr: Option<f64>,
         /// Their mean length.
         length_mean: f64,
+        /// The three means are not those of the episodes, but the exact ones of a tabular task.
+        exact: bool,
+        /// Which of the policy's actions were taken: `mode` or `sample`.
+        actions: String,
     }
+}
+
+table! {
+    pub struct ExactValue {
+        /// A number of steps, from 1. Null stands for any longer horizon, and an infinite one. Only a tabular task has rows.
+        horizon: Option<u64>,
+        /// The expected discounted return over so many steps.
+        value: f64,
+    }
+}
+
+impl Summary {
+    fn of(rows: &[Return], actions: String) -> Self {
+        let column = |value: fn(&Return) -> f64| rows.iter().map(value).collect::<Vec<_>>();
+        let plain = column(|row| row.r#return);
+        let discounted = column(|row| row.discounted_return);
+        Self {
+            episodes: rows.len() as u64,
+            return_mean: mean(&plain),
+            return_std: standard_deviation(&plain),
+            return_stderr: standard_error(&plain),
+            discounted_mean: mean(&discounted),
+            discounted_std: standard_deviation(&discounted),
+            discounted_stderr: standard_error(&discounted),
+            length_mean: mean(&column(|row| row.length as f64)),
+            exact: false,
+            actions,
+        }
+    }
+
+    fn made_exact(self, exact: &ExactReturns, steps: usize) -> Self {
+        Self {
+            return_mean: exact.total,
+            return_stderr: Some(0.0),
+            discounted_mean: exact.by_horizon[steps - 1],
+            discounted_stderr: Some(0.0),
+            length_mean: exact.length,
+            exact: true,
+            ..self
+        }
+    }
+}
+
+fn exact_rows(exact: &ExactReturns) -> Vec<ExactValue> {
+    let row = |horizon, &value| ExactValue { horizon, value };
+    let mut rows = Vec::new();
+    for (steps, value) in (1..).zip(&exact.by_horizon) {
+        rows.push(row(Some(steps), value));
+    }
+    let limit = exact.by_horizon.last().filter(|_| exact.is_settled);
+    rows.extend(limit.map(|value| row(None, value)));
+    rows
+}
+
+/// What is known of a policy's discounted return.
+#[derive(Default)]
+pub(super) struct TrueReturns {
+    /// Those of some episodes.
+    pub episodes: Vec<f64>,
+    /// Their expectation, in a tabular task.
+    pub exact: Option<f64>,
+}
+
+impl TrueReturns {
+    /// Adds more episodes of the same policy.
+    pub fn extend(&mut self, other: Self) {
+        self.episodes.extend(other.episodes);
+        self.exact = self.exact.or(other.exact);
+    }
+
+    pub fn truth(&self) -> Truth {
+        match self.exact {
+            Some(value) => Truth {
+                value,
+                margin: Some(0.0),
+            },
+            None => Truth::of(&self.episodes),
+        }
+    }
+}
+
+fn logged_exact_value(job: &Job, returns: &Artifact, horizon: Horizon) -> Result<Option<f64>> {
+    let column = |name| Table::open(&job.path(returns, EXACT_FILE)?)?.numbers(name);
+    let is_asked = |own: f64| own.is_nan() || horizon == Horizon::Steps(own as usize);
+    let mut rows = column("horizon")?.into_iter().zip(column("value")?);
+    Ok(rows.find(|&(own, _)| is_asked(own)).map(|(_, value)| value))
 }
 
 /// Each episode's discounted return, from the result of a `returns` stage. There are none if its
 /// episodes stop so much before or after the horizon that they are another quantity.
-pub(super) fn logged_returns(
+fn logged_episodes(
     job: &Job,
     returns: &Artifact,
     quantity: Discounting,
@@ -90,26 +188,43 @@ pub(super) fn logged_returns(
     column("discounted_return").map(Some)
 }
 
-/// The same, but episodes of the wrong length are run again from their start states.
+/// From the result of a `returns` stage, if that holds this quantity.
+pub(super) fn logged_truth(
+    job: &Job,
+    returns: &Artifact,
+    quantity: Discounting,
+) -> Result<Option<Truth>> {
+    let exact = logged_exact_value(job, returns, quantity.horizon)?;
+    let episodes = logged_episodes(job, returns, quantity)?.unwrap_or_default();
+    let is_known = exact.is_some() || !episodes.is_empty();
+    Ok(is_known.then(|| TrueReturns { episodes, exact }.truth()))
+}
+
+/// Episodes of the wrong length are run again from their start states.
 pub(super) fn true_returns(
     job: &Job,
     returns: &Artifact,
     policy: &Artifact,
     quantity: Discounting,
-) -> Result<Vec<f64>> {
-    if let Some(logged) = logged_returns(job, returns, quantity)? {
-        return Ok(logged);
+) -> Result<TrueReturns> {
+    let mut exact = logged_exact_value(job, returns, quantity.horizon)?;
+    if let Some(episodes) = logged_episodes(job, returns, quantity)? {
+        return Ok(TrueReturns { episodes, exact });
     }
     let (task, policy) = read_policy_and_task(job, policy)?;
-    let episodes = Table::open(&job.path(returns, RETURNS_FILE)?)?.rows();
+    let pause = || job.host.progress(0, 1);
+    if let (Some(task), None) = (task.tabular(), exact) {
+        exact = Some(exact_value(task, &*policy, quantity, &pause)?);
+    }
     let plan = Plan {
-        episodes,
+        episodes: Table::open(&job.path(returns, RETURNS_FILE)?)?.rows(),
         gamma: quantity.gamma,
         steps: quantity.steps_for_all_but(1e-4),
         seed: returns.facts.required(SEED)?,
     };
-    let earned = episode_returns(&task, &*policy, plan, &|_, _| job.host.progress(0, 1))?;
-    Ok(earned.iter().map(|it| it.discounted).collect())
+    let earned = episode_returns(&task, &*policy, plan, &|_, _| pause())?;
+    let episodes = earned.iter().map(|it| it.discounted).collect();
+    Ok(TrueReturns { episodes, exact })
 }
 
 impl Kind for Returns {
@@ -131,9 +246,11 @@ impl Kind for Returns {
                     "return_std",
                     "discounted_mean",
                     "length_mean",
+                    "actions",
                 ],
                 ..Output::table(SUMMARY_FILE, Summary::COLUMNS)
             },
+            Output::table(EXACT_FILE, ExactValue::COLUMNS),
         ],
     };
 
@@ -146,6 +263,7 @@ impl Kind for Returns {
         known.set(NOISE, self.noise.0);
         known.set(GAMMA, self.gamma.0);
         known.set(SEED, self.seed);
+        known.set(SAMPLES, policy.fact(SAMPLES));
         known.set(
             HORIZON,
             self.horizon.as_ref().map(|steps| Horizon::Steps(steps.0)),
@@ -155,7 +273,7 @@ impl Kind for Returns {
 
     fn code(&self, inputs: &Inputs) -> Vec<(&'static str, String)> {
         vec![
-            ("returns", 3.to_string()),
+            ("returns", 4.to_string()),
             inference_code(),
             task_code(inputs.get("policy")),
         ]
@@ -174,10 +292,7 @@ impl Kind for Returns {
 
     fn run(&self, job: &Job) -> Result<()> {
         let (model, policy) = policy_in_task(job)?;
-        let behavior = Behavior {
-            target: &*policy,
-            noise: self.noise.0,
-        };
+        let behavior = model.behavior(&*policy, self.noise.0)?;
         let plan = Plan {
             episodes: self.episodes.0,
             gamma: self.gamma.0,
@@ -185,28 +300,27 @@ impl Kind for Returns {
             seed: self.seed,
         };
         let progress = |done, total| job.host.progress(done, total);
+        let actions = valued_actions(job.facts);
         let mut rows = Vec::new();
-        for (episode, earned) in (0..).zip(episode_returns(&model, &behavior, plan, &progress)?) {
+        for (episode, earned) in (0..).zip(episode_returns(&model, &*behavior, plan, &progress)?) {
             rows.push(Return {
                 episode,
                 r#return: earned.total,
                 discounted_return: earned.discounted,
                 length: earned.length as u64,
                 terminal: earned.terminal,
+                actions: actions.clone(),
             });
         }
-        let column = |value: fn(&Return) -> f64| rows.iter().map(value).collect::<Vec<_>>();
-        let plain = column(|row| row.r#return);
-        let discounted = column(|row| row.discounted_return);
-        let summary = Summary {
-            episodes: rows.len() as u64,
-            return_mean: mean(&plain),
-            return_std: standard_deviation(&plain),
-            discounted_mean: mean(&discounted),
-            discounted_std: standard_deviation(&discounted),
-            length_mean: mean(&column(|row| row.length as f64)),
-        };
+        let mut summary = Summary::of(&rows, actions);
+        let mut exact_values = Vec::new();
+        if let Some(task) = model.tabular() {
+            let exact = exact_returns(task, &*behavior, plan, &|| progress(0, 1))?;
+            summary = summary.made_exact(&exact, plan.steps);
+            exact_values = exact_rows(&exact);
+        }
         Return::write(&rows, job.facts, job.host.create(RETURNS_FILE)?)?;
-        Summary::write(&[summary], job.facts, job.host.create(SUMMARY_FILE)?)
+        Summary::write(&[summary], job.facts, job.host.create(SUMMARY_FILE)?)?;
+        ExactValue::write(&exact_values, job.facts, job.host.create(EXACT_FILE)?)
     }
 }

@@ -7,15 +7,15 @@ use anyhow::{Result, ensure};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::facts::{ENV, RANDOM_DYNAMICS};
+use super::facts::{ACTION_LABELS, ARE_CATEGORIES_GIVEN, ENV, OBS_COLUMNS, RANDOM_DYNAMICS};
 use super::inputs::{env_code, world};
 use super::parameters::{Count, Fraction, OneOrMany, Word};
 use crate::digest::Digest;
-use crate::domain::PolicyWeights;
+use crate::domain::{ActionLabels, ObsColumns, PolicyWeights};
 use crate::facts::Known;
 use crate::formats::tensors::TensorFile;
 use crate::kind::{Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
-use crate::sim::{Declaration, DeclarationError, MujocoTask, Task, compile_file, from_compiled};
+use crate::sim::{CompiledTask, Declaration, DeclarationError, Task, compile_file, from_compiled};
 
 const TASK_FILE: &str = "task.safetensors";
 /// The model in MuJoCo's binary form. A policy for the task holds it too, and so brings its simulator along.
@@ -182,6 +182,12 @@ pub fn is_declared(env: &str) -> bool {
     env.starts_with("declared-")
 }
 
+fn set_discrete(known: &mut Facts, labels: ActionLabels, columns: ObsColumns) {
+    known.set(ACTION_LABELS, labels);
+    known.set(OBS_COLUMNS, columns);
+    known.set(ARE_CATEGORIES_GIVEN, true);
+}
+
 /// The `world` of the task that a stage names, in `env` or as its input `task`.
 pub fn chosen(env: Option<&str>, inputs: &Inputs) -> Result<Option<Facts>, Refusal> {
     match (env, inputs.optional("task")) {
@@ -195,15 +201,19 @@ pub fn chosen(env: Option<&str>, inputs: &Inputs) -> Result<Option<Facts>, Refus
             known.set(ENV, format!("declared-{:.12}", task.id.to_string()));
             Ok(Some(known))
         }
-        (Some(env), None) => Ok(Task::named(env)
-            .ok()
-            .map(|task| world(Some(env), task.widths()))),
+        (Some(env), None) => Ok(Task::named(env).ok().map(|task| {
+            let mut known = world(Some(env), task.widths());
+            if let Some(labels) = task.action_labels() {
+                set_discrete(&mut known, labels, task.obs_columns());
+            }
+            known
+        })),
         (None, None) => Ok(None),
     }
 }
 
 /// The task that the job's facts name.
-pub fn chosen_model(job: &Job) -> Result<Option<MujocoTask>> {
+pub fn chosen_model(job: &Job) -> Result<Option<CompiledTask>> {
     let Some(env) = job.facts.fact(ENV) else {
         return Ok(None);
     };
@@ -214,7 +224,7 @@ pub fn chosen_model(job: &Job) -> Result<Option<MujocoTask>> {
 }
 
 /// The declared task in a file of the store.
-pub fn model_in(env: &str, file: &TensorFile) -> Result<MujocoTask> {
+pub fn model_in(env: &str, file: &TensorFile) -> Result<CompiledTask> {
     let declaration: Declaration = serde_json::from_str(&file.field::<String>("task")?)?;
     declaration
         .compile(env, from_compiled(&file.values(MODEL_TENSOR)?)?)
@@ -222,20 +232,20 @@ pub fn model_in(env: &str, file: &TensorFile) -> Result<MujocoTask> {
 }
 
 /// A policy for the job's task.
-pub fn policy_file(job: &Job, task: &MujocoTask, policy: &PolicyWeights) -> Result<TensorFile> {
+pub fn policy_file(job: &Job, task: &CompiledTask, policy: &PolicyWeights) -> Result<TensorFile> {
     let mut file = TensorFile::from_policy(&task.name, policy);
     add_task(job, task, &mut file)?;
     Ok(file)
 }
 
 /// Makes a policy's file one for the job's task.
-pub fn add_task(job: &Job, task: &MujocoTask, file: &mut TensorFile) -> Result<()> {
+pub fn add_task(job: &Job, task: &CompiledTask, file: &mut TensorFile) -> Result<()> {
     file.set_field("env", &task.name);
     if let Some(declared) = job.inputs.optional("task") {
         let task_file = TensorFile::read(&job.path(declared, TASK_FILE)?)?;
         file.put_file("", &task_file);
         file.metadata.extend(task_file.metadata);
-        file.put_bounds(&task.bounds);
+        file.put_bounds(&task.space.bounds);
     }
     Ok(())
 }

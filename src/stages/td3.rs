@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::checkpoints::{JobCheckpoints, engine};
+use super::facts::ACTION_LABELS;
 use super::inputs::{
     LOG_FILE, POLICY_FILE, env_code, env_step_seconds, inference_code, training_code, widths,
 };
@@ -13,6 +14,7 @@ use super::parameters::{
 };
 use super::task::{OWN_TASK, TaskName, chosen, chosen_model, policy_file};
 use crate::algorithms::td3::{Plan, Settings, VERSION, train_policy};
+use crate::facts::Known;
 use crate::formats::table::{Rows, table};
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Signature};
 use crate::nn::Precision;
@@ -174,13 +176,21 @@ impl Kind for Td3 {
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
-        chosen(self.env(), inputs)?.ok_or_else(|| {
+        let known = chosen(self.env(), inputs)?.ok_or_else(|| {
             Refusal::new(
                 "env",
                 "`td3` needs `env`",
                 "add it, or a `task` of your own",
             )
-        })
+        })?;
+        if known.fact(ACTION_LABELS).is_some() {
+            return Err(Refusal::new(
+                if self.env.is_some() { "env" } else { "task" },
+                "TD3 needs continuous actions, and this task's are discrete",
+                "train the policy elsewhere, as with Stable-Baselines3's PPO or DQN, and use `load_policy`",
+            ));
+        }
+        Ok(known)
     }
 
     fn code(&self, _: &Inputs) -> Vec<(&'static str, String)> {

@@ -8,7 +8,7 @@ use super::evidence::read_case;
 use super::facts::{DATASET, GAMMA, HORIZON, NOISE, POLICY, valued_actions};
 use super::inputs::{max_rows, pair_width, refuse_label_clash, same_world};
 use super::loading::read_logs;
-use super::returns::logged_returns;
+use super::returns::logged_truth;
 use crate::domain::{Discounting, Horizon, Logs};
 use crate::evaluation::estimates::logged_value;
 use crate::evaluation::grades::{Grades, Truth};
@@ -160,11 +160,11 @@ fn truths(job: &Job, quantity: Discounting) -> Result<Option<Vec<Truth>>> {
     let mut truths = Vec::new();
     for evidence in job.inputs.group("evidence") {
         let returns = returns_of(job.inputs, evidence)?;
-        let returns = logged_returns(job, &returns.artifact, quantity)?.with_context(|| {
+        let truth = logged_truth(job, &returns.artifact, quantity)?.with_context(|| {
             let steps = quantity.rollout_steps();
             format!("the episodes of `returns` sum over other steps than these values: give it `horizon: {steps}`")
         })?;
-        truths.push(Truth::of(&returns));
+        truths.push(truth);
     }
     Ok(Some(truths))
 }

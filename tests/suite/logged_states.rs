@@ -4,16 +4,18 @@
 use serde::Deserialize;
 use serde_json::Value;
 use trustbell::domain::Transition;
-use trustbell::sim::{LoggedStates, MujocoTask, Simulator, Task};
+use trustbell::sim::{CompiledTask, LoggedStates, Simulator, Task};
 
 use crate::support::{assert_contains, stream};
 
-fn compiled(name: &str) -> MujocoTask {
+fn compiled(name: &str) -> CompiledTask {
     Task::named(name).unwrap().compile().unwrap()
 }
 
-fn logged_step(task: &MujocoTask, simulator: &mut Simulator, action: Vec<f32>) -> Transition {
-    let [(_, positions), (_, velocities), ..] = task.state_fields();
+fn logged_step(task: &CompiledTask, simulator: &mut dyn Simulator, action: Vec<f32>) -> Transition {
+    let [(_, positions), (_, velocities), ..] = task.state_fields()[..] else {
+        panic!("it has no `qpos` and `qvel`")
+    };
     let exact = &simulator.save()[..positions + velocities];
     let state = exact.iter().map(|&value| f64::from(value as f32)).collect();
     let outcome = simulator.step(&action).unwrap();
@@ -28,36 +30,36 @@ fn logged_step(task: &MujocoTask, simulator: &mut Simulator, action: Vec<f32>) -
 }
 
 /// Random actions from a start state, with no regard to falls.
-fn log(task: &MujocoTask, steps: usize) -> Vec<Transition> {
+fn log(task: &CompiledTask, steps: usize) -> Vec<Transition> {
     let mut stream = stream(5);
-    let mut simulator = Simulator::new(task);
+    let mut simulator = task.simulator();
     simulator.reset(&mut stream);
     let mut rows = Vec::new();
     for _ in 0..steps {
         let mut action = Vec::new();
-        for bounds in &task.bounds {
+        for bounds in &task.space.bounds {
             action.push(stream.between(bounds.low.into(), bounds.high.into()) as f32);
         }
-        rows.push(logged_step(task, &mut simulator, action));
+        rows.push(logged_step(task, &mut *simulator, action));
     }
     rows
 }
 
 /// One of the few steps in tens of thousands of a shipped policy that `qpos` and `qvel` do not repeat closely.
-fn hard_step(task: &MujocoTask) -> Transition {
+fn hard_step(task: &CompiledTask) -> Transition {
     let steps: Value = serde_json::from_str(include_str!("../fixtures/hard_steps.json")).unwrap();
     let step = &steps[&task.name];
-    let mut simulator = Simulator::new(task);
+    let mut simulator = task.simulator();
     simulator.restore(&Vec::deserialize(&step["state"]).unwrap());
     logged_step(
         task,
-        &mut simulator,
+        &mut *simulator,
         Vec::deserialize(&step["action"]).unwrap(),
     )
 }
 
-fn check(task: &MujocoTask, rows: &[Transition]) -> Result<String, String> {
-    let mut states = LoggedStates::new(task, 1e-3);
+fn check(task: &CompiledTask, rows: &[Transition]) -> Result<String, String> {
+    let mut states = LoggedStates::new(task.mujoco().unwrap(), 1e-3);
     for row in rows {
         states.complete(&mut row.clone());
     }

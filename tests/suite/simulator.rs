@@ -8,7 +8,7 @@ use trustbell::domain::{
 use trustbell::formats::tensors::TensorFile;
 use trustbell::formats::transitions;
 use trustbell::nn::Matrix;
-use trustbell::sim::{MujocoTask, Simulator, Task};
+use trustbell::sim::{CompiledTask, Task};
 
 use crate::support::{Project, random_policy, repository, stream};
 
@@ -55,7 +55,7 @@ fn steps_match_gymnasium() {
         let (states, actions, observations) = (rows("state"), rows("action"), rows("next_obs"));
         assert_eq!((observations[0].len(), actions[0].len()), task.widths());
 
-        let mut simulator = Simulator::new(&task.compile().unwrap());
+        let mut simulator = task.compile().unwrap().simulator();
         for row in 0..rewards.len() {
             simulator.restore(&states[row]);
             let outcome = simulator
@@ -87,7 +87,7 @@ fn steps_match_gymnasium() {
 fn start_states_are_spread_like_those_of_gymnasium() {
     for task in Task::all() {
         let (model, recording, mut stream) = (task.compile().unwrap(), recording(task), stream(0));
-        let mut simulator = Simulator::new(&model);
+        let mut simulator = model.simulator();
         let starts: Vec<_> = (0..1000)
             .map(|_| {
                 simulator.reset(&mut stream);
@@ -134,7 +134,7 @@ fn every_logged_row_repeats_bit_for_bit() {
         .unwrap();
         assert_eq!(rows.len(), 300);
         // Backwards, so that nothing can be left over from the step before.
-        let mut simulator = Simulator::new(&model);
+        let mut simulator = model.simulator();
         for (index, row) in rows.iter().enumerate().rev() {
             simulator.restore(&row.state);
             let outcome = simulator.step(&row.action).unwrap();
@@ -162,7 +162,11 @@ fn every_logged_row_repeats_bit_for_bit() {
 
 #[test]
 fn an_unstable_simulation_is_an_error() {
-    let mut simulator = Simulator::new(&Task::named("HalfCheetah-v4").unwrap().compile().unwrap());
+    let mut simulator = Task::named("HalfCheetah-v4")
+        .unwrap()
+        .compile()
+        .unwrap()
+        .simulator();
     simulator.reset(&mut stream(0));
     let calm = simulator.save();
     let mut wild = calm.clone();
@@ -182,7 +186,7 @@ fn an_unstable_simulation_is_an_error() {
 }
 
 fn first_rows(
-    model: &MujocoTask,
+    model: &CompiledTask,
     target: &dyn Policy,
     noise: f64,
     count: usize,
@@ -208,7 +212,7 @@ fn true_values_satisfy_the_bellman_equation_and_do_not_depend_on_sharing() {
         let model = Task::named(name).unwrap().compile().unwrap();
         let policy = PerceptronPolicy::new(
             &random_policy(Task::named(&model.name).unwrap(), 1),
-            &model.bounds,
+            &model.space.bounds,
         );
         let rows: Vec<Transition> = first_rows(&model, &policy, 0.0, 20);
         let starts: Vec<Start> = rows.iter().cloned().map(Start::from).collect();
@@ -220,6 +224,8 @@ fn true_values_satisfy_the_bellman_equation_and_do_not_depend_on_sharing() {
                 horizon: Horizon::Steps(HORIZON),
             },
             noise: 0.0,
+            samples: false,
+            rollouts: 1,
             seed: 0,
         };
         let [shared, apart] = [true, false]
@@ -250,7 +256,7 @@ fn rows_that_only_claim_to_be_on_policy_get_their_own_rollouts() {
     let model = Task::named("HalfCheetah-v4").unwrap().compile().unwrap();
     let policy = PerceptronPolicy::new(
         &random_policy(Task::named(&model.name).unwrap(), 1),
-        &model.bounds,
+        &model.space.bounds,
     );
     let starts: Vec<Start> = first_rows(&model, &policy, 0.3, 5)
         .into_iter()
@@ -264,6 +270,8 @@ fn rows_that_only_claim_to_be_on_policy_get_their_own_rollouts() {
             horizon: Horizon::Steps(30),
         },
         noise: 0.0,
+        samples: false,
+        rollouts: 1,
         seed: 0,
     };
     let [claimed, apart] = [true, false].map(|on_policy| {
@@ -281,7 +289,7 @@ fn noise_mixes_uniform_and_gaussian_actions_at_the_scale_of_the_bound() {
     let mut still = random_policy(Task::named(&model.name).unwrap(), 0);
     still.weights.layers[1].weight.fill(0.0);
     still.weights.layers[1].bias.fill(0.0);
-    let policy = PerceptronPolicy::new(&still, &model.bounds);
+    let policy = PerceptronPolicy::new(&still, &model.space.bounds);
     let actions = |policy: &dyn Policy, rows| {
         distribution_at(policy, &Matrix::zeros(rows, 376), 376)
             .unwrap()

@@ -1,7 +1,7 @@
 //! Tasks of the user's own.
 
 use trustbell::formats::tensors::TensorFile;
-use trustbell::sim::{Declaration, MujocoTask, Simulator, compile_file, from_compiled};
+use trustbell::sim::{CompiledTask, Declaration, Simulator, compile_file, from_compiled};
 
 use crate::support::{Project, assert_contains, edited, repository, stream};
 
@@ -52,7 +52,7 @@ fn a_declared_hopper_repeats_gymnasiums_steps() {
         .unwrap(),
     )
     .unwrap();
-    let mut simulator = Simulator::new(&declaration.compile("mine", mujoco).unwrap());
+    let mut simulator = declaration.compile("mine", mujoco).unwrap().simulator();
     let recording =
         TensorFile::read(&repository().join("tests/fixtures/gymnasium/Hopper-v4.safetensors"))
             .unwrap();
@@ -193,7 +193,7 @@ fn a_model_with_meshes_gives_the_same_task_from_any_folder() {
 }
 
 /// A mass of 1 kg on a rail, so that its speed changes in a step of 1 s by just the force that acted.
-fn pushed_mass(action_noise: f64) -> MujocoTask {
+fn pushed_mass(action_noise: f64) -> CompiledTask {
     let project = Project::new("");
     project.write(
         "mass.xml",
@@ -217,7 +217,7 @@ fn pushed_mass(action_noise: f64) -> MujocoTask {
 }
 
 /// The forces that act when this action is chosen again and again.
-fn forces(simulator: &mut Simulator, action: f32, steps: usize) -> Vec<f64> {
+fn forces(simulator: &mut dyn Simulator, action: f32, steps: usize) -> Vec<f64> {
     let mut forces = Vec::new();
     for _ in 0..steps {
         let outcome = simulator.step(&[action]).unwrap();
@@ -232,10 +232,10 @@ fn forces(simulator: &mut Simulator, action: f32, steps: usize) -> Vec<f64> {
 
 #[test]
 fn action_noise_is_gaussian_independent_clipped_and_unseen() {
-    let mut simulator = Simulator::new(&pushed_mass(0.1));
+    let mut simulator = pushed_mass(0.1).simulator();
     simulator.reset(&mut stream(0));
     // The bound is half the range, 2, so the deviation is 0.2.
-    let forces_inside = forces(&mut simulator, 0.5, 10_000);
+    let forces_inside = forces(&mut *simulator, 0.5, 10_000);
     let noise: Vec<_> = forces_inside
         .iter()
         .map(|force| (force - 0.5) / 0.2)
@@ -248,7 +248,7 @@ fn action_noise_is_gaussian_independent_clipped_and_unseen() {
     assert!(lagged.abs() < 0.04);
 
     simulator.reset(&mut stream(1));
-    let at_bound = forces(&mut simulator, 3.0, 1000);
+    let at_bound = forces(&mut *simulator, 3.0, 1000);
     let clipped = at_bound.iter().filter(|&&force| force > 3.0 - 1e-9).count();
     assert!(at_bound.iter().all(|&force| force < 3.0 + 1e-9) && (440..560).contains(&clipped));
 }
@@ -256,11 +256,11 @@ fn action_noise_is_gaussian_independent_clipped_and_unseen() {
 #[test]
 fn action_noise_follows_from_the_episodes_stream_and_is_part_of_the_state() {
     let model = pushed_mass(0.3);
-    let mut simulator = Simulator::new(&model);
+    let mut simulator = model.simulator();
     simulator.reset(&mut stream(0));
-    let first = forces(&mut simulator, 1.0, 5);
+    let first = forces(&mut *simulator, 1.0, 5);
     let saved = simulator.save();
-    let later = forces(&mut simulator, 1.0, 5);
+    let later = forces(&mut *simulator, 1.0, 5);
     assert_eq!(
         saved.len(),
         model
@@ -270,13 +270,13 @@ fn action_noise_follows_from_the_episodes_stream_and_is_part_of_the_state() {
             .sum::<usize>()
     );
 
-    let mut other = Simulator::new(&model);
+    let mut other = model.simulator();
     other.restore(&saved);
-    assert_eq!(forces(&mut other, 1.0, 5), later);
+    assert_eq!(forces(&mut *other, 1.0, 5), later);
     other.reset(&mut stream(0));
-    assert_eq!(forces(&mut other, 1.0, 5), first);
+    assert_eq!(forces(&mut *other, 1.0, 5), first);
     other.reset(&mut stream(1));
-    assert_ne!(forces(&mut other, 1.0, 5), first);
+    assert_ne!(forces(&mut *other, 1.0, 5), first);
 }
 
 #[test]

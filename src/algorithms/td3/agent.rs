@@ -15,7 +15,7 @@ use crate::nn::{
     Activation, Architecture, Engine, Isa, Matrix, NetworkState, Precision, Stack, Weights, fused,
 };
 use crate::random::{Stream, Streams};
-use crate::sim::MujocoTask;
+use crate::sim::CompiledTask;
 
 const NETWORK_NAMES: [&str; 3] = ["actor.", "critic1.", "critic2."];
 
@@ -55,7 +55,7 @@ pub struct Agent {
 impl Agent {
     /// Starts from a checkpoint's networks, or from random ones.
     pub fn new(
-        model: &MujocoTask,
+        model: &CompiledTask,
         settings: &Settings,
         engine: Engine,
         checkpoint: Option<&TensorFile>,
@@ -75,7 +75,7 @@ impl Agent {
         };
         Ok(Self {
             settings: settings.clone(),
-            space: ActionSpace::new(&model.bounds),
+            space: ActionSpace::new(&model.space.bounds),
             isa: match engine {
                 Engine::Fused(isa) => isa,
                 _ => Isa::best(),

@@ -12,7 +12,7 @@ use crate::evaluation::statistics::{mean, mean_of};
 use crate::formats::tensors::TensorFile;
 use crate::nn::{Engine, Weights};
 use crate::random::Streams;
-use crate::sim::{MujocoTask, Simulator};
+use crate::sim::{CompiledTask, Simulator};
 
 /// How long to train, and which policy to keep.
 #[derive(Clone, Copy)]
@@ -41,7 +41,7 @@ pub struct Trained {
 }
 
 pub fn train_policy(
-    model: &MujocoTask,
+    model: &CompiledTask,
     settings: &Settings,
     plan: Plan,
     engine: Engine,
@@ -56,7 +56,7 @@ pub fn train_policy(
         kept_actor: agent.actor.state(0)?.weights,
         agent,
         replay,
-        simulator: Simulator::new(model),
+        simulator: model.simulator(),
         obs: Vec::new(),
         steps: 0,
         saved_steps: 0,
@@ -79,11 +79,11 @@ pub fn train_policy(
 }
 
 struct Td3<'a> {
-    model: &'a MujocoTask,
+    model: &'a CompiledTask,
     plan: Plan,
     agent: Agent,
     replay: Replay,
-    simulator: Simulator,
+    simulator: Box<dyn Simulator>,
     obs: Vec<f32>,
     steps: usize,
     saved_steps: usize,
@@ -179,7 +179,7 @@ impl Td3<'_> {
     /// Runs one episode without noise. Every evaluation has the same start states.
     fn evaluate(&mut self) -> Result<()> {
         let actor = as_policy(self.agent.actor.state(0)?.weights);
-        let policy = PerceptronPolicy::new(&actor, &self.model.bounds);
+        let policy = PerceptronPolicy::new(&actor, &self.model.space.bounds);
         let streams = Streams::new("td3 evaluation", &[self.agent.settings.seed]);
         let stream = streams.stream(self.returns.len() as u64);
         self.returns

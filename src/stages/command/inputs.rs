@@ -13,7 +13,8 @@ use crate::kind::{Facts, Input, Inputs, Job, Refusal};
 use crate::random::Streams;
 use crate::spelling::suggest;
 use crate::stages::facts::{
-    ALGORITHM, GAMMA, HAS_NEXT_ACTION, HAS_TARGET, POLICY, PREDICTS, SAMPLES, SOURCE, Target,
+    ALGORITHM, GAMMA, HAS_NEXT_ACTION, HAS_TARGET, POLICY, PREDICTS, RANDOM_DYNAMICS, SAMPLES,
+    SOURCE, Target,
 };
 use crate::stages::inputs::{TRANSITIONS_FILE, metadata, same_target, same_world, source};
 use crate::stages::parameters::paper;
@@ -93,6 +94,9 @@ impl<'a> ProgramInputs<'a> {
                 let help = "add a policy or a dataset of the same task to `inputs`";
                 return Err(Refusal::new("outputs", message, help));
             }
+            let mut inputs = self.all.0.iter();
+            let is_random = inputs.find_map(|it| it.artifact.fact(RANDOM_DYNAMICS));
+            facts.set(RANDOM_DYNAMICS, is_random);
             return Ok(facts);
         }
 

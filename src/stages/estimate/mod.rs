@@ -21,7 +21,7 @@ use super::loading::{
 use super::parameters::{Fraction, HorizonSteps, Positive, horizon_of, paper, settle_horizon};
 use super::policies::read_policy;
 use super::provenance::Provenance;
-use super::returns::true_returns;
+use super::returns::{TrueReturns, true_returns};
 use crate::domain::{ActionSpace, Discounting, Logs};
 use crate::evaluation::estimates::{Evidence, Method, VERSION};
 use crate::evaluation::ratios::Ratios;
@@ -153,7 +153,7 @@ impl Estimate {
             estimators: &estimators,
         };
 
-        let mut returns = Vec::new();
+        let mut returns = TrueReturns::default();
         if let Some(policy) = policy {
             for episodes in made_for(job.inputs, "returns", target) {
                 returns.extend(true_returns(job, episodes, policy, discounting)?);
@@ -175,7 +175,7 @@ impl Estimate {
                 horizon: discounting.horizon.to_string(),
                 actions: actions.clone(),
                 probabilities: probabilities.into(),
-                ..PolicyValue::of(estimate, &returns)
+                ..PolicyValue::of(estimate, returns.truth())
             });
         }
         Ok(rows)

@@ -1,8 +1,9 @@
 //! The tables of the `estimate` stage.
 
 use crate::evaluation::estimates::{Estimate, Method};
+use crate::evaluation::grades::Truth;
 use crate::evaluation::ranking::{Grading, ranks_of_values};
-use crate::evaluation::statistics::{finite, margin_of_mean, mean, mean_of};
+use crate::evaluation::statistics::{finite, mean_of};
 use crate::formats::table::table;
 
 table! {
@@ -64,11 +65,11 @@ table! {
 }
 
 impl PolicyValue {
-    /// `returns` are the policy's own, if any are known. The columns about the quantity stay empty.
-    pub fn of(estimate: Estimate, returns: &[f64]) -> Self {
+    /// A `truth` that is not known is NaN. The columns about the quantity stay empty.
+    pub fn of(estimate: Estimate, truth: Truth) -> Self {
         let value = estimate.value;
-        let true_value = finite(mean(returns));
-        let true_margin = margin_of_mean(returns);
+        let true_value = finite(truth.value);
+        let true_margin = truth.margin;
         let sampled = match estimate.method {
             Method::Direct => "start states",
             _ => "episodes",

@@ -19,7 +19,7 @@ use crate::evaluation::statistics::{margin_of_mean, mean};
 use crate::facts::Known;
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Signature};
 use crate::random::Streams;
-use crate::sim::{MujocoTask, Task};
+use crate::sim::{CompiledTask, Task};
 use answers::Loaded;
 use parameters::Expected;
 
@@ -92,7 +92,12 @@ impl LoadPolicy {
         if let Some(bounds) = &loaded.bounds
             && let Ok(task) = Task::named(env).and_then(Task::compile)
         {
-            self.same_bounds(bounds, &task.bounds, "env", &format!("those of {env} from"))?;
+            self.same_bounds(
+                bounds,
+                &task.space.bounds,
+                "env",
+                &format!("those of {env} from"),
+            )?;
         }
         Ok(())
     }
@@ -100,7 +105,7 @@ impl LoadPolicy {
 
 impl Expected {
     /// Returns what to tell the user.
-    fn try_out(&self, job: &Job, task: &MujocoTask, policy: &dyn Policy) -> Result<String> {
+    fn try_out(&self, job: &Job, task: &CompiledTask, policy: &dyn Policy) -> Result<String> {
         let streams = Streams::new("policy trial", &[]);
         let mut returns = Vec::new();
         for number in 0..TRIAL_EPISODES as u64 {
@@ -190,9 +195,9 @@ impl Kind for LoadPolicy {
         let mut file = policy.to_file();
         if let Some(task) = chosen_model(job)? {
             let bounds = bounds.unwrap_or_default();
-            self.same_bounds(&bounds, &task.bounds, "task", "the task's from")?;
+            self.same_bounds(&bounds, &task.space.bounds, "task", "the task's from")?;
             if let Some(expected) = &self.expect_return {
-                let policy = fitted(policy, &task.bounds, job.facts)?;
+                let policy = fitted(policy, &task.space.bounds, job.facts)?;
                 remarks.push(expected.try_out(job, &task, &*policy)?);
             }
             add_task(job, &task, &mut file)?;

@@ -1,4 +1,4 @@
-//! Small MDPs under a fixed policy, solved exactly. Everything is indexed by state-action pair.
+//! The paper's propositions on small MDPs under a fixed policy. Everything is indexed by state-action pair.
 
 /// An MDP and its target policy.
 pub struct Mdp {
