@@ -24,6 +24,23 @@ pub struct Transition {
     pub state: Vec<f64>,
 }
 
+impl Transition {
+    /// Like `clone_from`, but it keeps the memory of its vectors.
+    pub fn copy_from(&mut self, other: &Self) {
+        self.episode = other.episode;
+        self.step = other.step;
+        self.obs.clone_from(&other.obs);
+        self.action.clone_from(&other.action);
+        self.reward = other.reward;
+        self.next_obs.clone_from(&other.next_obs);
+        self.terminal = other.terminal;
+        self.truncated = other.truncated;
+        self.behavior_logp = other.behavior_logp;
+        self.next_action.clone_from(&other.next_action);
+        self.state.clone_from(&other.state);
+    }
+}
+
 /// A whole dataset, column by column. It holds no policy, so all targets can share one copy.
 #[derive(Default)]
 pub struct Logs {

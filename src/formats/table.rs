@@ -212,14 +212,13 @@ impl Table {
         })
     }
 
+    pub fn metadata(&self, key: &str) -> Option<String> {
+        let pairs = self.0.metadata().file_metadata().key_value_metadata()?;
+        pairs.iter().find(|pair| pair.key == key)?.value.clone()
+    }
+
     pub fn has_metadata(&self, key: &str) -> bool {
-        self.0
-            .metadata()
-            .file_metadata()
-            .key_value_metadata()
-            .into_iter()
-            .flatten()
-            .any(|pair| pair.key == key)
+        self.metadata(key).is_some()
     }
 
     pub fn schema(&self) -> SchemaRef {

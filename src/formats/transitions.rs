@@ -1,5 +1,6 @@
 //! `transitions.parquet`.
 
+use std::borrow::Borrow;
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
@@ -118,7 +119,9 @@ pub fn is_broken(path: &Path) -> Result<bool> {
 pub struct Writer<W: Write + Send> {
     layout: Layout,
     parquet: ArrowWriter<W>,
+    /// The first `filled` wait for a whole batch. The others are kept for their memory.
     pending: Vec<Transition>,
+    filled: usize,
 }
 
 impl<W: Write + Send> Writer<W> {
@@ -127,23 +130,27 @@ impl<W: Write + Send> Writer<W> {
         Ok(Self {
             layout: layout.clone(),
             parquet,
-            pending: Vec::new(),
+            pending: vec![Transition::default(); BATCH_ROWS],
+            filled: 0,
         })
     }
 
-    pub fn push(&mut self, transition: Transition) -> Result<()> {
-        self.pending.push(transition);
-        if self.pending.len() == BATCH_ROWS {
-            self.parquet
-                .write(&to_batch(&self.layout, &self.pending)?)?;
-            self.pending.clear();
+    pub fn push(&mut self, transition: impl Borrow<Transition>) -> Result<()> {
+        self.pending[self.filled].copy_from(transition.borrow());
+        self.filled += 1;
+        if self.filled == BATCH_ROWS {
+            self.write_pending()?;
         }
         Ok(())
     }
 
+    fn write_pending(&mut self) -> Result<()> {
+        let rows = &self.pending[..std::mem::take(&mut self.filled)];
+        Ok(self.parquet.write(&to_batch(&self.layout, rows)?)?)
+    }
+
     pub fn finish(mut self, is_broken: bool) -> Result<()> {
-        self.parquet
-            .write(&to_batch(&self.layout, &self.pending)?)?;
+        self.write_pending()?;
         if is_broken {
             self.parquet
                 .append_key_value_metadata(KeyValue::new(BROKEN.into(), String::from("true")));

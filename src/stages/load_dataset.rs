@@ -1,23 +1,27 @@
 //! The `load_dataset` stage.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use super::facts::{
-    ALTERED_TASK, ARE_ACTIONS_UNCHECKED, ARE_TERMINALS_UNCHECKED, BEHAVIOR_LOGP, Density, ENV,
-    HAS_NEXT_ACTION, MAX_ROWS, STATE, State, WHOLE_EPISODES,
+    ACTION_LABELS, ALTERED_TASK, ARE_ACTIONS_UNCHECKED, ARE_CATEGORIES_GIVEN,
+    ARE_TERMINALS_UNCHECKED, BEHAVIOR_LOGP, Density, ENV, HAS_NEXT_ACTION, MAX_ROWS, OBS_COLUMNS,
+    STATE, State, WHOLE_EPISODES,
 };
 use super::inputs::{TRANSITIONS_FILE, metadata, widths, world};
-use super::parameters::{Count, OneOrMany, Positive, Word};
+use super::parameters::{AllOr, Count, OneOrMany, Positive, Word};
 use super::task::{OWN_TASK, TaskName, chosen, chosen_model};
+use crate::domain::ActionLabels;
 use crate::facts::Known;
 use crate::formats::import::dataset::{
-    DatasetFile, Field, Findings, Late, Options, Outline, Rescaling, Resets, RowOrder, TaskEndings,
-    Terminals, check_action_units,
+    Actions, DatasetFile, Field, Findings, Late, Options, Outline, Rescaling, Resets, RowOrder,
+    TaskEndings, Terminals, Vocabulary, check_action_units, label_of_text, listed,
 };
 use crate::formats::transitions;
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Signature};
@@ -25,6 +29,8 @@ use crate::sim::Task;
 
 /// Raise this when any file is read differently.
 const VERSION: u32 = 2;
+/// Raise this when only a file with discrete actions or categories is read differently.
+const LABELS_VERSION: u32 = 1;
 
 /// Brings logged transitions into the study.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -38,6 +44,12 @@ pub struct LoadDataset {
     #[serde(default)]
     #[schemars(schema_with = "columns_schema")]
     columns: BTreeMap<Field, OneOrMany<Word>>,
+    /// The discrete actions in their order, `discrete` to make each logged value one, or `continuous` for amounts that happen to be whole numbers.
+    #[serde(default)]
+    actions: Option<ActionChoice>,
+    /// For columns of the observation: their categories in order, or `all` to make each value a category.
+    #[serde(default)]
+    categories: Option<BTreeMap<String, AllOr<Labels>>>,
     /// The length at which episodes were cut, where the file does not show it.
     #[serde(default)]
     time_limit: Option<Count>,
@@ -53,7 +65,7 @@ pub struct LoadDataset {
     /// What was logged one row after its step: `nothing`, `rewards` (with the flags), or `flags` alone.
     #[serde(default)]
     late: Option<Late>,
-    /// Keeps terminals and cuts as they are flagged, though the rows speak against that.
+    /// `as_logged` keeps terminals and cuts as they are flagged, though the rows speak against that. With `last_rows`, each episode's last row ends it.
     #[serde(default)]
     terminals: Option<Terminals>,
     /// Each logged action becomes `offset` + `scale` × action. `{scale: 1}` confirms their units.
@@ -62,6 +74,61 @@ pub struct LoadDataset {
     /// Says that the options and wrappers of a Minari dataset's task changed none of its steps.
     #[serde(default)]
     same_as_plain_task: Option<bool>,
+    /// Finding labels takes a pass over the file, and the outline is asked for several times.
+    #[serde(skip)]
+    outlines: Mutex<Vec<(Circumstances, Outline)>>,
+}
+
+/// What an outline depends on, besides the parameters.
+#[derive(PartialEq)]
+struct Circumstances {
+    task: Option<Vocabulary>,
+    size: u64,
+    modified: SystemTime,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+enum ActionChoice {
+    Sort(ActionSort),
+    Listed(Labels),
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum ActionSort {
+    Continuous,
+    Discrete,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Labels(#[schemars(length(min = 1))] Vec<Word>);
+
+impl Labels {
+    fn all(&self) -> Vec<String> {
+        self.0.iter().map(|word| label_of_text(&word.0)).collect()
+    }
+
+    fn refuse_repeats(&self, field: &str) -> Result<(), Refusal> {
+        let mut labels = self.all();
+        labels.sort();
+        match labels.windows(2).find(|pair| pair[0] == pair[1]) {
+            Some(pair) => Err(Refusal::new(
+                field,
+                format!("`{}` is listed twice", pair[0]),
+                "remove one",
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+fn vocabulary_of(known: &Facts) -> Vocabulary {
+    Vocabulary {
+        actions: known.fact(ACTION_LABELS),
+        columns: known.fact(OBS_COLUMNS).unwrap_or_default(),
+        are_categories_given: true,
+    }
 }
 
 /// One number for all components of an action, or one for each.
@@ -90,6 +157,10 @@ impl LoadDataset {
                 names.all().iter().map(|name| name.0.clone()).collect(),
             );
         }
+        let mut categories = BTreeMap::new();
+        for (column, list) in self.categories.iter().flatten() {
+            categories.insert(column.clone(), list.only().map(Labels::all));
+        }
         let task = self.env.as_ref().and_then(|env| Task::named(&env.0).ok());
         Options {
             columns,
@@ -106,6 +177,17 @@ impl LoadDataset {
                     .as_ref()
                     .map_or(vec![0.0], |offset| offset.all().to_vec()),
             }),
+            actions: match &self.actions {
+                Some(ActionChoice::Listed(labels)) => {
+                    Some(Actions::Listed(ActionLabels(labels.all())))
+                }
+                Some(ActionChoice::Sort(ActionSort::Discrete)) => Some(Actions::Discrete),
+                None if self.rescale_actions.is_none() => None,
+                _ => Some(Actions::Continuous),
+            },
+            categories,
+            vocabulary: None,
+            has_logp: None,
             task: task.map(|task| TaskEndings {
                 name: task.to_string(),
                 time_limit: task.time_limit(),
@@ -114,8 +196,77 @@ impl LoadDataset {
         }
     }
 
-    fn open(&self, path: &Path) -> Result<DatasetFile> {
-        DatasetFile::open(path, self.options())
+    fn outline(&self, inputs: &Inputs) -> Result<Outline, Refusal> {
+        let task = chosen(self.env.as_ref().map(|env| env.0.as_str()), inputs)?;
+        let task = task.as_ref().map(vocabulary_of);
+        if let Some(task) = &task {
+            self.check_against_task(task)?;
+        }
+        self.remembered_outline(task).map_err(|error| {
+            self.refusal(
+                "path",
+                format!("{error:#}"),
+                "docs/import.md lists the layouts",
+            )
+        })
+    }
+
+    fn remembered_outline(&self, task: Option<Vocabulary>) -> Result<Outline> {
+        let file = fs_err::metadata(&self.path)?;
+        let circumstances = Circumstances {
+            task: task.clone(),
+            size: file.len(),
+            modified: file.modified()?,
+        };
+        let mut outlines = self.outlines.lock().expect("opening a file does not panic");
+        if let Some((_, outline)) = outlines.iter().find(|(own, _)| *own == circumstances) {
+            return Ok(outline.clone());
+        }
+        let options = Options {
+            vocabulary: task,
+            ..self.options()
+        };
+        let outline = DatasetFile::open(&self.path, options)?.outline;
+        outlines.push((circumstances, outline.clone()));
+        Ok(outline)
+    }
+
+    /// A task has its own labels, which the stage may only repeat.
+    fn check_against_task(&self, task: &Vocabulary) -> Result<(), Refusal> {
+        let options = self.options();
+        let fits = match (&options.actions, &task.actions) {
+            (Some(Actions::Listed(own)), labels) => labels.as_ref() == Some(own),
+            (Some(Actions::Continuous), labels) => labels.is_none(),
+            (Some(Actions::Discrete), labels) => labels.is_some(),
+            (None, _) => true,
+        };
+        if !fits {
+            let field = if self.actions.is_some() {
+                "actions"
+            } else {
+                "rescale_actions"
+            };
+            let cause = match &task.actions {
+                Some(labels) => format!("its task has the discrete actions {}", listed(&labels.0)),
+                None => "its task has continuous actions".into(),
+            };
+            return Err(self.refusal(field, cause, &format!("remove `{field}`")));
+        }
+        for (name, list) in &options.categories {
+            let is_the_tasks = |categories: &Vec<String>| {
+                !categories.is_empty() && list.as_ref().is_none_or(|list| list == categories)
+            };
+            if !task
+                .columns
+                .0
+                .iter()
+                .any(|column| is_the_tasks(&column.categories))
+            {
+                let cause = format!("its task does not have these categories for `{name}`");
+                return Err(self.refusal("categories", cause, "remove `categories`"));
+            }
+        }
+        Ok(())
     }
 
     fn cannot(&self) -> String {
@@ -136,7 +287,13 @@ impl LoadDataset {
     fn world(&self, outline: &Outline, inputs: &Inputs) -> Result<Facts, Refusal> {
         let own_widths = outline.layout.widths;
         let given = self.env.as_ref().map(|env| env.0.as_str());
-        let is_ours = |env: &&str| Task::named(env).is_ok_and(|task| task.widths() == own_widths);
+        let is_ours = |env: &&str| {
+            let task = chosen(Some(env), &Inputs::default()).ok().flatten();
+            task.is_some_and(|task| {
+                widths(&task) == own_widths
+                    && task.fact(ACTION_LABELS) == outline.vocabulary.actions
+            })
+        };
         let stored = outline.env.as_deref().filter(is_ours);
         if let (Some(given), Some(stored)) = (given, stored)
             && given != stored
@@ -165,7 +322,13 @@ impl LoadDataset {
     }
 
     fn import(&self, job: &Job) -> Result<()> {
-        let file = self.open(&job.host.source("path")?)?;
+        let options = Options {
+            vocabulary: Some(vocabulary_of(job.facts)),
+            has_logp: Some(job.facts.fact(BEHAVIOR_LOGP) == Some(Density::Logged)),
+            ..self.options()
+        };
+        let file = DatasetFile::open(&job.host.source("path")?, options)?;
+        let vocabulary = file.outline.vocabulary.clone();
         let layout = file.outline.layout.clone();
         let most_rows = file.outline.rows;
         let origin = file.outline.origin;
@@ -178,7 +341,7 @@ impl LoadDataset {
         });
         let bounds = model
             .map(|model| model.space.bounds)
-            .filter(|_| self.rescale_actions.is_none());
+            .filter(|_| self.rescale_actions.is_none() && vocabulary.actions.is_none());
 
         let output = job.host.create(TRANSITIONS_FILE)?;
         let mut writer = transitions::Writer::new(&layout, &metadata(job.facts), output)?;
@@ -196,8 +359,8 @@ impl LoadDataset {
             check_action_units(actions.chunks_exact(bounds.len()), &bounds, "the task's")?;
         }
 
-        job.host.remark(summary(origin, layout.widths, &findings));
-
+        job.host
+            .remark(summary(origin, layout.widths, &findings) + &labels_summary(&vocabulary));
         for remark in findings.remarks().chain(ignored) {
             job.host.remark(remark);
         }
@@ -224,6 +387,23 @@ fn summary(origin: &str, (obs, action): (usize, usize), findings: &Findings) -> 
     format!("read as {origin}: {counts}; widths {obs} and {action}{caveat}")
 }
 
+fn labels_summary(vocabulary: &Vocabulary) -> String {
+    let mut text = String::new();
+    if let Some(labels) = &vocabulary.actions {
+        text += &format!("; discrete actions {}", listed(&labels.0));
+    }
+    for column in &vocabulary.columns.0 {
+        if !column.categories.is_empty() {
+            text += &format!(
+                "; `{}` has {} categories",
+                column.name,
+                column.categories.len()
+            );
+        }
+    }
+    text
+}
+
 fn ignored_columns(outline: &Outline) -> Option<String> {
     let names = &outline.ignored_columns;
     let quote = |name: &String| match name.as_str() {
@@ -248,16 +428,37 @@ impl Kind for LoadDataset {
         outputs: &[Output::table(TRANSITIONS_FILE, transitions::COLUMNS)],
     };
 
+    fn settle(&mut self) -> Result<(), Refusal> {
+        if let Some(ActionChoice::Listed(labels)) = &self.actions {
+            labels.refuse_repeats("actions")?;
+        }
+        if self.rescale_actions.is_some()
+            && !matches!(self.options().actions, Some(Actions::Continuous))
+        {
+            return Err(Refusal::new(
+                "rescale_actions",
+                "discrete actions have no units",
+                "remove `rescale_actions`",
+            ));
+        }
+        let lists = self.categories.iter().flat_map(BTreeMap::values);
+        lists
+            .filter_map(AllOr::only)
+            .try_for_each(|list| list.refuse_repeats("categories"))
+    }
+
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
-        let file = self.open(&self.path).map_err(|error| {
-            self.refusal(
-                "path",
-                format!("{error:#}"),
-                "docs/import.md lists the layouts",
-            )
-        })?;
-        let outline = &file.outline;
+        let outline = &self.outline(inputs)?;
         let mut known = self.world(outline, inputs)?;
+        let vocabulary = &outline.vocabulary;
+        if !vocabulary.is_empty() {
+            known.set(ACTION_LABELS, vocabulary.actions.clone());
+            known.set(OBS_COLUMNS, vocabulary.columns.clone());
+            known.set(
+                ARE_CATEGORIES_GIVEN,
+                vocabulary.are_categories_given.then_some(true),
+            );
+        }
         let has_state = !outline.layout.state.is_empty();
         known.set(MAX_ROWS, outline.rows);
         known.set(WHOLE_EPISODES, true);
@@ -283,20 +484,28 @@ impl Kind for LoadDataset {
             self.altered_task(outline, inputs).map(String::from),
         );
         if known.fact(ENV).is_none() {
-            known.set(ARE_ACTIONS_UNCHECKED, self.rescale_actions.is_none());
+            let may_have_other_units =
+                self.rescale_actions.is_none() && vocabulary.actions.is_none();
+            known.set(ARE_ACTIONS_UNCHECKED, may_have_other_units);
             known.set(ARE_TERMINALS_UNCHECKED, self.terminals.is_none());
         }
         Ok(known)
     }
 
-    fn notices(&self, _: &Inputs) -> Vec<String> {
-        let file = self.open(&self.path).ok();
-        let notice = file.and_then(|file| ignored_columns(&file.outline));
-        notice.into_iter().collect()
+    fn notices(&self, inputs: &Inputs) -> Vec<String> {
+        let outline = self.outline(inputs).ok();
+        outline.iter().filter_map(ignored_columns).collect()
     }
 
-    fn code(&self, _: &Inputs) -> Vec<(&'static str, String)> {
-        vec![("load_dataset", VERSION.to_string())]
+    fn code(&self, inputs: &Inputs) -> Vec<(&'static str, String)> {
+        let mut code = vec![("load_dataset", VERSION.to_string())];
+        if self
+            .outline(inputs)
+            .is_ok_and(|outline| !outline.vocabulary.is_empty())
+        {
+            code.push(("labels", LABELS_VERSION.to_string()));
+        }
+        code
     }
 
     fn cost(&self, _: &Inputs) -> Cost {

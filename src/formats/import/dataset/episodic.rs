@@ -9,9 +9,12 @@ use hdf5_reader::Dataset;
 use hdf5_reader::group::Group;
 
 use super::field::Field;
+use super::labels::{Coding, Subject, Survey, Vocabulary};
 use super::log::Log;
 use super::minari::Metadata;
-use super::sheets::{self, Column, Hdf5Group, Request, Sheet};
+use super::options::Options;
+use super::sheets::{self, Column, Hdf5Group, Request, Shape, Sheet};
+use super::spaces::joint_actions;
 use crate::formats::import::array::Budget;
 use crate::formats::import::{FileType, hdf5};
 use crate::formats::transitions::Layout;
@@ -73,13 +76,6 @@ impl Episodic {
         Ok(Self { episodes, metadata })
     }
 
-    pub fn origin(&self) -> &'static str {
-        match self.episodes.values().next() {
-            Some(Episode::D3rlpy(_)) => "d3rlpy",
-            _ => "Minari",
-        }
-    }
-
     /// At most.
     pub fn rows(&mut self) -> Result<usize> {
         if let Some(rows) = self.metadata.steps {
@@ -90,40 +86,157 @@ impl Episodic {
         self.episodes.values_mut().map(rows_of).sum()
     }
 
-    /// Those of the first episode, and the names of the columns that go unused.
-    pub fn columns(&mut self) -> Result<(Layout, Vec<String>)> {
-        let first = self
-            .episodes
+    fn first(&mut self) -> Result<&mut Episode> {
+        self.episodes
             .values_mut()
             .next()
-            .context("it has no episodes")?;
-        let layout = first.with_sheet(layout_of)?;
-        let mut unused = first.with_sheet(|sheet| Ok(sheet.names()))?;
-        let wanted = first.wanted_columns(&layout);
-        unused.retain(|name| wanted.iter().all(|column| column.name != name));
-        Ok((layout, unused))
+            .context("it has no episodes")
+    }
+
+    /// Those of the first episode.
+    pub fn columns(&mut self, options: &Options) -> Result<Columns> {
+        let mut unused = self.first()?.with_sheet(|sheet| Ok(sheet.names()))?;
+        let obs = self.metadata.obs_space.columns("observations", &unused)?;
+        let action = self.metadata.action_space.columns("actions", &unused)?;
+        let mut named = vec![
+            (Field::Reward, vec!["rewards".into()]),
+            (Field::Obs, obs.clone()),
+            (Field::Action, action.clone()),
+        ];
+        if matches!(self.first()?, Episode::D3rlpy(_)) {
+            named.push((Field::Terminal, vec!["terminated".into()]));
+        } else {
+            named.push((Field::Terminal, vec!["terminations".into()]));
+            named.push((Field::Truncated, vec!["truncations".into()]));
+        }
+        if STATE_COLUMNS
+            .iter()
+            .all(|(_, name)| self.shape(name).is_ok_and(|shape| shape.width > 0))
+        {
+            named.extend(STATE_COLUMNS.map(|(field, name)| (field, vec![name.into()])));
+        }
+        let mut wanted = Vec::new();
+        for (field, names) in named {
+            let mut width = 0;
+            for name in &names {
+                width += if field.is_vector() {
+                    self.shape(name)?.width
+                } else {
+                    1
+                };
+            }
+            ensure!(width > 0, "its observations or actions are empty");
+            unused.retain(|name| !names.contains(name));
+            wanted.push(WantedColumn {
+                field,
+                names,
+                width,
+            });
+        }
+        let subject = Subject {
+            obs: &obs,
+            next_obs: &[],
+            action: &action,
+            next_action: &[],
+        };
+        let declared = self.metadata.vocabulary.clone();
+        let vocabulary = Survey::new(self, &subject, declared.as_ref(), options)?.vocabulary()?;
+        let is_discrete = |vocabulary: &Vocabulary| vocabulary.actions.is_some();
+        let has_joint_actions = wanted[2].width > 1
+            && is_discrete(&vocabulary)
+            && declared.as_ref().is_some_and(is_discrete);
+        Ok(Columns {
+            wanted,
+            unused,
+            vocabulary,
+            has_joint_actions,
+        })
     }
 }
 
-fn layout_of(sheet: &mut dyn Sheet) -> Result<Layout> {
-    let obs_width = sheet.shape("observations")?.width;
-    let action_width = sheet.shape("actions")?.width;
-    ensure!(
-        obs_width > 0 && action_width > 0,
-        "its observations or actions are empty"
-    );
-    let state: Option<_> = STATE_COLUMNS
-        .iter()
-        .map(|(field, name)| {
-            let shape = sheet.shape(name).ok().filter(|shape| shape.width > 0)?;
-            Some((field.name(), shape.width))
+/// All episodes, one after another, for the search for labels.
+impl Sheet for Episodic {
+    fn origin(&self) -> &'static str {
+        match self.episodes.values().next() {
+            Some(Episode::D3rlpy(_)) => "d3rlpy",
+            _ => "Minari",
+        }
+    }
+
+    fn names(&self) -> Vec<String> {
+        vec!["observations".into(), "actions".into()]
+    }
+
+    fn shape(&mut self, name: &str) -> Result<Shape> {
+        let shape = self.first()?.with_sheet(|sheet| sheet.shape(name))?;
+        Ok(Shape {
+            rows: usize::MAX,
+            may_be_text: false,
+            ..shape
         })
-        .collect();
-    Ok(Layout {
-        widths: (obs_width, action_width),
-        state: state.unwrap_or_default(),
-        has_next_action: false,
-    })
+    }
+
+    fn read_each(&mut self, requests: &[Request], most_rows: usize) -> Result<Vec<Result<Column>>> {
+        let requests: Vec<_> = requests
+            .iter()
+            .map(|it| Request::numbers(it.name))
+            .collect();
+        let mut wholes = vec![Column::default(); requests.len()];
+        for episode in self.episodes.values_mut() {
+            let columns = episode.with_sheet(|sheet| sheet.read(&requests))?;
+            for (whole, column) in wholes.iter_mut().zip(columns) {
+                whole.width = whole.width.max(column.width);
+                whole.values.extend(column.values);
+            }
+            if wholes.iter().all(|whole| whole.rows() >= most_rows) {
+                break;
+            }
+        }
+        Ok(wholes.into_iter().map(Ok).collect())
+    }
+}
+
+/// What is read of each episode.
+pub struct Columns {
+    /// The rewards, the observations, the actions, and then the others.
+    wanted: Vec<WantedColumn>,
+    pub unused: Vec<String>,
+    pub vocabulary: Vocabulary,
+    /// Each action has several discrete parts.
+    has_joint_actions: bool,
+}
+
+struct WantedColumn {
+    field: Field,
+    names: Vec<String>,
+    width: usize,
+}
+
+impl Columns {
+    pub fn layout(&self) -> Layout {
+        let state = self
+            .wanted
+            .iter()
+            .filter(|it| matches!(it.field, Field::Qpos | Field::Qvel));
+        Layout {
+            widths: (
+                self.wanted[1].width,
+                self.vocabulary.action_width(self.wanted[2].width),
+            ),
+            state: state.map(|it| (it.field.name(), it.width)).collect(),
+            has_next_action: false,
+        }
+    }
+
+    pub fn coding(&self) -> Result<Coding> {
+        let mut coding = Coding::new(&self.vocabulary, None);
+        if let Some(labels) = &self.vocabulary.actions {
+            let WantedColumn { names, width, .. } = &self.wanted[2];
+            let width = if self.has_joint_actions { 1 } else { *width };
+            coding.add_actions(Field::Action, (names, width), &labels.0, None)?;
+        }
+        Ok(coding)
+    }
 }
 
 fn episodes_in_hdf5(path: &Path) -> Result<BTreeMap<u64, Episode>> {
@@ -168,12 +281,6 @@ fn d3rlpy_episodes(datasets: Vec<Dataset>, budget: &Rc<Budget>) -> Result<BTreeM
     Ok(episodes.collect())
 }
 
-struct WantedColumn {
-    field: Field,
-    name: &'static str,
-    width: usize,
-}
-
 impl Episode {
     fn with_sheet<T>(&mut self, read: impl FnOnce(&mut dyn Sheet) -> Result<T>) -> Result<T> {
         match self {
@@ -195,55 +302,46 @@ impl Episode {
         }
     }
 
-    /// The rewards come first.
-    fn wanted_columns(&self, layout: &Layout) -> Vec<WantedColumn> {
-        let column = |field, name, width| WantedColumn { field, name, width };
-        let mut wanted = vec![
-            column(Field::Reward, "rewards", 1),
-            column(Field::Obs, "observations", layout.widths.0),
-            column(Field::Action, "actions", layout.widths.1),
-        ];
-        if matches!(self, Self::D3rlpy(_)) {
-            wanted.push(column(Field::Terminal, "terminated", 1));
-        } else {
-            wanted.push(column(Field::Terminal, "terminations", 1));
-            wanted.push(column(Field::Truncated, "truncations", 1));
-        }
-        for (&(_, width), (field, name)) in layout.state.iter().zip(STATE_COLUMNS) {
-            wanted.push(column(field, name, width));
-        }
-        wanted
-    }
-
-    pub fn read(&mut self, layout: &Layout) -> Result<Log> {
+    pub fn read(&mut self, columns: &Columns, coding: &mut Coding) -> Result<Log> {
         let is_d3rlpy = matches!(self, Self::D3rlpy(_));
         // Minari has one more observation than steps. In its tables, every column is filled up to that length.
         let is_padded = matches!(self, Self::MinariFolder(_));
-        let wanted = self.wanted_columns(layout);
-        let requests: Vec<_> = wanted
-            .iter()
-            .map(|column| Request::numbers(column.name))
-            .collect();
-        let columns = self.with_sheet(|sheet| sheet.read(&requests))?;
-        let rows = columns[0].rows().saturating_sub(usize::from(is_padded));
+        let names = columns.wanted.iter().flat_map(|column| &column.names);
+        let requests: Vec<_> = names.map(|name| Request::numbers(name)).collect();
+        let read = self.with_sheet(|sheet| sheet.read(&requests))?;
+        let rows = read[0].rows().saturating_sub(usize::from(is_padded));
+        let mut read = read.into_iter();
         let mut log = Log::new(rows);
-        for (WantedColumn { field, name, width }, mut column) in wanted.into_iter().zip(columns) {
+        for &WantedColumn {
+            field,
+            ref names,
+            width,
+        } in &columns.wanted
+        {
+            let mut parts: Vec<_> = read.by_ref().take(names.len()).collect();
             if is_d3rlpy && field == Field::Terminal {
-                column = flag_in_last_row(&column, rows);
+                parts = vec![flag_in_last_row(&parts[0], rows)];
             }
+            let own_width: usize = parts.iter().map(|part| part.width).sum();
             ensure!(
-                column.width == width,
-                "`{name}` has {} values in a row, but {width} in the first episode",
-                column.width
+                own_width == width,
+                "`{}` has {own_width} values in a row, but {width} in the first episode",
+                names[0]
             );
             let has_final_obs = field == Field::Obs && !is_d3rlpy;
-            let fits = column.rows() == rows + usize::from(is_padded || has_final_obs)
-                || name.starts_with("infos/") && column.rows() == rows + 1;
-            ensure!(fits, "`{name}` has {} rows for {rows} steps", column.rows());
-            if has_final_obs {
-                log.insert(Field::NextObs, vec![name.into()], column.take(1..rows + 1));
+            for (name, part) in names.iter().zip(&parts) {
+                let fits = part.rows() == rows + usize::from(is_padded || has_final_obs)
+                    || name.starts_with("infos/") && part.rows() == rows + 1;
+                ensure!(fits, "`{name}` has {} rows for {rows} steps", part.rows());
             }
-            log.insert(field, vec![name.into()], column.take(0..rows));
+            if field == Field::Action && columns.has_joint_actions {
+                parts = vec![joint_actions(&Column::joined(parts))];
+            }
+            let column = coding.join(field, parts);
+            if has_final_obs {
+                log.insert(Field::NextObs, names.clone(), column.take(1..rows + 1));
+            }
+            log.insert(field, names.clone(), column.take(0..rows));
         }
         Ok(log)
     }

@@ -17,12 +17,13 @@ pub enum Field {
     Step,
     NextAction,
     BehaviorLogp,
+    BehaviorProbability,
     Qpos,
     Qvel,
 }
 
 impl Field {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Obs,
         Self::Action,
         Self::Reward,
@@ -34,6 +35,7 @@ impl Field {
         Self::Step,
         Self::NextAction,
         Self::BehaviorLogp,
+        Self::BehaviorProbability,
         Self::Qpos,
         Self::Qvel,
     ];
@@ -56,6 +58,10 @@ impl Field {
             Self::Step => &["step"],
             Self::NextAction => &["next_action"],
             Self::BehaviorLogp => &["behavior_logp"],
+            Self::BehaviorProbability => &[
+                "behavior_probability", "behavior_prob", "behaviour_probability", "behaviour_prob", "action_probability",
+                "action_prob", "pscore", "propensity", "propensity_score",
+            ],
             Self::Qpos => &["qpos", "infos/qpos"],
             Self::Qvel => &["qvel", "infos/qvel"],
         }

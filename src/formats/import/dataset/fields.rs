@@ -5,12 +5,19 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::field::Field;
+use super::labels::{Coding, Subject, Survey, Vocabulary};
 use super::log::Log;
-use super::names::{Hint, first_number, matching, next_obs_by_another_name, stray_component};
-use super::options::Options;
-use super::sheets::{Column, Reading, Request, Sheet};
+use super::names::{
+    Hint, first_number, is_plainly_next, labels_in_names, matching, members,
+    next_obs_by_another_name, stray_component,
+};
+use super::options::{Options, Terminals};
+use super::sheets::{Reading, Request, Sheet};
+use super::structure::what_is_done;
 use crate::formats::transitions::Layout;
 use crate::spelling::suggest;
+
+const CHANCE_FIELDS: [Field; 2] = [Field::BehaviorLogp, Field::BehaviorProbability];
 
 type Choices = BTreeMap<Field, Vec<String>>;
 
@@ -23,6 +30,11 @@ pub struct Fields {
     pub rows: usize,
     /// Where episodes are cut by counting.
     pub time_limit: Option<usize>,
+    /// A lone `done` is taken for a terminal, if the episodes' lengths bear that out.
+    pub is_done_presumed_terminal: bool,
+    pub vocabulary: Vocabulary,
+    /// That of a file that we wrote, which holds places in it.
+    stored: Option<Vocabulary>,
 }
 
 impl Fields {
@@ -31,7 +43,9 @@ impl Fields {
         let mut choices = chosen_by_user(options, &known)?;
         choose_by_format(&mut choices, &known);
         choose_by_usual_names(&mut choices, &known)?;
+        choose_members(&mut choices, &known);
         choices.retain(|_, names| !names.is_empty());
+        let chances = CHANCE_FIELDS.map(|field| Some((field, choices.remove(&field)?)));
         if choices.contains_key(&Field::Qpos) != choices.contains_key(&Field::Qvel) {
             choices.retain(|field, _| !matches!(field, Field::Qpos | Field::Qvel));
         }
@@ -41,13 +55,16 @@ impl Fields {
             unused: known,
             rows: 0,
             time_limit: options.time_limit,
+            is_done_presumed_terminal: false,
+            vocabulary: Vocabulary::default(),
+            stored: None,
         };
         for (field, names) in choices {
-            if field != Field::BehaviorLogp || !has_many_nulls(sheet, &names[0])? {
-                fields.add(field, names, sheet, options)?;
-            }
+            fields.add(field, names, sheet, options)?;
         }
         fields.check_present(sheet)?;
+        fields.find_labels(sheet, options)?;
+        fields.add_chances(chances.into_iter().flatten(), sheet, options)?;
         fields.check_flags(options)?;
         fields.find_cuts(sheet, options)?;
         fields.check_vectors(options)?;
@@ -92,6 +109,89 @@ impl Fields {
         Ok(())
     }
 
+    fn names(&self, field: Field) -> &[String] {
+        self.choices.get(&field).map_or(&[], Vec::as_slice)
+    }
+
+    /// Unused columns such as `next_ward`, unless `next_obs` is settled.
+    fn plain_next_obs(&self, options: &Options) -> Option<Vec<String>> {
+        if self.has(Field::NextObs) || options.columns.contains_key(&Field::NextObs) {
+            return None;
+        }
+        next_obs_by_another_name(self.names(Field::Obs), &self.unused)
+            .filter(|names| is_plainly_next(&names[0]))
+    }
+
+    fn find_labels(&mut self, sheet: &mut dyn Sheet, options: &Options) -> Result<()> {
+        if self.names(Field::Obs) == ["obs"] && self.names(Field::Action) == ["action"] {
+            let widths = (self.widths[&Field::Obs], self.widths[&Field::Action]);
+            self.stored = Vocabulary::stored_in(sheet, widths);
+        }
+        // They may hold categories that no step begins in, so they cannot wait until the rows show a need for them.
+        let plain_next_obs = self.plain_next_obs(options);
+        let subject = Subject {
+            obs: self.names(Field::Obs),
+            next_obs: plain_next_obs
+                .as_deref()
+                .unwrap_or(self.names(Field::NextObs)),
+            action: self.names(Field::Action),
+            next_action: self.names(Field::NextAction),
+        };
+        self.vocabulary =
+            Survey::new(sheet, &subject, self.stored.as_ref(), options)?.vocabulary()?;
+        match plain_next_obs {
+            Some(names) if !self.vocabulary.is_empty() => {
+                self.add(Field::NextObs, names, sheet, options)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes one of the columns for the behaviour's probability: the user's, or else the first that is filled.
+    fn add_chances(
+        &mut self,
+        candidates: impl Iterator<Item = (Field, Vec<String>)>,
+        sheet: &mut dyn Sheet,
+        options: &Options,
+    ) -> Result<()> {
+        let is_users = |field: Field| {
+            options
+                .columns
+                .get(&field)
+                .is_some_and(|names| names != &["none"])
+        };
+        ensure!(
+            !CHANCE_FIELDS.into_iter().all(is_users),
+            "`columns` has both `behavior_logp` and `behavior_probability`: remove one"
+        );
+        let mut candidates: Vec<_> = candidates.collect();
+        // For continuous actions, such a name does not tell a density from a kernel's weight or a score.
+        let is_discrete = self.vocabulary.actions.is_some();
+        candidates
+            .retain(|&(field, _)| field == Field::BehaviorLogp || is_discrete || is_users(field));
+        if CHANCE_FIELDS.into_iter().any(is_users) {
+            candidates.retain(|&(field, _)| is_users(field));
+        }
+        let known = options.has_logp.filter(|_| candidates.len() == 1);
+        for (field, names) in candidates {
+            if !is_users(field) && (names.len() > 1 || sheet.shape(&names[0])?.width > 1) {
+                continue;
+            }
+            let is_filled = match known {
+                Some(is_filled) => is_filled,
+                None => !has_many_nulls(sheet, &names[0])?,
+            };
+            if is_filled {
+                return self.add(field, names, sheet, options);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn has_logp(&self) -> bool {
+        CHANCE_FIELDS.into_iter().any(|field| self.has(field))
+    }
+
     fn check_present(&self, sheet: &dyn Sheet) -> Result<()> {
         for field in [Field::Obs, Field::Action, Field::Reward] {
             let name = field.name();
@@ -105,18 +205,27 @@ impl Fields {
     }
 
     /// Whether the flags can tell a terminal from a cut.
-    fn check_flags(&self, options: &Options) -> Result<()> {
+    fn check_flags(&mut self, options: &Options) -> Result<()> {
+        if options.terminals == Some(Terminals::LastRows) {
+            ensure!(
+                [Field::Episode, Field::Step, Field::Done]
+                    .iter()
+                    .any(|&sign| self.has(sign)),
+                "`terminals: last_rows` needs to know the episodes: name their ids with `columns: {{episode: COLUMN}}`"
+            );
+            return Ok(());
+        }
         if self.has(Field::Terminal) || options.columns.contains_key(&Field::Terminal) {
             return Ok(());
         }
         if let Some(names) = self.choices.get(&Field::Done) {
-            let done = &names[0];
-            ensure!(
-                self.has(Field::Truncated) || self.time_limit.is_some(),
-                "`{done}` may mean that nothing follows, or only that the episode was cut. Say which: \
-                 `columns: {{terminal: {done}}}`, `columns: {{truncated: {done}}}`, or `time_limit: STEPS` if it \
-                 marks both and cuts come at that length"
-            );
+            if !self.has(Field::Truncated) && self.time_limit.is_none() {
+                ensure!(
+                    self.vocabulary.actions.is_some() && self.has(Field::Episode),
+                    what_is_done(&names[0])
+                );
+                self.is_done_presumed_terminal = true;
+            }
             return Ok(());
         }
         let is_done = |name: &String| {
@@ -124,11 +233,16 @@ impl Fields {
                 .usual_names()
                 .contains(&name.to_lowercase().as_str())
         };
+        let last_rows = if self.has(Field::Episode) || self.has(Field::Step) {
+            "say `terminals: last_rows` if each episode's last row ends it, "
+        } else {
+            ""
+        };
         ensure!(
             self.choices
                 .get(&Field::Truncated)
                 .is_some_and(|names| is_done(&names[0])),
-            "no column looks like `terminal`: name one with `columns: {{terminal: COLUMN}}`, or say that episodes \
+            "no column looks like `terminal`: name one with `columns: {{terminal: COLUMN}}`, {last_rows}or say that episodes \
              are only ever cut with `columns: {{terminal: none}}`"
         );
         Ok(())
@@ -154,12 +268,7 @@ impl Fields {
         if self.time_limit.is_some() {
             return Ok(());
         }
-        if !options.columns.contains_key(&Field::NextObs)
-            && let Some(names) = next_obs_by_another_name(&self.choices[&Field::Obs], &self.unused)
-            && ["next", "new"]
-                .iter()
-                .any(|word| names[0].to_lowercase().contains(word))
-        {
+        if let Some(names) = self.plain_next_obs(options) {
             return self.add(Field::NextObs, names, sheet, options);
         }
         let hinted = self.unused.iter().find_map(|name| match Hint::of(name)? {
@@ -207,7 +316,8 @@ impl Fields {
             let own_width = self.widths[&own];
             let next_width = self.widths.get(&next).copied().unwrap_or(own_width);
             ensure!(
-                next_width == own_width,
+                next_width == own_width
+                    || own == Field::Action && self.vocabulary.actions.is_some(),
                 "`{}` has {next_width} values in a row, but `{}` has {own_width}",
                 next.name(),
                 own.name()
@@ -221,21 +331,43 @@ impl Fields {
             .into_iter()
             .filter_map(|field| Some((field.name(), *self.widths.get(&field)?)));
         Layout {
-            widths: (self.widths[&Field::Obs], self.widths[&Field::Action]),
+            widths: (
+                self.widths[&Field::Obs],
+                self.vocabulary.action_width(self.widths[&Field::Action]),
+            ),
             state: state.collect(),
             has_next_action: self.has(Field::NextAction),
         }
     }
 
-    pub fn read(&self, sheet: &mut dyn Sheet) -> Result<Log> {
+    pub fn coding(&self) -> Result<Coding> {
+        let stored = self.stored.as_ref();
+        let mut coding = Coding::new(&self.vocabulary, stored);
+        for field in [Field::Action, Field::NextAction] {
+            if let (Some(labels), Some(&width)) =
+                (&self.vocabulary.actions, self.widths.get(&field))
+            {
+                coding.add_actions(field, (self.names(field), width), &labels.0, stored)?;
+            }
+        }
+        Ok(coding)
+    }
+
+    pub fn read(&self, sheet: &mut dyn Sheet, coding: &mut Coding) -> Result<Log> {
         let mut requests = Vec::new();
-        for (field, names) in &self.choices {
-            let reading = match field {
-                Field::Episode => Reading::Labels,
-                Field::Step => Reading::Times,
-                _ => Reading::Numbers,
-            };
-            requests.extend(names.iter().map(|name| Request { name, reading }));
+        for (&field, names) in &self.choices {
+            let mut component = 0;
+            for name in names {
+                let width = sheet.shape(name)?.width;
+                let reading = match field {
+                    Field::Episode => Reading::Labels,
+                    Field::Step => Reading::Times,
+                    _ if width == 1 => coding.reading(field, component),
+                    _ => Reading::Numbers,
+                };
+                requests.push(Request { name, reading });
+                component += width;
+            }
         }
         let columns = sheet.read(&requests)?;
         let rows = columns.first().context("it has no columns")?.rows();
@@ -252,7 +384,7 @@ impl Fields {
         let mut columns = columns.into_iter();
         for (&field, names) in &self.choices {
             let parts = columns.by_ref().take(names.len()).collect();
-            log.insert(field, names.clone(), Column::joined(parts));
+            log.insert(field, names.clone(), coding.join(field, parts));
         }
         Ok(log)
     }
@@ -301,6 +433,10 @@ fn choose_by_usual_names(choices: &mut Choices, known: &[String]) -> Result<()> 
             found.push(matching(name, &free)?);
         }
         found.retain(|columns| !columns.is_empty());
+        if found.len() > 1 && field == Field::BehaviorProbability {
+            // No one of them is needed, and the run names those that it ignores.
+            continue;
+        }
         if let [first, second, ..] = &found[..] {
             let name = field.name();
             bail!(
@@ -313,6 +449,34 @@ fn choose_by_usual_names(choices: &mut Choices, known: &[String]) -> Result<()> 
         choices.extend(found.pop().map(|columns| (field, columns)));
     }
     Ok(())
+}
+
+/// An observation may have named members, as `obs/age` and `obs/ward`. So may the chances of the next action.
+fn choose_members(choices: &mut Choices, known: &[String]) {
+    let members_of = |field: Field| {
+        let mut found = field.usual_names().iter().map(|name| members(name, known));
+        found.find(|columns| !columns.is_empty())
+    };
+    if !choices.contains_key(&Field::Obs)
+        && let Some(obs) = members_of(Field::Obs)
+    {
+        let next_obs = members_of(Field::NextObs).unwrap_or_default();
+        let inner = |column: &str| column.split_once('/').map(|(_, inner)| inner.to_owned());
+        let next_of = |own: &String| {
+            next_obs
+                .iter()
+                .find(|next| inner(next) == inner(own))
+                .cloned()
+        };
+        if let Some(in_order) = obs.iter().map(next_of).collect() {
+            choices.entry(Field::NextObs).or_insert(in_order);
+        }
+        choices.insert(Field::Obs, obs);
+    }
+    if let Some(chances) = members_of(Field::NextAction).filter(|it| labels_in_names(it).is_some())
+    {
+        choices.entry(Field::NextAction).or_insert(chances);
+    }
 }
 
 /// An export has a null `behavior_logp` wherever the behaviour had no density. A stray null is a mistake.

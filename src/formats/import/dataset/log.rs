@@ -145,22 +145,23 @@ impl Log {
         }
     }
 
-    fn bad_value(&self, field: Field, row: usize, component: usize, place: Place) -> anyhow::Error {
-        let values = self.values(field, row);
+    /// Says where a value is, for a message.
+    pub fn cell(&self, field: Field, row: usize, component: usize, place: Place) -> String {
         let names = self.names(field);
-        let name = &names[if names.len() == values.len() {
-            component
-        } else {
-            0
-        }];
-        let fault = match values[component] {
+        let has_own_name = names.len() == self.values(field, row).len();
+        let name = &names[if has_own_name { component } else { 0 }];
+        format!("`{name}` in {}", place(self.file_rows[row]))
+    }
+
+    fn bad_value(&self, field: Field, row: usize, component: usize, place: Place) -> anyhow::Error {
+        let fault = match self.values(field, row)[component] {
             value if value.is_nan() => "is NaN or empty".into(),
             value if Field::FLAGS.contains(&field) => {
                 format!("is {value}, not 0, 1, true or false")
             }
             value => format!("is {value:e}, which is too large"),
         };
-        anyhow!("`{name}` in {} {fault}", place(self.file_rows[row]))
+        anyhow!("{} {fault}", self.cell(field, row, component, place))
     }
 }
 

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde_json::Value;
 
+use super::labels::Vocabulary;
+use super::spaces::{Space, vocabulary_of};
 use crate::formats::import::python_json;
 
 /// They change only what is drawn.
@@ -34,6 +36,10 @@ pub struct Metadata {
     pub env: Option<String>,
     /// The task with those of its options and wrappers that may change its steps, if it has any.
     pub altered_task: Option<String>,
+    pub obs_space: Space,
+    pub action_space: Space,
+    /// What its spaces say, if it has them.
+    pub vocabulary: Option<Vocabulary>,
 }
 
 impl Metadata {
@@ -47,11 +53,17 @@ impl Metadata {
                 .and_then(|text| python_json(text).ok())
                 .unwrap_or_default()
         };
-        for space in ["observation_space", "action_space"] {
-            if let Some(sort) = inner(space)["type"].as_str().filter(|&sort| sort != "Box") {
-                bail!("its {space} is `{sort:.60}`, and only `Box` can be read");
-            }
-        }
+        let space = |key: &str| match inner(key) {
+            Value::Null => Ok(None),
+            json => Space::parse(&json)
+                .map(Some)
+                .with_context(|| format!("cannot read its {key}")),
+        };
+        let spaces = space("observation_space")?.zip(space("action_space")?);
+        let vocabulary = spaces
+            .as_ref()
+            .map(|(obs, action)| vocabulary_of(obs, action));
+        let (obs_space, action_space) = spaces.unwrap_or_default();
         let spec = inner("env_spec");
         let id = spec["id"].as_str();
         let mut options: Vec<_> = spec["kwargs"].as_object().into_iter().flatten().collect();
@@ -79,6 +91,9 @@ impl Metadata {
             steps: json.get("total_steps").and_then(Value::as_u64),
             env: id.filter(|_| is_plain).map(String::from),
             altered_task: (!changes.is_empty()).then_some(altered_task),
+            obs_space,
+            action_space,
+            vocabulary: vocabulary.transpose()?,
         })
     }
 }

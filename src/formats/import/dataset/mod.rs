@@ -1,18 +1,21 @@
 //! Datasets as other libraries and spreadsheets save them. A flat table goes through five steps:
 //!
 //! 1. `sheets` opens it as named columns.
-//! 2. `fields` finds what the columns mean, and reads them into a `Log`.
+//! 2. `fields` finds what the columns mean, and reads them into a `Log`. `labels` finds its discrete actions and
+//!    categories.
 //! 3. `order` leaves out padding, and sorts the rows if they show that they need it.
 //! 4. `structure` proves where episodes begin and end.
 //! 5. `convert` makes the transitions.
 //!
 //! Minari and d3rlpy store each episode by itself, so `episodic` stands in for the first three.
 
+mod chances;
 mod convert;
 mod episodic;
 mod field;
 mod fields;
 mod findings;
+mod labels;
 mod log;
 mod measures;
 mod minari;
@@ -20,6 +23,7 @@ mod names;
 mod options;
 mod order;
 mod sheets;
+mod spaces;
 mod structure;
 mod units;
 
@@ -29,18 +33,21 @@ use anyhow::{Context, Result, ensure};
 
 pub use field::Field;
 pub use findings::Findings;
-pub use options::{Late, Options, Resets, RowOrder, TaskEndings, Terminals};
+pub use labels::{Vocabulary, listed};
+pub use options::{Actions, Late, Options, Resets, RowOrder, TaskEndings, Terminals};
+pub use sheets::label_of_text;
 pub use units::{Rescaling, check_action_units};
 
 use super::guarded;
 use crate::formats::transitions::Layout;
-use convert::{Visit, to_transitions};
-use episodic::Episodic;
+use convert::{Converter, Visit};
+use episodic::{Columns, Episodic};
 use fields::Fields;
 use order::Spare;
 use sheets::{Request, Sheet};
 
-/// What can be told before the rows are read.
+/// What can be told before the episodes are found.
+#[derive(Clone)]
 pub struct Outline {
     pub origin: &'static str,
     /// The task that the file names.
@@ -48,6 +55,7 @@ pub struct Outline {
     /// The task with its options and wrappers, if the file names some.
     pub altered_task: Option<String>,
     pub layout: Layout,
+    pub vocabulary: Vocabulary,
     pub has_logp: bool,
     /// At most.
     pub rows: usize,
@@ -62,7 +70,7 @@ pub struct DatasetFile {
 
 enum Content {
     Flat(Box<dyn Sheet>, Fields),
-    Episodic(Episodic),
+    Episodic(Episodic, Columns),
 }
 
 impl DatasetFile {
@@ -82,13 +90,15 @@ impl DatasetFile {
         let origin = sheet.origin();
         let fields =
             Fields::find(sheet.as_mut(), &options).with_context(|| format!("read as {origin}"))?;
+        fields.coding()?;
         Ok(Self {
             outline: Outline {
                 origin,
                 env: None,
                 altered_task: None,
                 layout: fields.layout(),
-                has_logp: fields.has(Field::BehaviorLogp),
+                vocabulary: fields.vocabulary.clone(),
+                has_logp: fields.has_logp(),
                 rows: fields.rows,
                 ignored_columns: fields.unused.clone(),
             },
@@ -102,18 +112,24 @@ impl DatasetFile {
             !options.describes_a_table(),
             "it names its own columns and episodes: remove `columns`, `time_limit`, `order`, `interleaved` and `resets`"
         );
-        let (layout, ignored_columns) = episodic.columns()?;
+        ensure!(
+            options.terminals != Some(Terminals::LastRows),
+            "it says how each episode ends: remove `terminals`"
+        );
+        let columns = episodic.columns(&options)?;
+        columns.coding()?;
         Ok(Self {
             outline: Outline {
                 origin: episodic.origin(),
                 env: episodic.metadata.env.clone(),
                 altered_task: episodic.metadata.altered_task.clone(),
-                layout,
+                layout: columns.layout(),
+                vocabulary: columns.vocabulary.clone(),
                 has_logp: false,
                 rows: episodic.rows()?,
-                ignored_columns,
+                ignored_columns: columns.unused.clone(),
             },
-            content: Content::Episodic(episodic),
+            content: Content::Episodic(episodic, columns),
             options,
         })
     }
@@ -124,15 +140,11 @@ impl DatasetFile {
         let mut findings = Findings::default();
         guarded(|| match self.content {
             Content::Flat(mut sheet, fields) => {
-                read_table(sheet.as_mut(), &fields, &self.options, &mut findings, visit)
+                read_table(sheet.as_mut(), &fields, self.options, &mut findings, visit)
             }
-            Content::Episodic(episodic) => read_episodes(
-                episodic,
-                &self.outline.layout,
-                &self.options,
-                &mut findings,
-                visit,
-            ),
+            Content::Episodic(episodic, columns) => {
+                read_episodes(episodic, &columns, &self.options, &mut findings, visit)
+            }
         })?;
         ensure!(findings.transitions > 0, "it holds no transition");
         Ok(findings)
@@ -142,11 +154,20 @@ impl DatasetFile {
 fn read_table(
     sheet: &mut dyn Sheet,
     fields: &Fields,
-    options: &Options,
+    mut options: Options,
     findings: &mut Findings,
     visit: Visit,
 ) -> Result<()> {
-    let mut log = fields.read(sheet)?;
+    let mut coding = fields.coding()?;
+    let mut log = fields.read(sheet, &mut coding)?;
+    if coding.has_words_in_obs() {
+        // Spare columns are read as numbers, so none of them can be the next observation.
+        options.columns.entry(Field::NextObs).or_default();
+    }
+    if !options.columns.contains_key(&Field::BehaviorProbability) {
+        chances::refuse_chances_of_one_action(&log)?;
+    }
+    let options = &options;
     let mut spare = Spare {
         sheet,
         names: &fields.unused,
@@ -158,6 +179,7 @@ fn read_table(
     let table = structure::Table {
         opens_group,
         time_limit: fields.time_limit,
+        is_done_presumed_terminal: fields.is_done_presumed_terminal,
         is_old_d3rlpy: has_unused("discrete_action")
             && !has_unused("version")
             && sheet.origin() == "HDF5",
@@ -167,19 +189,27 @@ fn read_table(
     if let Some(rescaling) = &options.rescaling {
         rescaling.apply(&mut log);
     }
-    to_transitions(&log, &structure, &place, findings, visit)
+    let converter = Converter {
+        log: &log,
+        structure: &structure,
+        coding: &coding,
+        place: &place,
+    };
+    converter.run(&fields.layout(), findings, visit)
 }
 
 fn read_episodes(
     episodic: Episodic,
-    layout: &Layout,
+    columns: &Columns,
     options: &Options,
     findings: &mut Findings,
     visit: Visit,
 ) -> Result<()> {
+    let layout = columns.layout();
+    let mut coding = columns.coding()?;
     for (number, mut episode) in episodic.episodes {
         let mut log = episode
-            .read(layout)
+            .read(columns, &mut coding)
             .with_context(|| format!("in episode {number}"))?;
         let place = |row| format!("row {row} of episode {number}");
         log.check_structure_columns(&place)?;
@@ -187,7 +217,13 @@ fn read_episodes(
         if let Some(rescaling) = &options.rescaling {
             rescaling.apply(&mut log);
         }
-        to_transitions(&log, &structure, &place, findings, visit)?;
+        let converter = Converter {
+            log: &log,
+            structure: &structure,
+            coding: &coding,
+            place: &place,
+        };
+        converter.run(&layout, findings, visit)?;
     }
     Ok(())
 }

@@ -36,6 +36,30 @@ pub fn matching(name: &str, known: &[String]) -> Result<Vec<String>> {
     Ok(parts.into_iter().map(|(_, column)| column).collect())
 }
 
+/// The columns `name/…`, which is how a struct, a nested object or a group of arrays is named.
+pub fn members(name: &str, known: &[String]) -> Vec<String> {
+    let is_member = |column: &&String| {
+        column
+            .split_once('/')
+            .is_some_and(|(outer, _)| outer.eq_ignore_ascii_case(name))
+    };
+    known.iter().filter(is_member).cloned().collect()
+}
+
+/// `age` for `obs/age`. Any other name stays as it is.
+pub fn member_name(column: &str) -> &str {
+    match column.split_once('/') {
+        Some((outer, inner)) if Field::Obs.usual_names().contains(&outer) => inner,
+        _ => column,
+    }
+}
+
+/// The actions that columns such as `next_action/wait` and `next_action/treat` are for.
+pub fn labels_in_names(columns: &[String]) -> Option<Vec<String>> {
+    let label = |column: &String| Some(column.strip_prefix("next_action/")?.to_owned());
+    columns.iter().map(label).collect()
+}
+
 /// `obs` and 3 for `obs_3`, `obs3`, `obs.3` or `obs[3]`.
 fn stem_and_number(column: &str) -> Option<(&str, usize)> {
     let column = column.trim_end_matches([']', ')']);
@@ -117,6 +141,12 @@ pub fn next_obs_by_another_name(obs: &[String], others: &[String]) -> Option<Vec
     None
 }
 
+/// Whether a name that `next_obs_by_another_name` found can mean nothing else, as `obs2` could.
+pub fn is_plainly_next(name: &str) -> bool {
+    let name = name.to_lowercase();
+    name.contains("next") || name.contains("new")
+}
+
 /// What the name of a column that no field claims says about it. Only its values can confirm that.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Hint {
@@ -144,7 +174,8 @@ impl Hint {
             "t" | "step" | "steps" | "timestep" | "timesteps" | "episodestep" | "episodesteps" | "epstep"
             | "stepinepisode" | "envstep" | "globalstep" | "elapsedsteps" | "frame" | "tick" => Self::Step,
             "" | "index" | "idx" | "row" | "unnamed0" | "indexlevel0" => Self::Index,
-            "time" | "times" | "timestamp" | "timestamps" | "ts" | "datetime" | "date" | "seq" | "sequence" => Self::Time,
+            "time" | "times" | "timestamp" | "timestamps" | "ts" | "datetime" | "date" | "seq" | "sequence"
+            | "hour" | "day" | "week" | "month" | "visit" => Self::Time,
             "env" | "environment" | "worker" | "actor" | "agent" | "run" | "seed" | "episode" | "ep" | "eps"
             | "traj" | "trajectory" | "rollout" | "session" | "trial" | "subject" | "patient" | "user" => Self::Stream,
             _ => return None,

@@ -6,7 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::field::Field;
+use super::labels::Vocabulary;
 use super::units::Rescaling;
+use crate::domain::ActionLabels;
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -20,7 +22,22 @@ pub struct Options {
     pub late: Option<Late>,
     pub terminals: Option<Terminals>,
     pub rescaling: Option<Rescaling>,
+    pub actions: Option<Actions>,
+    /// For columns of the observation: their categories, or `None` for all their values.
+    pub categories: BTreeMap<String, Option<Vec<String>>>,
     pub task: Option<TaskEndings>,
+    /// That of the task, or of an earlier look at the file. With it, no rows are searched for labels.
+    pub vocabulary: Option<Vocabulary>,
+    /// An earlier look's answer to whether the file's probabilities can be used.
+    pub has_logp: Option<bool>,
+}
+
+#[derive(Clone)]
+pub enum Actions {
+    Continuous,
+    /// Each logged value is an action, also a fraction.
+    Discrete,
+    Listed(ActionLabels),
 }
 
 impl Options {
@@ -70,4 +87,5 @@ pub enum Late {
 #[serde(rename_all = "snake_case")]
 pub enum Terminals {
     AsLogged,
+    LastRows,
 }

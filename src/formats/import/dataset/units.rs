@@ -50,6 +50,11 @@ impl Rescaling {
                 *logp -= log_stretch;
             }
         }
+        if let Some(densities) = log.column_mut(Field::BehaviorProbability) {
+            for density in &mut densities.values {
+                *density /= libm::exp(log_stretch);
+            }
+        }
     }
 }
 

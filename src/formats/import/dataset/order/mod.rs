@@ -20,7 +20,7 @@ use super::field::Field;
 use super::findings::Findings;
 use super::log::{Log, agree};
 use super::measures::{fingerprint, share};
-use super::names::{Hint, next_obs_by_another_name};
+use super::names::{Hint, is_plainly_next, next_obs_by_another_name};
 use super::options::{Options, RowOrder};
 use super::sheets::Column;
 use arrangement::{Arrangement, Keys, turns};
@@ -132,10 +132,7 @@ fn adopt_next_obs(log: &mut Log, spare: &mut Spare, findings: &mut Findings) {
         !agree(column.row(row), log.obs(row))
             && observations.contains(&fingerprint(column.row(row)))
     };
-    let is_named_plainly = ["next", "new"]
-        .iter()
-        .any(|word| names[0].to_lowercase().contains(word));
-    if is_named_plainly || share((0..log.rows()).map(is_observed)) > 0.5 {
+    if is_plainly_next(&names[0]) || share((0..log.rows()).map(is_observed)) > 0.5 {
         findings.say(format!(
             "`{}` was taken for `next_obs`, since the next row differs from it",
             names[0]

@@ -47,7 +47,9 @@ fn fill_episodes_to_one_length(log: &Log, runs: &[Range<usize>]) -> bool {
     }
     let lengths = runs.windows(2).map(|pair| pair[1].end - pair[0].end);
     let length = lengths.min().unwrap_or(1);
-    length > 2 && runs.iter().all(|run| run.end.is_multiple_of(length))
+    let is_filled_after = |row: usize| (row + 1).is_multiple_of(length) || log.is_blank(row + 1);
+    let mut ends = (0..log.rows() - 1).filter(|&row| log.is_flagged(row));
+    length > 2 && runs.iter().all(|run| run.end.is_multiple_of(length)) && ends.all(is_filled_after)
 }
 
 fn is_joined(log: &Log, run: &Range<usize>, is_zero_an_action: bool) -> bool {

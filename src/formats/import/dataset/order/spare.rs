@@ -61,7 +61,10 @@ impl Spare<'_> {
                 reading: reading(name),
             })
             .collect();
-        let columns = self.sheet.read_each(&requests).unwrap_or_default();
+        let columns = self
+            .sheet
+            .read_each(&requests, usize::MAX)
+            .unwrap_or_default();
         let mut witnesses = Vec::new();
         for (name, column) in names.into_iter().zip(columns) {
             let Some(column) = column.ok().and_then(|column| self.aligned(log, &column)) else {

@@ -6,6 +6,8 @@ use anyhow::{Result, anyhow, bail, ensure};
 use arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
 
 use super::sheet::{Column, Reading};
+use super::words::{flag_of, is_missing, label_of_number, label_of_text};
+use crate::formats::table::spreadsheet_text;
 
 pub struct ColumnBuilder {
     pub column: Column,
@@ -16,10 +18,7 @@ pub struct ColumnBuilder {
 impl ColumnBuilder {
     pub fn new(reading: Reading, width: usize) -> Self {
         Self {
-            column: Column {
-                width,
-                values: Vec::new(),
-            },
+            column: Column::new(width, Vec::new()),
             reading,
             labels: HashMap::new(),
         }
@@ -54,6 +53,13 @@ impl ColumnBuilder {
             self.push_empty();
             return Ok(());
         }
+        if self.reading == Reading::Words {
+            self.push_label(cell.as_bytes());
+            if self.column.words.len() < self.labels.len() {
+                self.column.words.push(word_of_cell(cell, decimals));
+            }
+            return Ok(());
+        }
         let before = self.column.values.len();
         match list_items(cell) {
             Some(items) => {
@@ -80,6 +86,21 @@ impl ColumnBuilder {
             "has {width} values, but most rows have {usual}"
         );
         Ok(())
+    }
+}
+
+fn word_of_cell(cell: &str, decimals: &mut Decimals) -> String {
+    // `export` guards a label against spreadsheets.
+    if let Some(label) = cell.strip_prefix('\'')
+        && spreadsheet_text(label) == cell
+    {
+        return label.to_owned();
+    }
+    let items: Vec<_> = list_items(cell).into_iter().flatten().collect();
+    let item = if let [only] = items[..] { only } else { cell };
+    match decimals.parse(item) {
+        Ok(number) if item != cell || item.contains(',') => label_of_number(number),
+        _ => label_of_text(cell),
     }
 }
 
@@ -168,12 +189,9 @@ impl Decimals {
 }
 
 fn word(text: &str) -> Result<f64> {
-    let is_one_of = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
-    if is_one_of(&["false", "no", "f", "n"]) {
-        Ok(0.0)
-    } else if is_one_of(&["true", "yes", "t", "y"]) {
-        Ok(1.0)
-    } else if is_one_of(&["na", "n/a", "null", "none"]) {
+    if let Some(flag) = flag_of(text) {
+        Ok(flag.into())
+    } else if is_missing(text) || text.eq_ignore_ascii_case("none") {
         Ok(f64::NAN)
     } else {
         bail!("is `{text:.40}`, which is not a number")

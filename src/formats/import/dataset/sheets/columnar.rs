@@ -31,8 +31,12 @@ enum Source {
 }
 
 impl Source {
-    /// For as long as `visit` returns true.
-    fn each_batch(&self, mut visit: impl FnMut(&RecordBatch) -> Result<bool>) -> Result<()> {
+    /// For as long as `visit` returns true. Given some `names`, a batch may lack the other columns.
+    fn each_batch(
+        &self,
+        names: Option<&[&str]>,
+        mut visit: impl FnMut(&RecordBatch) -> Result<bool>,
+    ) -> Result<()> {
         match self {
             Self::Arrow(batches) => {
                 for batch in batches {
@@ -43,7 +47,7 @@ impl Source {
             }
             Self::Parquet(parts) => {
                 for part in parts {
-                    for batch in part.batches()? {
+                    for batch in part.batches(names)? {
                         if !visit(&batch.context("it is damaged")?)? {
                             return Ok(());
                         }
@@ -85,7 +89,7 @@ impl Columnar {
 
     fn new(source: Source, rows: usize, budget: Budget) -> Result<Self> {
         let mut first_batch = None;
-        source.each_batch(|batch| {
+        source.each_batch(None, |batch| {
             first_batch = (batch.num_rows() > 0).then(|| batch.clone());
             Ok(first_batch.is_none())
         })?;
@@ -97,10 +101,13 @@ impl Columnar {
         })
     }
 
-    fn builder(&mut self, request: &Request) -> Result<ColumnBuilder> {
+    fn builder(&mut self, request: &Request, most_rows: usize) -> Result<ColumnBuilder> {
         let shape = self.shape(request.name)?;
         let mut builder = ColumnBuilder::new(request.reading, shape.width);
-        builder.column.values = self.budget.reserve(&[shape.rows, shape.width])?.0;
+        builder.column.values = self
+            .budget
+            .reserve(&[shape.rows.min(most_rows), shape.width])?
+            .0;
         Ok(builder)
     }
 }
@@ -142,13 +149,23 @@ fn plain(array: &ArrayRef) -> Result<ArrayRef> {
     }
 }
 
+fn is_text(kind: &DataType) -> bool {
+    match kind {
+        DataType::Dictionary(_, values) => is_text(values),
+        DataType::Binary | DataType::LargeBinary | DataType::BinaryView => true,
+        other => other.is_string(),
+    }
+}
+
 fn append(array: &ArrayRef, builder: &mut ColumnBuilder) -> Result<()> {
     let array = plain(array)?;
     if builder.reading == Reading::Labels {
         append_labels(&array, builder)
     } else if let Some(lists) = lists(&array)? {
         append_lists(&lists, builder)
-    } else if array.data_type().is_string() {
+    } else if is_text(array.data_type())
+        || builder.reading == Reading::Words && *array.data_type() == DataType::Boolean
+    {
         for text in cast(&array, &DataType::Utf8)?.as_string::<i32>() {
             let row = builder.column.rows();
             builder
@@ -246,16 +263,18 @@ impl Sheet for Columnar {
         Ok(Shape {
             rows: self.rows,
             width,
+            may_be_text: is_text(array.data_type()),
         })
     }
 
-    fn read_each(&mut self, requests: &[Request]) -> Result<Vec<Result<Column>>> {
+    fn read_each(&mut self, requests: &[Request], most_rows: usize) -> Result<Vec<Result<Column>>> {
         let mut builders: Vec<_> = requests
             .iter()
-            .map(|request| self.builder(request))
+            .map(|request| self.builder(request, most_rows))
             .collect();
         let mut rows = 0;
-        self.source.each_batch(|batch| {
+        let names: Vec<_> = requests.iter().map(|request| request.name).collect();
+        self.source.each_batch(Some(&names), |batch| {
             rows += batch.num_rows();
             ensure!(rows <= self.rows, "it has more rows than it states");
             for (slot, Request { name, .. }) in builders.iter_mut().zip(requests) {
@@ -264,9 +283,16 @@ impl Sheet for Columnar {
                     *slot = Err(error.context(format!("cannot read `{name}`")));
                 }
             }
-            Ok(true)
+            Ok(rows < most_rows)
         })?;
         let columns = builders.into_iter().map(|builder| Ok(builder?.column));
         Ok(columns.collect())
+    }
+
+    fn metadata(&self, key: &str) -> Option<String> {
+        match &self.source {
+            Source::Parquet(parts) => Table::open(&parts.first()?.path).ok()?.metadata(key),
+            Source::Arrow(_) => self.first_batch.schema_ref().metadata().get(key).cloned(),
+        }
     }
 }

@@ -181,10 +181,11 @@ impl Sheet for Delimited {
         Ok(Shape {
             rows: self.rows,
             width: width.context("it has no rows with as many cells as its header")?,
+            may_be_text: true,
         })
     }
 
-    fn read_each(&mut self, requests: &[Request]) -> Result<Vec<Result<Column>>> {
+    fn read_each(&mut self, requests: &[Request], most_rows: usize) -> Result<Vec<Result<Column>>> {
         let mut indices = Vec::new();
         let mut builders = Vec::new();
         for request in requests {
@@ -194,11 +195,18 @@ impl Sheet for Delimited {
         }
         let mut decimals = Decimals::between(self.header.delimiter);
         let text = self.file.reader_from(self.header.offset)?;
-        self.lines.clear();
-        for (row, record) in self.header.records(text).skip(1).enumerate() {
+        for (row, record) in self
+            .header
+            .records(text)
+            .skip(1)
+            .take(most_rows)
+            .enumerate()
+        {
             let record = record?;
             let line = record.position().map_or(0, csv::Position::line);
-            self.lines.push(line + self.header.lines_above);
+            if row == self.lines.len() {
+                self.lines.push(line + self.header.lines_above);
+            }
             ensure!(
                 has_cells_for(&record, self.names.len()),
                 "{} has {} cells, but the header has {}",

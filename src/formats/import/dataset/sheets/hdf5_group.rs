@@ -34,19 +34,37 @@ impl Hdf5Group {
     fn column(&self, request: &Request) -> Result<Column> {
         let dataset = self.dataset(request.name)?;
         let cannot_read = || format!("cannot read `{}`", request.name);
-        if matches!(
-            dataset.dtype(),
-            Datatype::String { .. } | Datatype::VarLen { .. }
-        ) {
+        if is_text(dataset) {
             let texts = hdf5::read_texts(dataset, &self.budget).with_context(cannot_read)?;
             column_of_texts(&texts, request.reading).with_context(cannot_read)
         } else if request.reading == Reading::Labels {
             let bytes = hdf5::read_bytes(dataset, &self.budget).with_context(cannot_read)?;
             Ok(column_of_labels(&bytes, dataset.raw_element_size()?))
+        } else if is_boolean(dataset) {
+            let flags = hdf5::read(dataset, &self.budget)?;
+            Ok(Column::of_booleans(flags, request.reading))
         } else {
             Ok(hdf5::read(dataset, &self.budget)?.into())
         }
     }
+}
+
+fn is_text(dataset: &Dataset) -> bool {
+    matches!(
+        dataset.dtype(),
+        Datatype::String { .. } | Datatype::VarLen { .. }
+    )
+}
+
+/// As h5py saves them.
+fn is_boolean(dataset: &Dataset) -> bool {
+    let Datatype::Enum { members, .. } = dataset.dtype() else {
+        return false;
+    };
+    members
+        .iter()
+        .map(|member| &member.name)
+        .eq(["FALSE", "TRUE"])
 }
 
 impl Sheet for Hdf5Group {
@@ -59,14 +77,18 @@ impl Sheet for Hdf5Group {
     }
 
     fn shape(&mut self, name: &str) -> Result<Shape> {
-        let shape = Shape::of_array(&hdf5::shape(self.dataset(name)?));
+        let dataset = self.dataset(name)?;
+        let shape = Shape {
+            may_be_text: is_text(dataset),
+            ..Shape::of_array(&hdf5::shape(dataset))
+        };
         self.budget
             .allows(shape.values())
             .with_context(|| format!("cannot read `{name}`"))?;
         Ok(shape)
     }
 
-    fn read_each(&mut self, requests: &[Request]) -> Result<Vec<Result<Column>>> {
+    fn read_each(&mut self, requests: &[Request], _: usize) -> Result<Vec<Result<Column>>> {
         Ok(requests
             .iter()
             .map(|request| self.column(request))

@@ -119,6 +119,12 @@ fn push(cell: &Value, builder: &mut ColumnBuilder) -> Result<()> {
         Value::Null => builder.push_empty(),
         Value::String(text) => builder.push_text(text, &mut Decimals::default())?,
         _ if builder.reading == Reading::Labels => builder.push_label(cell.to_string().as_bytes()),
+        Value::Array(items) if builder.reading == Reading::Words && items.len() == 1 => {
+            push(&items[0], builder)?
+        }
+        _ if builder.reading == Reading::Words => {
+            builder.push_text(&cell.to_string(), &mut Decimals::default())?
+        }
         _ => {
             builder.check_width(width_of(cell))?;
             push_numbers(cell, &mut builder.column.values)?;
@@ -167,17 +173,23 @@ impl Sheet for JsonLines {
         Ok(Shape {
             rows: self.lines.len(),
             width: usual_width(widths.iter().copied()).unwrap_or(1),
+            may_be_text: true,
         })
     }
 
-    fn read_each(&mut self, requests: &[Request]) -> Result<Vec<Result<Column>>> {
+    fn read_each(&mut self, requests: &[Request], most_rows: usize) -> Result<Vec<Result<Column>>> {
         let mut builders = Vec::new();
         for request in requests {
             let width = self.shape(request.name)?.width;
             builders.push(Ok(ColumnBuilder::new(request.reading, width)));
         }
+        let mut rows = 0;
         for line in lines_of(&self.file)? {
+            if rows >= most_rows {
+                break;
+            }
             let line = line?;
+            rows += line.steps();
             for (slot, Request { name, .. }) in builders.iter_mut().zip(requests) {
                 let Ok(builder) = slot else { continue };
                 let mut steps = 0..line.steps();

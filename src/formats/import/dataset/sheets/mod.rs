@@ -10,13 +10,15 @@ mod npz;
 mod parquet_parts;
 mod sheet;
 mod text;
+mod words;
 
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
 pub use hdf5_group::Hdf5Group;
-pub use sheet::{Column, Reading, Request, Sheet};
+pub use sheet::{Column, Reading, Request, Shape, Sheet};
+pub use words::{flag_of, is_missing, label_of_number, label_of_text};
 
 use crate::formats::import::array::Budget;
 use crate::formats::import::{FileType, hdf5};

@@ -56,6 +56,28 @@ impl Header {
             data_offset,
         })
     }
+
+    /// NumPy's letter for the sort of its values.
+    fn letter(&self) -> Option<char> {
+        self.type_code.chars().nth(1)
+    }
+
+    /// A cell of bytes or of UTF-32, without the zeros that fill it up.
+    fn text(&self, cell: &[u8]) -> String {
+        let decode = |&bytes: &[u8; 4]| {
+            let code = if self.type_code.starts_with('>') {
+                u32::from_be_bytes(bytes)
+            } else {
+                u32::from_le_bytes(bytes)
+            };
+            char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER)
+        };
+        let text: String = match self.letter() {
+            Some('U') => cell.as_chunks().0.iter().map(decode).collect(),
+            _ => String::from_utf8_lossy(cell).into(),
+        };
+        text.replace('\0', "")
+    }
 }
 
 impl Npz {
@@ -76,13 +98,12 @@ impl Npz {
         let data = &bytes[header.data_offset..];
         let rows = Shape::of_array(&header.lengths).rows;
         let row_size = data.len().checked_div(rows).unwrap_or(0).max(1);
-        let letter = header.type_code.chars().nth(1);
+        let letter = header.letter();
         match letter {
             Some('O') => column_of_texts(&pickled_texts(data, rows)?, request.reading),
             _ if request.reading == Reading::Labels => Ok(column_of_labels(data, row_size)),
-            // Flags and times are ASCII, so dropping the zeros decodes UTF-32 as well as padded bytes.
             Some('U' | 'S') => {
-                let decode = |cell| String::from_utf8_lossy(cell).replace('\0', "");
+                let decode = |cell| header.text(cell);
                 let texts: Vec<_> = data.chunks_exact(row_size).map(decode).collect();
                 column_of_texts(&texts, request.reading)
             }
@@ -92,7 +113,10 @@ impl Npz {
                 let element = Element::parse(if is_time { "<i8" } else { &header.type_code })?;
                 let array =
                     element.dense(data, &header.lengths, header.by_columns, &self.budget)?;
-                Ok(array.into())
+                Ok(match letter {
+                    Some('b') => Column::of_booleans(array, request.reading),
+                    _ => array.into(),
+                })
             }
         }
     }
@@ -130,14 +154,17 @@ impl Sheet for Npz {
             !header.type_code.starts_with('['),
             "`{name}` is a structured array: save each of its fields as an array"
         );
-        let shape = Shape::of_array(&header.lengths);
+        let shape = Shape {
+            may_be_text: matches!(header.letter(), Some('O' | 'U' | 'S')),
+            ..Shape::of_array(&header.lengths)
+        };
         self.budget
             .allows(shape.values())
             .with_context(cannot_read)?;
         Ok(shape)
     }
 
-    fn read_each(&mut self, requests: &[Request]) -> Result<Vec<Result<Column>>> {
+    fn read_each(&mut self, requests: &[Request], _: usize) -> Result<Vec<Result<Column>>> {
         let columns = requests.iter().map(|request| {
             self.column(request)
                 .with_context(|| format!("cannot read `{}`", request.name))

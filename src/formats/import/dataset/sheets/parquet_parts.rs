@@ -53,8 +53,29 @@ impl Part {
         Ok(())
     }
 
-    pub fn batches(&self) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
-        let batches = Table::open(&self.path)?.batches()?;
+    /// Given some `names`, it reads only the columns that hold them.
+    pub fn batches(
+        &self,
+        names: Option<&[&str]>,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
+        let mut table = Table::open(&self.path)?;
+        if let Some(names) = names {
+            let schema = table.schema();
+            let holds = |column: &str, name: &str| {
+                let rest = name.strip_prefix(column);
+                rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+            };
+            let mut columns: Vec<_> = schema
+                .fields()
+                .iter()
+                .map(|it| it.name().as_str())
+                .collect();
+            columns.retain(|column| names.iter().any(|name| holds(column, name)));
+            if !columns.is_empty() {
+                table = table.select(&columns)?;
+            }
+        }
+        let batches = table.batches()?;
         Ok(batches.map(|batch| self.with_keys(&batch?)))
     }
 

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::words::label_of_number;
 use crate::formats::import::array::{Array, count_values};
 
 /// `width` numbers for each row. An empty cell is NaN.
@@ -9,11 +10,43 @@ use crate::formats::import::array::{Array, count_values};
 pub struct Column {
     pub width: usize,
     pub values: Vec<f64>,
+    /// If it has any, each value is a place among them.
+    pub words: Vec<String>,
 }
 
 impl Column {
+    pub fn new(width: usize, values: Vec<f64>) -> Self {
+        Self {
+            width,
+            values,
+            words: Vec::new(),
+        }
+    }
+
     pub fn of_scalars(values: Vec<f64>) -> Self {
-        Self { width: 1, values }
+        Self::new(1, values)
+    }
+
+    /// With `false` and `true` for 0 and 1, if words were asked for.
+    pub fn of_booleans(array: Array, reading: Reading) -> Self {
+        let mut column = Self::from(array);
+        if reading == Reading::Words
+            && column
+                .values
+                .iter()
+                .all(|&value| value == 0.0 || value == 1.0)
+        {
+            column.words = vec!["false".into(), "true".into()];
+        }
+        column
+    }
+
+    /// What one of its values stands for.
+    pub fn label(&self, value: f64) -> String {
+        match self.words.get(value as usize) {
+            Some(word) => word.clone(),
+            None => label_of_number(value),
+        }
     }
 
     /// Puts columns of equal length next to each other.
@@ -29,7 +62,7 @@ impl Column {
                 values.extend_from_slice(part.row(row));
             }
         }
-        Self { width, values }
+        Self::new(width, values)
     }
 
     pub fn rows(&self) -> usize {
@@ -46,19 +79,13 @@ impl Column {
         for row in rows {
             values.extend_from_slice(self.row(row));
         }
-        Self {
-            width: self.width,
-            values,
-        }
+        Self::new(self.width, values)
     }
 }
 
 impl From<Array> for Column {
     fn from(array: Array) -> Self {
-        Self {
-            width: Shape::of_array(&array.shape).width,
-            values: array.values,
-        }
+        Self::new(Shape::of_array(&array.shape).width, array.values)
     }
 }
 
@@ -67,6 +94,7 @@ pub struct Shape {
     /// At most.
     pub rows: usize,
     pub width: usize,
+    pub may_be_text: bool,
 }
 
 impl Shape {
@@ -75,6 +103,7 @@ impl Shape {
         Self {
             rows: lengths.first().copied().unwrap_or(1),
             width: count_values(lengths.get(1..).unwrap_or_default()),
+            may_be_text: false,
         }
     }
 
@@ -98,6 +127,8 @@ pub enum Reading {
     Times,
     /// Values of any type, which come back numbered by their first appearance.
     Labels,
+    /// Single values, which come back as `Column::words` unless the format holds them as numbers.
+    Words,
 }
 
 pub struct Request<'a> {
@@ -123,10 +154,16 @@ pub trait Sheet {
     fn shape(&mut self, name: &str) -> Result<Shape>;
 
     /// A result for each request, since one unreadable column need not spoil the others.
-    fn read_each(&mut self, requests: &[Request]) -> Result<Vec<Result<Column>>>;
+    /// It may stop after `most_rows`.
+    fn read_each(&mut self, requests: &[Request], most_rows: usize) -> Result<Vec<Result<Column>>>;
 
     fn read(&mut self, requests: &[Request]) -> Result<Vec<Column>> {
-        self.read_each(requests)?.into_iter().collect()
+        self.read_each(requests, usize::MAX)?.into_iter().collect()
+    }
+
+    /// What the file says of itself, under this key.
+    fn metadata(&self, _key: &str) -> Option<String> {
+        None
     }
 
     fn place(&self, row: usize) -> String {

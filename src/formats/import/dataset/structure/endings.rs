@@ -11,9 +11,9 @@ use crate::formats::import::dataset::measures::{BEYOND_CHANCE, Case, are_separab
 use crate::formats::import::dataset::options::{Options, TaskEndings};
 
 /// Beside a flag for one kind of end, `done` gives the other. Beside a time limit, `cut_at_limit` has the last word.
-pub fn exits(log: &Log, time_limit: Option<usize>) -> Vec<Exit> {
+pub fn exits(log: &Log, is_lone_done_terminal: bool) -> Vec<Exit> {
     let is_done_terminal =
-        !log.has(Field::Terminal) && (log.has(Field::Truncated) || time_limit.is_some());
+        !log.has(Field::Terminal) && (log.has(Field::Truncated) || is_lone_done_terminal);
     let exit = |row| {
         if log.flag(Field::Terminal, row) {
             Exit::Terminal
@@ -28,6 +28,66 @@ pub fn exits(log: &Log, time_limit: Option<usize>) -> Vec<Exit> {
         }
     };
     (0..log.rows()).map(exit).collect()
+}
+
+pub fn what_is_done(done: &str) -> String {
+    format!(
+        "`{done}` may mean that nothing follows, or only that the episode was cut. Say which: \
+         `columns: {{terminal: {done}}}`, `columns: {{truncated: {done}}}`, or `time_limit: STEPS` if it \
+         marks both and cuts come at that length"
+    )
+}
+
+/// A time limit would end all the longest episodes at one length. If no length stands out so, `done` is no such
+/// limit. If it is the task's, those episodes were cut.
+pub fn confirm_done_is_terminal(
+    log: &Log,
+    structure: &mut Structure,
+    options: &Options,
+    findings: &mut Findings,
+) -> Result<()> {
+    let ends = Ends::of(log, structure);
+    let longest = ends.longest();
+    let mut at_longest = ends.terminals.clone();
+    at_longest.retain(|&row| ends.length(row) == Some(longest));
+    let done = log.name(Field::Done);
+    if options
+        .task
+        .as_ref()
+        .is_some_and(|task| task.time_limit == longest)
+    {
+        for &row in &at_longest {
+            structure.exits[row] = Exit::Cut;
+        }
+        findings.count(
+            at_longest.len(),
+            "episodes end at the task's time limit, and were read as cut",
+        );
+        return Ok(());
+    }
+    let is_rare = at_longest.len() <= 2 && 10 * at_longest.len() <= ends.terminals.len();
+    ensure!(
+        is_rare,
+        "{} episodes end after {longest} steps, so {}",
+        at_longest.len(),
+        what_is_done(done)
+    );
+    findings.say(format!(
+        "`{done}` ends episodes at no fixed length, and was taken to mean that nothing follows (if they were only cut, \
+         say `columns: {{truncated: {done}}}`)"
+    ));
+    Ok(())
+}
+
+/// Makes each episode's last row a terminal, unless it is known to be cut.
+pub fn end_at_last_rows(structure: &mut Structure) {
+    let last_rows: Vec<_> = structure.last_rows().collect();
+    for row in last_rows {
+        let is_before_gap = structure.entries.get(row + 1) == Some(&Entry::AfterGap);
+        if structure.exits[row] == Exit::Open && !is_before_gap {
+            structure.exits[row] = Exit::Terminal;
+        }
+    }
 }
 
 fn step_of(

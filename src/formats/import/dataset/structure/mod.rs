@@ -15,12 +15,13 @@ mod starts;
 
 use anyhow::Result;
 
+pub use endings::what_is_done;
 pub use rows::{Entry, Exit, Structure};
 
 use super::field::Field;
 use super::findings::Findings;
 use super::log::{Log, Place};
-use super::options::{Late, Options};
+use super::options::{Late, Options, Terminals};
 use starts::Counter;
 
 /// What is known of a flat table besides its rows.
@@ -29,6 +30,7 @@ pub struct Table<'a> {
     pub opens_group: Vec<bool>,
     /// Where episodes are cut by counting.
     pub time_limit: Option<usize>,
+    pub is_done_presumed_terminal: bool,
     pub is_old_d3rlpy: bool,
     pub place: Place<'a>,
 }
@@ -39,7 +41,10 @@ pub fn of_table(
     options: &Options,
     findings: &mut Findings,
 ) -> Result<Structure> {
-    let mut exits = endings::exits(log, table.time_limit);
+    let do_last_rows_end = options.terminals == Some(Terminals::LastRows);
+    let is_done_terminal =
+        table.time_limit.is_some() || table.is_done_presumed_terminal || do_last_rows_end;
+    let mut exits = endings::exits(log, is_done_terminal);
     if options.late == Some(Late::Flags) {
         late::move_flags(&mut exits);
     }
@@ -73,6 +78,12 @@ pub fn of_table(
         report_partial_episodes(log, &structure, findings);
     }
     endings::number_steps(log, &mut structure, counter);
+    if do_last_rows_end {
+        endings::end_at_last_rows(&mut structure);
+    }
+    if table.is_done_presumed_terminal {
+        endings::confirm_done_is_terminal(log, &mut structure, options, findings)?;
+    }
     if is_old_d3rlpy {
         late::confirm_old_d3rlpy(log, &structure)?;
     }
@@ -82,7 +93,7 @@ pub fn of_table(
 /// For the formats that store each episode by itself, which leaves no doubt about where it begins.
 pub fn of_episode(log: &mut Log, options: &Options, findings: &mut Findings) -> Result<Structure> {
     let opens_group = (0..log.rows()).map(|row| row == 0).collect();
-    let mut structure = Structure::as_logged(log, opens_group, endings::exits(log, None));
+    let mut structure = Structure::as_logged(log, opens_group, endings::exits(log, false));
     if let Some(end) = structure
         .exits
         .iter()

@@ -1,0 +1,67 @@
+//! The labels of a dataset's actions and categories.
+
+use crate::domain::{ActionLabels, ObsColumns};
+use crate::formats::import::dataset::sheets::Sheet;
+
+/// It is empty where actions are continuous and all observations are numbers.
+#[derive(Clone, Default, PartialEq)]
+pub struct Vocabulary {
+    pub actions: Option<ActionLabels>,
+    pub columns: ObsColumns,
+    /// There are categories, and none was found by looking at the rows.
+    pub are_categories_given: bool,
+}
+
+impl Vocabulary {
+    /// That of a dataset that we wrote, which repeats its facts as metadata. Another tool may have kept those while
+    /// it changed the columns, so they must still have their widths.
+    pub(in crate::formats::import::dataset) fn stored_in(
+        sheet: &dyn Sheet,
+        (obs, action): (usize, usize),
+    ) -> Option<Self> {
+        let has_width = |key, width: usize| sheet.metadata(key) == Some(width.to_string());
+        if !has_width("obs_width", obs) || !has_width("action_width", action) {
+            return None;
+        }
+        let columns = sheet
+            .metadata("obs_columns")
+            .and_then(|text| text.parse().ok());
+        Some(Self {
+            actions: sheet
+                .metadata("action_labels")
+                .and_then(|text| text.parse().ok()),
+            columns: columns.unwrap_or_default(),
+            are_categories_given: sheet
+                .metadata("are_categories_given")
+                .is_some_and(|it| it == "true"),
+        })
+    }
+
+    /// That of a dataset whose file has `logged` values for an action.
+    pub fn action_width(&self, logged: usize) -> usize {
+        self.actions
+            .as_ref()
+            .map_or(logged, |labels| labels.0.len())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.actions.is_none() && !self.columns.has_categories()
+    }
+
+    /// None for a column of numbers.
+    pub fn categories(&self, component: usize) -> &[String] {
+        let column = self.columns.0.get(component);
+        column.map_or(&[], |column| &column.categories)
+    }
+}
+
+/// For a message.
+pub fn listed(labels: &[String]) -> String {
+    const MOST_LISTED: usize = 12;
+    let first = labels.iter().take(MOST_LISTED);
+    let mut shown: Vec<_> = first.map(|label| format!("{label:.40}")).collect();
+    if labels.len() > MOST_LISTED {
+        shown.push("…".into());
+    }
+    format!("[{}]", shown.join(", "))
+}
