@@ -9,7 +9,7 @@ use super::importer_flags::ImporterFlags;
 use crate::nn::Engine;
 use crate::study::{Query, Targets};
 
-/// Runs off-policy evaluation studies from YAML manifests, and reruns only what changed.
+/// Off-policy evaluation: says from logs what policies are worth, and runs whole studies from YAML manifests.
 #[derive(Parser)]
 #[command(name = "trustbell", version)]
 pub struct Arguments {
@@ -24,11 +24,14 @@ pub struct Arguments {
 pub enum Command {
     /// Say from logs what each policy is worth, how sure that is, and which to deploy
     Evaluate(Evaluate),
-    /// Write a starter manifest that runs as it is
+    /// Write an example study, with the files that it needs
     Init {
         /// The manifest to write, or a folder for study.yaml
         #[arg(default_value = ".")]
         path: PathBuf,
+        /// Which example
+        #[arg(long, default_value = "deploy")]
+        study: Starter,
     },
     /// Run what is missing, and print the results
     Run(Run),
@@ -50,24 +53,9 @@ pub enum Command {
         format: GraphFormat,
     },
     /// Print a stage's whole sweep as one table
-    Show {
-        #[command(flatten)]
-        table: TableArguments,
-        /// Only the rows and columns that `run` prints
-        #[arg(long)]
-        brief: bool,
-        /// The most rows to print
-        #[arg(long, default_value = "1000", value_name = "ROWS")]
-        limit: usize,
-    },
-    /// Write a stage's whole sweep as one Parquet or CSV file, or copy another of its files
-    Export {
-        #[command(flatten)]
-        table: TableArguments,
-        /// The file to write. For a table, it ends in .parquet or .csv
-        #[arg(short, long, value_name = "FILE")]
-        output: PathBuf,
-    },
+    Show(Show),
+    /// Write a stage's whole sweep as Parquet or CSV, a figure as PDF or PNG, or a copy of another file
+    Export(Export),
     /// Show what made an artifact: parameters, inputs, versions and time
     Trace {
         /// A file in a view, or a copy of one
@@ -87,7 +75,7 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     /// Print the JSON Schema of manifests, for an editor
     Schema,
-    /// Print the licences of MuJoCo and Gymnasium, parts of which are inside this program
+    /// Print the licences of MuJoCo, Gymnasium and the DejaVu font, parts of which are inside this program
     Licenses,
     /// Carry out one task of a job array
     #[command(hide = true)]
@@ -239,6 +227,41 @@ pub struct Copying {
     /// The store to copy from [default: the manifest's own]
     #[arg(long, value_name = "DIR")]
     pub from: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Starter {
+    /// Which policy should I deploy? Logs of a robot arm, and three policies
+    Deploy,
+    /// The finding of "Why Should I Trust You, Bellman?" on Hopper
+    Paper,
+}
+
+#[derive(Args)]
+pub struct Show {
+    #[command(flatten)]
+    pub table: TableArguments,
+    /// Only the rows and columns that `run` prints
+    #[arg(long)]
+    pub brief: bool,
+    /// The most rows to print [default: 1000, or all with --json]
+    #[arg(long, value_name = "ROWS")]
+    pub limit: Option<usize>,
+    /// Print one JSON object, with the numbers unrounded
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Export {
+    #[command(flatten)]
+    pub table: TableArguments,
+    /// The file to write, or - for stdout. A table ends in .parquet or .csv, and a figure in .svg, .pdf or .png
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+    /// With `-o -`, the ending that the file would have [default: csv for a table]
+    #[arg(long, value_name = "ENDING")]
+    pub format: Option<String>,
 }
 
 #[derive(Args)]

@@ -53,7 +53,12 @@ pub fn evaluate(
     }
 
     let answer = study.answer("verdict")?;
-    out.notes.retain(|note| !note.ends_with(&answer.verdict));
+    // The answer comes last, where the eye is.
+    for note in out.notes.drain(..) {
+        if !note.ends_with(&answer.verdict) {
+            say(&note);
+        }
+    }
     let report = finished
         .pages()
         .pop()
@@ -100,6 +105,7 @@ fn write_answer(answer: &Answer, out: &mut String) -> Result<()> {
             interval,
             policy.support.clone(),
             chance,
+            policy.actions.clone(),
         ]);
     }
     if answer.logged.value.is_some() {
@@ -109,6 +115,7 @@ fn write_answer(answer: &Answer, out: &mut String) -> Result<()> {
             "(the logs)".into(),
             value,
             interval,
+            String::new(),
             String::new(),
             String::new(),
         ]);
@@ -129,6 +136,7 @@ fn write_answer(answer: &Answer, out: &mut String) -> Result<()> {
         "95% interval",
         "support",
         "p_best",
+        "actions",
     ];
     writeln!(out, "{}\n{}\n", text::table(&header, &rows), answer.verdict)?;
     Ok(())

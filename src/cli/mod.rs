@@ -5,6 +5,7 @@ mod arguments;
 mod cluster;
 mod evaluate;
 mod exit;
+mod export;
 mod importer_flags;
 mod init;
 mod inspect;
@@ -26,6 +27,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::kind::Registration;
 use crate::manifest;
+use crate::report::print::FONT_LICENSE;
 use crate::store::Store;
 use crate::study::{Options, Study, find_store};
 use arguments::{Arguments, Command, StudyArguments};
@@ -79,7 +81,7 @@ impl<'k> Program<'k> {
             Command::Evaluate(arguments) => {
                 evaluate::evaluate(&arguments, &self.options(), self.kinds, out)
             }
-            Command::Init { path } => init::init(&path, self.kinds, &mut out.results),
+            Command::Init { path, study } => init::init(&path, study, self.kinds, &mut out.results),
             Command::Run(arguments) => {
                 run::run(&self.open(&arguments.targets.study)?, &arguments, out)
             }
@@ -92,13 +94,11 @@ impl<'k> Program<'k> {
             Command::Graph { study, format } => {
                 inspect::graph(self.open(&study)?.manifest(), format, &mut out.results)
             }
-            Command::Show {
-                table,
-                brief,
-                limit,
-            } => show::show(&self.open(&table.study)?, &table, brief, limit, out),
-            Command::Export { table, output } => {
-                show::export(&self.open(&table.study)?, &table, &output, out)
+            Command::Show(arguments) => {
+                show::show(&self.open(&arguments.table.study)?, &arguments, out)
+            }
+            Command::Export(arguments) => {
+                export::export(&self.open(&arguments.table.study)?, &arguments, out)
             }
             Command::Trace { file, json } => {
                 trace::trace(&self.store_of(&file)?, &file, json, &mut out.results)
@@ -131,6 +131,7 @@ impl<'k> Program<'k> {
             }
             Command::Licenses => {
                 out.results = include_str!(concat!(env!("OUT_DIR"), "/licenses.txt")).into();
+                out.results += FONT_LICENSE;
                 Ok(SUCCESS)
             }
         }
@@ -157,7 +158,10 @@ impl<'k> Program<'k> {
         let store = find_store(near.unwrap_or(Path::new(".")), self.cache.as_deref())?;
         if !store.exists() {
             let message = format!("there is no store at {}", store.root().display());
-            return Err(bad_call(message, "name one with --cache"));
+            return Err(bad_call(
+                message,
+                "run this beside a manifest that has been run, or name the store with `--cache DIR`",
+            ));
         }
         Ok(store)
     }

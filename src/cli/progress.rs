@@ -6,20 +6,28 @@ use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::terminal::{on_one_line, say};
+use super::terminal::{notes, on_one_line, say};
 use super::text;
+use crate::engine::background;
 use crate::manifest::{InstanceId, Manifest};
-use crate::study::{Activity, Observer, Outcome, Remark};
+use crate::study::{Activity, Finished, Observer, Outcome, Remark};
 
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
+/// A remark waits this long for other jobs to make the same one.
+const REMARK_DELAY: Duration = Duration::from_secs(4);
 const MOST_LOGGED_JOBS: usize = 4;
 const MOST_BARS: usize = 12;
 const BAR_LENGTH: u64 = 1000;
 
 pub struct Progress<'a> {
     manifest: &'a Manifest<'a>,
-    /// The stage and the text of each notice that was printed before the run.
-    notices: HashSet<(&'a str, &'a str)>,
+    /// The text of each notice that was printed before the run.
+    notices: HashSet<&'a str>,
+    /// The remarks of jobs that ended lately, and when the first of them did.
+    waiting: Vec<(InstanceId, String)>,
+    waiting_since: Option<Instant>,
+    /// Each remark that has been printed, with the instances of which it was said.
+    said: HashMap<String, HashSet<InstanceId>>,
     bars: Option<Bars>,
     last_logged: Option<Instant>,
 }
@@ -28,17 +36,21 @@ impl<'a> Progress<'a> {
     pub fn new(manifest: &'a Manifest<'a>, notices: &'a [Remark]) -> Self {
         Self {
             manifest,
-            notices: notices
-                .iter()
-                .map(|it| (it.stage.as_str(), it.text.as_str()))
-                .collect(),
+            notices: notices.iter().map(|it| it.text.as_str()).collect(),
+            waiting: Vec::new(),
+            waiting_since: None,
+            said: HashMap::new(),
             bars: Bars::new(),
             last_logged: None,
         }
     }
 
-    pub fn has_said(&self, stage: &str, text: &str) -> bool {
-        self.notices.contains(&(stage, text))
+    /// The remarks on a run's results that have not been printed.
+    pub fn unsaid(&self, finished: &Finished) -> Vec<Remark> {
+        finished.remarks_where(|id, text| {
+            let was_said = self.said.get(text).is_some_and(|ids| ids.contains(&id));
+            !was_said && !self.notices.contains(text)
+        })
     }
 
     fn say(&self, line: &str) {
@@ -48,19 +60,33 @@ impl<'a> Progress<'a> {
         }
     }
 
-    fn ran(&self, id: InstanceId, seconds: f64, remarks: &[String]) {
-        let stage = &self.manifest.stage_of(id).name;
-        let unsaid = remarks.iter().filter(|text| !self.has_said(stage, text));
-        let remarks: Vec<_> = unsaid.map(|text| on_one_line(text)).collect();
-        let line = format!(
-            "ran {} in {}",
-            self.manifest.name_of(id),
-            text::duration(seconds)
-        );
-        if !remarks.is_empty() {
-            self.say(&format!("{line}: {}", remarks.join("; ")));
-        } else if self.bars.is_none() {
+    fn ran(&mut self, id: InstanceId, seconds: f64, remarks: &[String]) {
+        if self.bars.is_none() {
+            let name = self.manifest.name_of(id);
+            say(&format!("ran {name} in {}", text::duration(seconds)));
+        }
+        // Who else made a remark that has been printed is told once, at the end.
+        for text in remarks {
+            if !self.notices.contains(text.as_str()) && !self.said.contains_key(text) {
+                self.waiting.push((id, text.clone()));
+                self.waiting_since.get_or_insert_with(Instant::now);
+            }
+        }
+    }
+
+    fn say_waiting_remarks(&mut self) {
+        let is_due = |since: &mut Instant| since.elapsed() >= REMARK_DELAY;
+        if self.waiting_since.take_if(is_due).is_none() {
+            return;
+        }
+        let mut waiting = std::mem::take(&mut self.waiting);
+        waiting.sort_by_key(|(id, _)| *id);
+        let texts = waiting.iter().map(|(id, text)| (*id, vec![text.clone()]));
+        for line in notes(&background::merge(self.manifest, texts)) {
             self.say(&line);
+        }
+        for (id, text) in waiting {
+            self.said.entry(text).or_default().insert(id);
         }
     }
 
@@ -110,6 +136,7 @@ impl Observer for Progress<'_> {
     }
 
     fn tick(&mut self, activity: &Activity) {
+        self.say_waiting_remarks();
         match &mut self.bars {
             Some(bars) => bars.update(activity, self.manifest),
             None => self.log(activity),

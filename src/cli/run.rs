@@ -55,7 +55,7 @@ pub fn run(study: &Study, arguments: &Run, out: &mut Printout) -> Result<u8> {
     })
 }
 
-/// Says each notice and remark once: notices first, a job's remarks as it ends, and those of cached results last.
+/// Says each notice and remark once: notices first, a job's remarks soon after it ends, and the rest last.
 pub fn run_with_progress<'a>(
     manifest: &Manifest,
     prepared: PreparedRun<'a>,
@@ -67,9 +67,7 @@ pub fn run_with_progress<'a>(
     }
     let mut progress = Progress::new(manifest, notices);
     let finished = prepared.run(&mut progress)?;
-    let mut remarks = finished.cached_remarks();
-    remarks.retain(|remark| !progress.has_said(&remark.stage, &remark.text));
-    out.notes.extend(notes(&remarks));
+    out.notes.extend(notes(&progress.unsaid(&finished)));
     for (id, files) in finished.differences() {
         out.notes.push(format!(
             "warning: {} gave other bytes in {}; the stored result is kept",
@@ -140,17 +138,28 @@ fn as_json(manifest: &Manifest, finished: &Finished, notices: &[Remark]) -> Valu
 
 fn write_tables(finished: &Finished, out: &mut String) -> Result<()> {
     for sweep in finished.headlines() {
-        let name = &sweep.stage.name;
+        let stage = &sweep.stage.name;
+        let table_name = sweep.file.trim_end_matches(".parquet");
+        let first_table = sweep.stage.products.table(None).map(|(file, _)| file);
+        // A title has the words that `show` needs for this table.
+        let (title, selection) = if first_table == Some(sweep.file) {
+            (stage.clone(), stage.clone())
+        } else {
+            (
+                format!("{stage} ({table_name})"),
+                format!("{stage} --file {table_name}"),
+            )
+        };
         let count = sweep.instances();
         if count > MOST_PRINTED_INSTANCES {
-            let command = format!("trustbell show MANIFEST {name} --brief");
-            writeln!(out, "{name}: {count} instances; `{command}` prints them\n")?;
+            let command = format!("trustbell show MANIFEST {selection} --brief");
+            writeln!(out, "{title}: {count} instances; `{command}` prints them\n")?;
             continue;
         }
         let table = show::render(&sweep, true, MOST_PRINTED_ROWS)?;
         let has_rows = table.lines().count() > 1;
         if has_rows {
-            writeln!(out, "{name}\n{table}")?;
+            writeln!(out, "{title}\n{table}")?;
         }
     }
     Ok(())

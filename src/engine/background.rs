@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::digest::Digest;
 use crate::kind::{Artifact, Background, Inputs, Remark};
-use crate::manifest::{InstanceId, Link, Manifest, label_text};
+use crate::manifest::{InstanceId, Link, Manifest, Stage, label_text};
 
 /// The names under which backgrounds enter a key. No parameter of a kind has a space in its name.
 pub(super) const REMARKS: &str = "remarks on inputs";
@@ -43,7 +43,7 @@ pub fn remarks(
     merge(manifest, texts)
 }
 
-/// Gives each text once for a stage, however many of its instances say it.
+/// Gives each text once, however many instances say it.
 pub fn merge(
     manifest: &Manifest,
     texts: impl Iterator<Item = (InstanceId, Vec<String>)>,
@@ -52,35 +52,59 @@ pub fn merge(
     let mut positions = HashMap::new();
     for (id, texts) in texts {
         for text in texts {
-            let stage = manifest.instances[id.0].stage;
-            let position = *positions
-                .entry((stage, text.clone()))
-                .or_insert(merged.len());
+            let position = *positions.entry(text.clone()).or_insert(merged.len());
             if position == merged.len() {
                 merged.push((text, BTreeSet::new()));
             }
             merged[position].1.insert(id);
         }
     }
-    let remark = |(text, speakers): (String, BTreeSet<InstanceId>)| {
+    let mut remarks = Vec::new();
+    for (text, speakers) in merged {
         let first = *speakers.first().expect("a text has a speaker");
-        let stage = manifest.stage_of(first);
-        let about = match speakers.len() {
-            1 => manifest.name_of(first),
-            count if count == stage.rows.len() => stage.name.clone(),
-            ..=MOST_NAMED => {
-                let names: Vec<_> = speakers.iter().map(|&id| manifest.name_of(id)).collect();
-                names.join(", ")
-            }
-            count => format!("{} and {} more", manifest.name_of(first), count - 1),
-        };
-        Remark {
-            stage: stage.name.clone(),
-            about,
+        remarks.push(Remark {
+            stage: manifest.stage_of(first).name.clone(),
+            about: in_words(manifest, &speakers),
             text,
-        }
+        });
+    }
+    remarks
+}
+
+/// Names some instances briefly: by their stage if they are all of it, which may be a `concat`.
+fn in_words(manifest: &Manifest, instances: &BTreeSet<InstanceId>) -> String {
+    let is_exactly_them = |stage: &&Stage| {
+        stage.rows.len() == instances.len() && instances.iter().copied().eq(instances_of(stage))
     };
-    merged.into_iter().map(remark).collect()
+    if instances.len() > 1
+        && let Some(stage) = manifest.stages.iter().find(is_exactly_them)
+    {
+        return stage.name.clone();
+    }
+    let mut names = instances.iter().map(|&id| labelled_name(manifest, id));
+    if instances.len() <= MOST_NAMED {
+        return names.collect::<Vec<_>>().join(", ");
+    }
+    let first = names.next().unwrap_or_default();
+    format!("{first} and {} more", instances.len() - 1)
+}
+
+fn instances_of(stage: &Stage) -> BTreeSet<InstanceId> {
+    stage.rows.iter().map(|row| row.instance).collect()
+}
+
+/// A reader knows a lone member of a `concat` by its label there, as with `policy_2 (candidate)`.
+fn labelled_name(manifest: &Manifest, id: InstanceId) -> String {
+    let name = manifest.name_of(id);
+    if !manifest.stage_of(id).axes.is_empty() {
+        return name;
+    }
+    let concats = manifest.stages.iter().filter(|stage| stage.is_concat);
+    let mut members = concats.flat_map(|stage| &stage.inputs);
+    match members.find(|(_, member)| *member == manifest.instances[id.0].stage) {
+        Some((label, _)) if *label != name => format!("{name} ({label})"),
+        _ => name,
+    }
 }
 
 /// The background of the inputs that fill one role.

@@ -4,6 +4,7 @@ pub mod cells;
 pub mod import;
 pub mod networks;
 pub mod policies;
+pub mod spreadsheet;
 pub mod table;
 pub mod tensors;
 pub mod transitions;

@@ -40,6 +40,7 @@ impl Artifact {
 /// Something that qualifies the results of a stage, or of some of its instances.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Remark {
+    /// Where several stages make the same remark, the first of them.
     pub stage: String,
     /// Whose results, in words: `q`, `q [seed=0]`, or `q [seed=0] and 9 more`.
     pub about: String,

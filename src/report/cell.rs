@@ -21,6 +21,8 @@ pub struct Position {
 pub struct Cell {
     pub at: Position,
     pub metric: String,
+    /// The first of the instances behind it.
+    pub member: usize,
     /// The values behind the mean.
     pub count: usize,
     pub mean: Option<f64>,
@@ -42,6 +44,7 @@ impl Cell {
         let mut cell = Self {
             at,
             metric: metric.clone(),
+            member: observations[0].member,
             count: 0,
             mean: None,
             band: None,

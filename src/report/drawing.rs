@@ -1,14 +1,18 @@
 //! What each panel of a figure shows: its scales, its labels and its notes.
 
+use std::collections::BTreeSet;
+
 use super::cell::{Cell, Runs};
 use super::colors::Look;
+use super::crowd::MOST_SHAPES;
 use super::frame::Datum;
 use super::grid::Grid;
-use super::levels::worded;
+use super::marks::SMALL;
 use super::markup::{tick, wrapped};
-use super::panel::{Across, Panel, SMALL};
+use super::panel::{Across, Panel};
 use super::scale::Scale;
-use super::spec::{Draw, Figure, Values, Wording};
+use super::spec::{Draw, Figure, ReferenceLine, Values, Wording};
+use super::words::worded;
 
 /// The least room for one name along x.
 const ROOM_PER_NAME: f64 = 14.0;
@@ -24,6 +28,8 @@ pub struct Drawing<'a> {
     pub series: Vec<String>,
     /// What stands along x, unless that is a scale of numbers.
     pub names: Option<Vec<String>>,
+    pub panel_width: f64,
+    pub panel_height: f64,
 }
 
 impl<'a> Drawing<'a> {
@@ -32,6 +38,16 @@ impl<'a> Drawing<'a> {
         let has_names = spec.draw == Draw::Bars || grid.xs.values.iter().any(is_name);
         let names = (0..grid.xs.len()).map(|level| grid.xs.words(level, wording).concat());
         let series = (0..grid.colors.len()).map(|level| grid.colors.heading(level, wording, true));
+        let (usual_width, panel_height) = match grid.columns.len() {
+            1 => (400.0, 220.0),
+            2 => (300.0, 180.0),
+            _ => (190.0, 140.0),
+        };
+        let room_per_name = match spec.draw {
+            Draw::Lines => ROOM_PER_NAME,
+            Draw::Bars | Draw::Points => (ROOM_PER_BAR * looks.len() as f64).max(ROOM_PER_NAME),
+        };
+        let name_count = if has_names { grid.xs.len() } else { 0 };
         Self {
             spec,
             grid,
@@ -39,33 +55,21 @@ impl<'a> Drawing<'a> {
             looks,
             series: series.collect(),
             names: has_names.then(|| names.collect()),
+            panel_width: (room_per_name * name_count as f64).max(usual_width),
+            panel_height,
         }
     }
 
-    pub fn panel_width(&self) -> f64 {
-        let usual = match self.grid.columns.len() {
-            1 => 400.0,
-            2 => 300.0,
-            _ => 190.0,
-        };
-        let per_name = match self.spec.draw {
-            Draw::Lines => ROOM_PER_NAME,
-            Draw::Bars | Draw::Points => {
-                (ROOM_PER_BAR * self.looks.len() as f64).max(ROOM_PER_NAME)
-            }
-        };
-        match &self.names {
-            Some(names) => (per_name * names.len() as f64).max(usual),
-            None => usual,
-        }
+    pub fn is_crowded(&self) -> bool {
+        self.spec.draw == Draw::Points && self.grid.cells.len() > MOST_SHAPES
     }
 
-    pub fn panel_height(&self) -> f64 {
-        match self.grid.columns.len() {
-            1 => 220.0,
-            2 => 180.0,
-            _ => 140.0,
-        }
+    fn reference_lines(&self, cells: &[Cell]) -> Vec<&'a ReferenceLine> {
+        let is_shown = |column: &String| cells.iter().any(|cell| cell.metric == *column);
+        let lines = self.spec.reference_lines.iter();
+        lines
+            .filter(|line| line.of.as_ref().is_none_or(is_shown))
+            .collect()
     }
 
     pub fn panel(&'a self, cells: &'a [Cell]) -> Panel<'a> {
@@ -82,8 +86,10 @@ impl<'a> Drawing<'a> {
             up: self.up(cells, &y_limits),
             x_limits,
             y_limits,
-            width: self.panel_width(),
-            height: self.panel_height(),
+            reference_lines: self.reference_lines(cells),
+            is_crowded: self.is_crowded(),
+            width: self.panel_width,
+            height: self.panel_height,
         }
     }
 
@@ -99,7 +105,9 @@ impl<'a> Drawing<'a> {
         let clipped = levels().filter(|&level| raw[level] != shown[level]);
         let limits = distinct(clipped.filter_map(|level| shown[level]));
         let is_log = self.spec.log.has(&self.spec.x);
-        let scale = Scale::new(levels().filter_map(|level| shown[level]), is_log, 0.04);
+        let mut values: Vec<_> = levels().filter_map(|level| shown[level]).collect();
+        values.extend(self.reference_lines(cells).iter().filter_map(|line| line.x));
+        let scale = Scale::new(values.into_iter(), is_log, 0.04);
         (Across::Numbers(scale, shown), limits)
     }
 
@@ -111,8 +119,10 @@ impl<'a> Drawing<'a> {
             cells
         };
         let mut values = limits.to_vec();
+        values.extend(self.reference_lines(cells).iter().filter_map(|line| line.y));
+        let metrics: BTreeSet<_> = cells.iter().map(|cell| &cell.metric).collect();
         for peer in peers {
-            if cells.iter().any(|cell| cell.metric == peer.metric) {
+            if metrics.contains(&peer.metric) {
                 values.extend(self.reach(peer, is_log));
             }
         }
@@ -182,8 +192,8 @@ impl<'a> Drawing<'a> {
 
     pub fn y_label(&self, row: usize) -> String {
         let metric = self.only_metric(row);
-        let usual = metric.map_or("", |metric| worded(metric, self.wording));
-        let label = self.spec.y_label.as_deref().unwrap_or(usual);
+        let usual = metric.map_or(String::new(), |metric| worded(metric, self.wording));
+        let label = self.spec.y_label.as_deref().unwrap_or(&usual);
         with_scale(
             label,
             metric.is_some_and(|metric| self.spec.log.has(metric)),
@@ -192,7 +202,7 @@ impl<'a> Drawing<'a> {
 
     pub fn x_label(&self) -> String {
         with_scale(
-            worded(&self.spec.x, self.wording),
+            &worded(&self.spec.x, self.wording),
             self.spec.log.has(&self.spec.x),
         )
     }

@@ -1,30 +1,26 @@
-//! A figure: a legend above a grid of panels.
+//! A figure, from its rows to its files.
 
 use anyhow::{Result, ensure};
 
-use super::cell::Cell;
-use super::colors::{Look, MOST_SERIES, Palette};
+use super::canvas::{Picture, lay_out};
+use super::colors::{MOST_SERIES, Palette};
 use super::csv::csv;
 use super::drawing::Drawing;
 use super::frame::Results;
 use super::grid::Grid;
-use super::markup::{put, width, wrapped, xml};
-use super::page::Section;
-use super::panel::{INK, SMALL, bar_paint, marker, names_lean, stroke};
+use super::marks::document;
+use super::markup::PIXELS_PER_INCH;
+use super::page::{Section, framed_figure, remarks_in_order};
 use super::spec::{Draw, Figure, Wording};
+use super::words::{capitalised, worded, worded_list};
 
 const MOST_PANELS: usize = 400;
 const MOST_MARKS: usize = 100_000;
 const MOST_NAMES: usize = 200;
-/// The size of labels and headings.
-const LARGE: f64 = 12.0;
-/// The height of a line of those.
-const LINE: f64 = 14.0;
-/// That of a line of notes.
-const NOTE_LINE: f64 = 12.0;
-/// The room for a y scale's numbers.
-const GUTTER: f64 = 50.0;
-const BOLD: &str = " font-weight=\"bold\"";
+/// In pixels.
+const SHORTEST_PANEL_SIDE: f64 = 30.0;
+/// Labels wrap anew when the panels change their size, so it takes a few tries to fill a given size.
+const FITTING_TRIES: usize = 4;
 
 pub fn figure(
     name: &str,
@@ -33,251 +29,116 @@ pub fn figure(
     wording: &Wording,
     palette: &mut Palette,
 ) -> Result<Section> {
+    let title = title(spec, wording);
+    if !results.has_rows()? {
+        return Ok(Section::empty(name, title, ["svg", "csv"]));
+    }
     let arrangement = spec.arrangement();
     let grid = Grid::new(&arrangement, results)?;
+    check_limits(&grid)?;
+    let mut drawing = Drawing::new(spec, &grid, wording, palette.looks(&grid.colors));
+    if let Some(names) = &drawing.names {
+        check_names(spec, names)?;
+    }
+    let mut method = grid.method(&arrangement, wording);
+    if drawing.is_crowded() && spec.layout.interval.is_some() {
+        method += " So many points leave no room for their intervals, which are in the CSV.";
+    }
+    let remarks = remarks_in_order(&results.background);
+    let mut description = vec![method.as_str()];
+    description.extend(remarks.iter().map(String::as_str));
+    description.retain(|part| !part.is_empty());
+
+    let mut picture = lay_out(&drawing);
+    let mut size = picture.size;
+    if let Some(inches) = spec.size {
+        size = inches.map(|side| (side * PIXELS_PER_INCH).round());
+        picture = fit(&mut drawing, picture, size)?;
+    }
+    let svg = document(
+        picture.size,
+        size,
+        &title,
+        &description.join(" | "),
+        &picture.body,
+    );
+    Ok(Section {
+        name: name.into(),
+        title,
+        caption: spec.layout.caption.clone(),
+        body: framed_figure(&svg, size[0]),
+        method,
+        remarks,
+        files: vec![
+            (format!("{name}.svg"), svg.into_bytes()),
+            (format!("{name}.csv"), csv(&grid, &arrangement)?),
+        ],
+        ..Section::default()
+    })
+}
+
+fn title(spec: &Figure, wording: &Wording) -> String {
+    if let Some(title) = &spec.layout.title {
+        return title.clone();
+    }
+    let values = worded_list(spec.y.columns(), wording);
+    let link = if spec.draw == Draw::Points {
+        "against"
+    } else {
+        "by"
+    };
+    capitalised(&format!("{values} {link} {}", worded(&spec.x, wording)))
+}
+
+fn check_limits(grid: &Grid) -> Result<()> {
+    let help = "Pool an axis with `over`, or show a part with `only` or `where`";
     ensure!(
         grid.rows.len() * grid.columns.len() <= MOST_PANELS,
-        "it has more than the limit of {MOST_PANELS} panels"
+        "it has more than the limit of {MOST_PANELS} panels. {help}"
     );
     ensure!(
         grid.colors.len() <= MOST_SERIES,
-        "it has more than the limit of {MOST_SERIES} colours"
+        "it has more than the limit of {MOST_SERIES} colours. {help}"
     );
     ensure!(
         grid.cells.len() <= MOST_MARKS,
-        "it has more than the limit of {MOST_MARKS} marks"
+        "it has more than the limit of {MOST_MARKS} marks. {help}"
     );
-    let drawing = Drawing::new(spec, &grid, wording, palette.looks(&grid.colors));
-    if let Some(names) = &drawing.names {
-        ensure!(
-            names.len() <= MOST_NAMES,
-            "its `x` has more than the limit of {MOST_NAMES} names"
-        );
-        ensure!(
-            !spec.log.has(&spec.x),
-            "`{}` is drawn as names, which have no logarithm",
-            spec.x
-        );
-    }
-    let mut section = Section::new(
-        name,
-        &spec.layout,
-        grid.method(&arrangement, wording),
-        results,
+    Ok(())
+}
+
+/// For a figure with names along x.
+fn check_names(spec: &Figure, names: &[String]) -> Result<()> {
+    let x = &spec.x;
+    ensure!(
+        names.len() <= MOST_NAMES,
+        "its `x` has more than the limit of {MOST_NAMES} names. Show a part with `only` or `where`"
     );
-    let mut description = vec![section.method.as_str()];
-    description.extend(section.remarks.iter().map(String::as_str));
-    description.retain(|part| !part.is_empty());
-    section.body = Canvas::new(&drawing).svg(&section.title, &description.join(" | "));
-    section.files = vec![
-        (format!("{name}.svg"), section.body.clone().into_bytes()),
-        (format!("{name}.csv"), csv(&grid, &arrangement)?),
-    ];
-    Ok(section)
+    ensure!(
+        !spec.log.has(x),
+        "`{x}` is drawn as names, which have no logarithm. Remove it from `log`"
+    );
+    ensure!(
+        spec.reference_lines.iter().all(|line| line.y.is_some()),
+        "`{x}` is drawn as names, so a reference line can only be level. Give each line a `y`"
+    );
+    Ok(())
 }
 
-/// Text that has been broken into lines.
-type Lines = Vec<String>;
-
-/// Lays a drawing out, from the top down.
-struct Canvas<'a> {
-    drawing: &'a Drawing<'a>,
-    /// For each row of panels.
-    y_labels: Vec<Lines>,
-    row_headings: Vec<Lines>,
-    body: String,
-    /// Where the next thing goes.
-    top: f64,
-}
-
-impl<'a> Canvas<'a> {
-    fn new(drawing: &'a Drawing<'a>) -> Self {
-        let rows = &drawing.grid.rows;
-        let upright = |text: String| wrapped(&text, LARGE, drawing.panel_height() + 20.0);
-        Self {
-            drawing,
-            y_labels: (0..rows.len())
-                .map(|row| upright(drawing.y_label(row)))
-                .collect(),
-            row_headings: (0..rows.len())
-                .map(|row| upright(rows.heading(row, drawing.wording, false)))
-                .collect(),
-            body: String::new(),
-            top: 4.0,
-        }
-    }
-
-    fn left_of(&self, column: usize) -> f64 {
-        let stride = self.drawing.panel_width() + GUTTER + 8.0;
-        6.0 + tallest(&self.y_labels) + GUTTER + column as f64 * stride
-    }
-
-    /// Of the last panel.
-    fn right(&self) -> f64 {
-        self.left_of(self.drawing.grid.columns.len() - 1) + self.drawing.panel_width()
-    }
-
-    fn width(&self) -> f64 {
-        let panels = self.right() + 18.0 + tallest(&self.row_headings);
-        let legend = self.left_of(0) + 32.0 + widest(&self.drawing.series, LARGE);
-        panels.max(legend).ceil()
-    }
-
-    /// The length of the longest name along x, if they have to lean.
-    fn leaning_length(&self) -> Option<f64> {
-        let names = self.drawing.names.as_ref()?;
-        names_lean(names, self.drawing.panel_width()).then(|| widest(names, SMALL))
-    }
-
-    fn svg(mut self, title: &str, description: &str) -> String {
-        let drawing = self.drawing;
-        self.legend();
-        self.column_headings();
-        for cells in drawing.grid.cells.chunk_by(|a, b| a.at.row == b.at.row) {
-            self.row_of_panels(cells);
-        }
-        let left = self.left_of(0);
-        let x_label = wrapped(&drawing.x_label(), LARGE, self.right() - left);
-        let place = format!("translate({},{:.1})", (left + self.right()) / 2.0, self.top);
-        self.body += &centred(&x_label, &place, "");
-
-        // A leaning name reaches to the left of its panel.
-        let overhang = self
-            .leaning_length()
-            .map_or(0.0, |length| (0.77 * length - left).max(0.0).ceil());
-        let width = self.width() + overhang;
-        let height = (self.top + x_label.len() as f64 * LINE + 8.0).ceil();
-        let title = xml(title);
-        let description = xml(description);
-        let body = self.body;
-        format!(
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} {height}\" \
-             role=\"img\" font-family=\"Helvetica, Arial, sans-serif\" font-size=\"{SMALL}\" fill=\"{INK}\">\n\
-             <title>{title}</title>\n<desc>{description}</desc>\n<rect width=\"{width}\" height=\"{height}\" fill=\"white\"/>\n\
-             <g transform=\"translate({overhang},0)\">\n{body}</g>\n</svg>\n"
-        )
-    }
-
-    fn legend(&mut self) {
-        let drawing = self.drawing;
-        if drawing.grid.colors.names.is_empty() {
-            return;
-        }
-        let left = self.left_of(0);
-        let mut x = left;
-        let mut y = 14.0;
-        for (look, name) in drawing.looks.iter().zip(&drawing.series) {
-            if x > left && x + 26.0 + width(name, LARGE) > self.width() {
-                x = left;
-                y += 18.0;
-            }
-            put!(
-                self.body,
-                "{}<text x=\"{:.1}\" y=\"{}\" font-size=\"{LARGE}\">{}</text>",
-                legend_key(drawing.spec.draw, look, x, y),
-                x + 26.0,
-                y + 4.0,
-                xml(name)
-            );
-            x += 40.0 + width(name, LARGE);
-        }
-        self.top += y + 8.0;
-    }
-
-    fn column_headings(&mut self) {
-        let drawing = self.drawing;
-        let columns = &drawing.grid.columns;
-        let mut headings = Vec::new();
-        for column in 0..columns.len() {
-            let heading = columns.heading(column, drawing.wording, true);
-            let lines = wrapped(&heading, LARGE, drawing.panel_width());
-            let middle = self.left_of(column) + drawing.panel_width() / 2.0;
-            self.body += &centred(&lines, &format!("translate({middle},{})", self.top), BOLD);
-            headings.push(lines);
-        }
-        self.top += tallest(&headings);
-    }
-
-    fn row_of_panels(&mut self, cells: &'a [Cell]) {
-        let drawing = self.drawing;
-        let by_column = cells.chunk_by(|a, b| a.at.column == b.at.column);
-        let panels: Vec<_> = by_column.map(|cells| drawing.panel(cells)).collect();
-        let notes: Vec<_> = panels.iter().map(|panel| drawing.notes(panel)).collect();
-        self.top += 10.0 + most_lines(&notes) * NOTE_LINE;
-        for (panel, notes) in panels.iter().zip(&notes) {
-            let left = self.left_of(panel.cells[0].at.column);
-            put!(
-                self.body,
-                "<g class=\"panel\" transform=\"translate({left},{:.1})\">",
-                self.top
-            );
-            for (index, note) in notes.iter().enumerate() {
-                let y = 6.0 - NOTE_LINE * (notes.len() - index) as f64;
-                put!(
-                    self.body,
-                    "<text class=\"note\" y=\"{y}\" font-style=\"italic\">{}</text>",
-                    xml(note)
-                );
-            }
-            put!(self.body, "{}</g>", panel.svg());
-        }
-
-        let row = cells[0].at.row;
-        let middle = self.top + drawing.panel_height() / 2.0;
-        let on_the_left = format!("translate(4,{middle:.1}) rotate(-90)");
-        self.body += &centred(&self.y_labels[row], &on_the_left, "");
-        let edge = self.right() + 12.0 + tallest(&self.row_headings);
-        let on_the_right = format!("translate({edge},{middle:.1}) rotate(90)");
-        self.body += &centred(&self.row_headings[row], &on_the_right, BOLD);
-        let below = self
-            .leaning_length()
-            .map_or(22.0, |length| 18.0 + 0.65 * length);
-        self.top += drawing.panel_height() + below;
-    }
-}
-
-/// A sample of a series's marks, to the right of a point.
-fn legend_key(draw: Draw, look: &Look, x: f64, y: f64) -> String {
-    match draw {
-        Draw::Bars => format!(
-            "<path d=\"M{:.1},{}h12v10h-12z\" {}/>",
-            x + 8.0,
-            y - 5.0,
-            bar_paint(look)
-        ),
-        Draw::Lines => {
-            let marker = marker(look, x + 11.0, y, 2.8, true);
-            format!("<path d=\"M{x:.1},{y}h22\" {}/>{marker}", stroke(look))
-        }
-        Draw::Points => marker(look, x + 15.0, y, 3.2, true),
-    }
-}
-
-/// Lines of text, centred on the origin's x and going down from it.
-fn centred(lines: &[String], transform: &str, style: &str) -> String {
-    let mut svg = String::new();
-    for (index, line) in lines.iter().enumerate() {
-        let y = (index + 1) as f64 * LINE - 3.0;
-        put!(
-            svg,
-            "<text y=\"{y}\" transform=\"{transform}\" text-anchor=\"middle\" font-size=\"{LARGE}\"{style}>{}</text>",
-            xml(line)
+/// Resizes the panels until the whole picture has this size. Text keeps its own.
+fn fit(drawing: &mut Drawing, mut picture: Picture, size: [f64; 2]) -> Result<Picture> {
+    let columns = drawing.grid.columns.len() as f64;
+    let rows = drawing.grid.rows.len() as f64;
+    for _ in 0..FITTING_TRIES {
+        let width = drawing.panel_width + (size[0] - picture.size[0]) / columns;
+        let height = drawing.panel_height + (size[1] - picture.size[1]) / rows;
+        ensure!(
+            width.min(height) >= SHORTEST_PANEL_SIDE,
+            "its `size` leaves no room for its panels beside their labels. Make it larger, or leave it out"
         );
+        drawing.panel_width = (width * 10.0).floor() / 10.0;
+        drawing.panel_height = (height * 10.0).floor() / 10.0;
+        picture = lay_out(drawing);
     }
-    svg
-}
-
-fn most_lines(texts: &[Lines]) -> f64 {
-    texts.iter().map(Vec::len).max().unwrap_or(0) as f64
-}
-
-fn tallest(texts: &[Lines]) -> f64 {
-    most_lines(texts) * LINE
-}
-
-fn widest(texts: &[String], size: f64) -> f64 {
-    texts
-        .iter()
-        .map(|text| width(text, size))
-        .fold(0.0, f64::max)
+    Ok(picture)
 }

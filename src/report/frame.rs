@@ -23,6 +23,17 @@ pub struct Results {
     pub background: Background,
 }
 
+impl Results {
+    pub fn has_rows(&self) -> Result<bool> {
+        for member in &self.members {
+            if Table::open(&member.path)?.rows() > 0 {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
 /// One instance of the stage that is shown.
 pub struct Member {
     pub labels: BTreeMap<String, Value>,
@@ -86,7 +97,7 @@ impl Datum {
     }
 }
 
-fn data(array: &ArrayRef, name: &str) -> Result<Vec<Datum>> {
+pub(super) fn data(array: &ArrayRef, name: &str) -> Result<Vec<Datum>> {
     let kind = array.data_type();
     ensure!(
         !kind.is_nested(),
@@ -171,7 +182,7 @@ pub fn read(arrangement: &Arrangement, members: &[Member]) -> Result<Vec<Observa
         rows_read += table.rows();
         ensure!(
             rows_read <= MOST_ROWS,
-            "it reads more than the limit of {MOST_ROWS} rows"
+            "it reads more than the limit of {MOST_ROWS} rows. Pick fewer instances with `where`"
         );
         let main_rows = member
             .main_rows
@@ -206,7 +217,10 @@ pub fn read(arrangement: &Arrangement, members: &[Member]) -> Result<Vec<Observa
             first_row += batch.num_rows();
         }
     }
-    ensure!(!observations.is_empty(), "no row is left to show");
+    ensure!(
+        !observations.is_empty(),
+        "no row is left to show. Check that the values in `only` occur in the table"
+    );
     Ok(observations)
 }
 
@@ -271,7 +285,7 @@ impl Row<'_> {
                 let series = self.get(&arrangement.color[0]).text();
                 ensure!(
                     columns.contains_key(&series),
-                    "`y` has no column for `{series}`"
+                    "`y` has no column for the colour `{series}`. Add `{series}: COLUMN` to it"
                 );
                 Ok(std::slice::from_ref(&columns[&series]))
             }

@@ -6,8 +6,9 @@ use anyhow::{Result, ensure};
 
 use super::cell::{Cell, Position};
 use super::frame::{self, Datum, Results};
-use super::levels::{Levels, worded};
+use super::levels::Levels;
 use super::spec::{Arrangement, Spread, Wording};
+use super::words::{worded, worded_list};
 
 pub struct Grid {
     pub rows: Levels,
@@ -59,8 +60,8 @@ impl Grid {
             };
             ensure!(
                 identities.insert((observation.member, identity)),
-                "several rows of one table fall on the same place: name the column that tells them apart in `over` or \
-                 another place, or pick rows with `only`"
+                "several rows of one table fall on the same place. Add the column that tells them apart to `rows` or \
+                 `columns` to show them all, or to `over` to pool them, or keep some with `only: {{COLUMN: VALUE}}`"
             );
             let group = if arrangement.scatters {
                 (position, index)
@@ -91,13 +92,7 @@ impl Grid {
     /// How the numbers came about, in a sentence or two.
     pub fn method(&self, arrangement: &Arrangement, wording: &Wording) -> String {
         let layout = arrangement.layout;
-        let over: Vec<_> = self
-            .pooled
-            .names
-            .iter()
-            .map(|name| worded(name, wording))
-            .collect();
-        let over = over.join(" and ");
+        let over = worded_list(&self.pooled.names, wording);
         let counts = || {
             self.cells
                 .iter()
@@ -130,7 +125,7 @@ impl Grid {
             let low = worded(low, wording);
             let high = worded(high, wording);
             sentences.push(format!(
-                "Intervals of single values run from {low} to {high}."
+                "A single value is shown with its own interval ({low} to {high})."
             ));
         }
         for (name, clip) in &layout.clip {

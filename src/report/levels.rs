@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::frame::Datum;
 use super::spec::{METRIC, Wording};
+use super::words::worded;
 
 /// The combinations of some names' values that occur, in order.
 pub struct Levels {
@@ -133,11 +134,8 @@ fn word(name: &str, value: &Datum, wording: &Wording) -> String {
     };
     match (wording.get(&format!("{name}={text}")), value) {
         (Some(own), _) => own.clone(),
-        (None, Datum::Text(_)) => worded(&text, wording).to_owned(),
+        (None, Datum::Text(_)) if name == METRIC => worded(&text, wording),
+        (None, Datum::Text(_)) => wording.get(&text).cloned().unwrap_or(text),
         (None, _) => text,
     }
-}
-
-pub fn worded<'a>(name: &'a str, wording: &'a Wording) -> &'a str {
-    wording.get(name).map_or(name, String::as_str)
 }

@@ -4,6 +4,9 @@ use std::fmt::Write;
 
 use unicode_width::UnicodeWidthStr;
 
+/// As in CSS.
+pub const PIXELS_PER_INCH: f64 = 96.0;
+
 /// Appends a formatted line. Writing to a string cannot fail.
 macro_rules! put {
     ($text:expr, $($format:tt)*) => {{

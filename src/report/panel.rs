@@ -1,15 +1,15 @@
 //! One panel of a figure: its scales and its marks.
 
+use std::collections::HashSet;
+
 use super::cell::Cell;
 use super::colors::Look;
+use super::crowd::{Point, dots, thinned};
+use super::marks::{GRID, INK, SMALL, bar_paint, marker, path, stroke};
 use super::markup::{number, put, tick, width, xml};
 use super::scale::Scale;
-use super::spec::Draw;
+use super::spec::{Draw, ReferenceLine};
 
-/// The size of ticks and notes.
-pub const SMALL: f64 = 10.0;
-const GRID: &str = "#E6E6E6";
-pub const INK: &str = "#333333";
 /// A curve has no more markers than about this.
 const MARKERS_ON_A_CURVE: usize = 8;
 
@@ -30,6 +30,9 @@ pub struct Panel<'a> {
     /// Where values were clipped.
     pub x_limits: Vec<f64>,
     pub y_limits: Vec<f64>,
+    pub reference_lines: Vec<&'a ReferenceLine>,
+    /// The figure has too many points to give each a shape of its own.
+    pub is_crowded: bool,
     pub width: f64,
     pub height: f64,
 }
@@ -41,94 +44,13 @@ pub fn names_lean(names: &[String], room: f64) -> bool {
         .any(|name| width(name, SMALL) > room / names.len() as f64)
 }
 
-#[derive(Clone, Copy)]
-enum Shape {
-    Circle,
-    /// With a corner at the top, and then turned clockwise by so many sides.
-    Polygon {
-        sides: u32,
-        turn: f64,
-    },
-}
-
-const SHAPES: [Shape; 7] = [
-    Shape::Circle,
-    Shape::Polygon {
-        sides: 4,
-        turn: 0.5,
-    },
-    Shape::Polygon {
-        sides: 4,
-        turn: 0.0,
-    },
-    Shape::Polygon {
-        sides: 3,
-        turn: 0.5,
-    },
-    Shape::Polygon {
-        sides: 5,
-        turn: 0.0,
-    },
-    Shape::Polygon {
-        sides: 3,
-        turn: 0.25,
-    },
-    Shape::Polygon {
-        sides: 3,
-        turn: 0.75,
-    },
-];
-
-/// A series's shape, centred on a point.
-pub fn marker(look: &Look, x: f64, y: f64, size: f64, filled: bool) -> String {
-    let fill = if filled { &look.color } else { "white" };
-    let paint = format!("fill=\"{fill}\" stroke=\"{}\"", look.color);
-    let Shape::Polygon { sides, turn } = SHAPES[look.shape % SHAPES.len()] else {
-        return format!("<circle cx=\"{x:.1}\" cy=\"{y:.1}\" r=\"{size:.1}\" {paint}/>");
-    };
-    let corners = (0..sides).map(|corner| {
-        let angle = (f64::from(corner) + turn) * std::f64::consts::TAU / f64::from(sides);
-        let (sine, cosine) = libm::sincos(angle);
-        (x + 1.25 * size * sine, y - 1.25 * size * cosine)
-    });
-    format!("<polygon points=\"{}\" {paint}/>", path(corners))
-}
-
-/// Colours come round again in the series that have dashes, so their bars are outlines.
-pub fn bar_paint(look: &Look) -> String {
-    if look.dashes.is_empty() {
-        format!("fill=\"{}\"", look.color)
-    } else {
-        stroke(look)
-    }
-}
-
-pub fn stroke(look: &Look) -> String {
-    let dashes = if look.dashes.is_empty() {
-        String::new()
-    } else {
-        format!(" stroke-dasharray=\"{}\"", look.dashes)
-    };
-    format!(
-        "fill=\"none\" stroke=\"{}\" stroke-width=\"1.6\" stroke-linejoin=\"round\"{dashes}",
-        look.color
-    )
-}
-
-fn path(points: impl Iterator<Item = (f64, f64)>) -> String {
-    points
-        .map(|(x, y)| format!("{x:.1},{y:.1}"))
-        .collect::<Vec<_>>()
-        .join(" ")
-}
-
 impl Panel<'_> {
-    fn y(&self, value: f64) -> f64 {
+    pub fn y(&self, value: f64) -> f64 {
         (1.0 - self.up.share(value)) * self.height
     }
 
     /// Where a cell's mean is drawn, if it can be.
-    pub fn place(&self, cell: &Cell) -> Option<(f64, f64)> {
+    pub fn place(&self, cell: &Cell) -> Option<Point> {
         let share = match &self.across {
             Across::Numbers(scale, values) => {
                 scale.share(values[cell.at.x].filter(|&value| scale.can_show(value))?)
@@ -162,17 +84,27 @@ impl Panel<'_> {
         self.y_ticks(&mut svg);
         self.x_ticks(&mut svg);
         self.limits_and_frame(&mut svg);
-        if self.draw == Draw::Lines {
-            for cells in self.cells.chunk_by(|a, b| a.at.color == b.at.color) {
+        for cells in self.cells.chunk_by(|a, b| a.at.color == b.at.color) {
+            if self.draw == Draw::Lines {
                 self.curve(cells, &mut svg);
-            }
-        } else {
-            for cell in self.cells {
-                self.mark(cell, &mut svg);
+            } else if self.is_crowded {
+                self.crowd(cells, &mut svg);
+            } else {
+                for cell in cells {
+                    self.mark(cell, &mut svg);
+                }
             }
         }
+        self.clipping_marks(&mut svg);
+        svg
+    }
+
+    fn clipping_marks(&self, svg: &mut String) {
+        let mut taken = HashSet::new();
         for cell in self.cells.iter().filter(|cell| self.is_clipped(cell)) {
-            if let Some((x, y)) = self.place(cell) {
+            if let Some((x, y)) = self.place(cell)
+                && taken.insert((cell.at.color, x as i64, y as i64))
+            {
                 let triangle =
                     path([(x - 3.5, y - 4.0), (x + 3.5, y - 4.0), (x, y - 10.0)].into_iter());
                 let color = &self.looks[cell.at.color].color;
@@ -182,7 +114,14 @@ impl Panel<'_> {
                 );
             }
         }
-        svg
+    }
+
+    /// The points of one colour. Those that diverged are hollow, as their shapes would be.
+    fn crowd(&self, cells: &[Cell], svg: &mut String) {
+        let color = &self.looks[cells[0].at.color].color;
+        let diverged = cells.iter().filter(|cell| !cell.diverged_runs.is_empty());
+        *svg += &dots(cells.iter().filter_map(|it| self.place(it)), color, 2.4);
+        *svg += &dots(diverged.filter_map(|it| self.place(it)), "white", 1.2);
     }
 
     fn y_ticks(&self, svg: &mut String) {
@@ -277,7 +216,7 @@ impl Panel<'_> {
             put!(
                 svg,
                 "<polyline points=\"{}\" {}/>",
-                path(places.iter().copied()),
+                path(thinned(&places).into_iter()),
                 stroke(look)
             );
             let stands_alone = stretch.len() == 1;
@@ -299,7 +238,7 @@ impl Panel<'_> {
     }
 
     /// Along the lower edge, and back along the upper one.
-    fn band_outline(&self, cells: &[Cell], places: &[(f64, f64)]) -> String {
+    fn band_outline(&self, cells: &[Cell], places: &[Point]) -> String {
         let mut lower = Vec::new();
         let mut upper = Vec::new();
         for (cell, &(x, y)) in cells.iter().zip(places) {
@@ -307,7 +246,8 @@ impl Panel<'_> {
             lower.push((x, low));
             upper.push((x, high));
         }
-        path(lower.into_iter().chain(upper.into_iter().rev()))
+        let back = thinned(&upper).into_iter().rev();
+        path(thinned(&lower).into_iter().chain(back))
     }
 
     fn mark(&self, cell: &Cell, svg: &mut String) {

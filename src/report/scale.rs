@@ -68,6 +68,20 @@ impl Scale {
         ((value - self.low) / (self.high - self.low)).clamp(0.0, 1.0)
     }
 
+    /// The inverse of `share`.
+    pub fn value_at(&self, share: f64) -> f64 {
+        let value = self.low + share * (self.high - self.low);
+        if self.is_log {
+            libm::exp10(value)
+        } else {
+            value
+        }
+    }
+
+    pub fn holds(&self, value: f64) -> bool {
+        (self.value_at(0.0)..=self.value_at(1.0)).contains(&value)
+    }
+
     pub fn can_show(&self, value: f64) -> bool {
         !self.is_log || value > 0.0
     }

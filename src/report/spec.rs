@@ -81,7 +81,7 @@ pub enum Spread {
 /// What figures and tables have in common.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Layout {
-    /// The heading. By default, the name.
+    /// The heading. By default, it says what is shown.
     #[serde(default)]
     pub title: Option<String>,
     /// Text to go below it.
@@ -151,6 +151,37 @@ impl Values {
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReferenceLine {
+    /// An upright line at this value.
+    #[serde(default)]
+    pub x: Option<f64>,
+    /// A level line at this value.
+    #[serde(default)]
+    pub y: Option<f64>,
+    /// The line on which y equals x.
+    #[serde(default)]
+    pub diagonal: bool,
+    /// Text beside it.
+    #[serde(default)]
+    pub label: Option<String>,
+    /// Draws it only in the panels of this column of the figure's `y`.
+    #[serde(default)]
+    pub of: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Verdict {
+    /// The heading of its values.
+    #[serde(default = "values_title")]
+    pub title: String,
+}
+
+fn values_title() -> String {
+    "What each policy is worth".into()
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Figure {
     /// Curves with bands, bars with error bars, or a point for every row.
     pub draw: Draw,
@@ -170,6 +201,13 @@ pub struct Figure {
     /// The label of the y scale. By default, the column's.
     #[serde(default)]
     pub y_label: Option<String>,
+    /// The whole figure's `[width, height]` in inches. By default, it grows with its panels.
+    #[serde(default)]
+    #[schemars(inner(range(min = 1, max = 100)))]
+    pub size: Option<[f64; 2]>,
+    /// Dashed lines to compare with, such as `[{y: 0}, {x: 1000, label: warm-up}, {diagonal: true}]`.
+    #[serde(default)]
+    pub reference_lines: Vec<ReferenceLine>,
     #[serde(flatten)]
     pub layout: Layout,
 }

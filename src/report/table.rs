@@ -5,38 +5,81 @@ use anyhow::{Result, ensure};
 use super::cell::{Cell, Runs};
 use super::colors::shade;
 use super::csv::csv;
-use super::frame::Results;
+use super::frame::{Datum, Results};
 use super::grid::Grid;
-use super::levels::worded;
 use super::markup::{latex, number, put, xml};
-use super::page::Section;
+use super::page::{Section, remarks_in_order, scrolling};
 use super::spec::{METRIC, Spread, Table, Wording};
+use super::words::{capitalised, worded, worded_list};
 
 const MOST_CELLS: usize = 20_000;
+/// A table that shows this column has its rows in that order.
+const RANK: &str = "rank";
 
 pub fn table(name: &str, spec: &Table, results: &Results, wording: &Wording) -> Result<Section> {
+    let title = title(spec, wording);
+    if !results.has_rows()? {
+        return Ok(Section::empty(name, title, ["csv", "tex"]));
+    }
     let arrangement = spec.arrangement();
     let grid = Grid::new(&arrangement, results)?;
     ensure!(
         grid.rows.len() * grid.columns.len() <= MOST_CELLS,
-        "it has more than the limit of {MOST_CELLS} cells"
+        "it has more than the limit of {MOST_CELLS} cells. Pool an axis with `over`, or show a part with `only` or \
+         `where`"
     );
     let sheet = Sheet::new(spec, &grid, wording);
-    let mut section = Section::new(
-        name,
-        &spec.layout,
-        grid.method(&arrangement, wording),
-        results,
-    );
-    section.body = sheet.html();
-    section.files = vec![
-        (format!("{name}.csv"), csv(&grid, &arrangement)?),
-        (
-            format!("{name}.tex"),
-            sheet.latex(&section.remarks).into_bytes(),
-        ),
-    ];
-    Ok(section)
+    let remarks = remarks_in_order(&results.background);
+    Ok(Section {
+        name: name.into(),
+        title,
+        caption: spec.layout.caption.clone(),
+        body: scrolling(&sheet.html()),
+        method: grid.method(&arrangement, wording),
+        files: vec![
+            (format!("{name}.csv"), csv(&grid, &arrangement)?),
+            (format!("{name}.tex"), sheet.latex(&remarks).into_bytes()),
+        ],
+        remarks,
+        ..Section::default()
+    })
+}
+
+fn title(spec: &Table, wording: &Wording) -> String {
+    if let Some(title) = &spec.layout.title {
+        return title.clone();
+    }
+    let values = capitalised(&worded_list(spec.value.all(), wording));
+    let places = spec
+        .layout
+        .rows
+        .all()
+        .iter()
+        .chain(spec.layout.columns.all());
+    match worded_list(places.filter(|name| *name != METRIC), wording).as_str() {
+        "" => values,
+        places => format!("{values} by {places}"),
+    }
+}
+
+/// Sorts rows by their first rank. Those of different rankings stay apart.
+fn sort_by_rank(rows: &mut [&[Cell]]) {
+    let mut rankings = Vec::new();
+    for row in rows.iter() {
+        if !rankings.contains(&row[0].member) {
+            rankings.push(row[0].member);
+        }
+    }
+    let ranking = |row: &[Cell]| rankings.iter().position(|it| *it == row[0].member);
+    let rank = |row: &[Cell]| {
+        let cell = row.iter().find(|cell| cell.metric == RANK);
+        cell.and_then(|cell| cell.mean).unwrap_or(f64::INFINITY)
+    };
+    rows.sort_by(|a, b| {
+        ranking(a)
+            .cmp(&ranking(b))
+            .then(rank(a).total_cmp(&rank(b)))
+    });
 }
 
 /// A table in words, before any markup.
@@ -69,28 +112,38 @@ impl Sheet {
     fn new(spec: &Table, grid: &Grid, wording: &Wording) -> Self {
         let mut label_names = Vec::new();
         for name in &grid.rows.names {
-            label_names.push(
-                if name == METRIC {
-                    ""
-                } else {
-                    worded(name, wording)
-                }
-                .to_owned(),
-            );
+            label_names.push(match name.as_str() {
+                METRIC => String::new(),
+                name => worded(name, wording),
+            });
         }
         let mut headings = Vec::new();
         for column in 0..grid.columns.len() {
             let heading = grid.columns.heading(column, wording, true);
             if heading.is_empty() && !grid.rows.has_metric() {
-                headings.push(worded(&grid.cells[0].metric, wording).to_owned());
+                headings.push(worded(&grid.cells[0].metric, wording));
             } else {
                 headings.push(heading);
             }
         }
-        let by_row = grid.cells.chunk_by(|a, b| a.at.row == b.at.row);
-        let rows = by_row
-            .map(|cells| Row::new(spec, grid, cells, wording))
-            .collect();
+        let mut by_row: Vec<_> = grid.cells.chunk_by(|a, b| a.at.row == b.at.row).collect();
+        let is_ranking = spec.value.has(RANK) && !grid.rows.has_metric();
+        if is_ranking {
+            sort_by_rank(&mut by_row);
+        }
+        let mut rows = Vec::new();
+        for (index, cells) in by_row.iter().enumerate() {
+            let mut row = Row::new(spec, grid, cells, wording);
+            match index.checked_sub(1).map(|above| &by_row[above][0]) {
+                Some(above) if is_ranking => row.opens_block = above.member != cells[0].member,
+                Some(above) => {
+                    let levels = &grid.rows.values;
+                    row.drop_repeated_labels(&levels[cells[0].at.row], &levels[above.at.row]);
+                }
+                None => {}
+            }
+            rows.push(row);
+        }
         Self {
             label_names,
             headings,
@@ -159,20 +212,18 @@ impl Row {
         for cell in cells {
             entries[cell.at.column] = Entry::new(spec, cell);
         }
-        let mut labels = grid.rows.words(level, wording);
-        if level > 0 {
-            let pairs = grid.rows.values[level]
-                .iter()
-                .zip(&grid.rows.values[level - 1]);
-            let repeated = pairs.take_while(|(own, above)| own == above).count();
-            labels[..repeated].fill(String::new());
-        }
-        let opens_block = level > 0 && matches!(&labels[..], [.., outer, _] if !outer.is_empty());
         Self {
-            labels,
+            labels: grid.rows.words(level, wording),
             entries,
-            opens_block,
+            opens_block: false,
         }
+    }
+
+    fn drop_repeated_labels(&mut self, own: &[Datum], above: &[Datum]) {
+        let pairs = own.iter().zip(above);
+        let repeated = pairs.take_while(|(own, above)| own == above).count();
+        self.labels[..repeated].fill(String::new());
+        self.opens_block = matches!(&self.labels[..], [.., outer, _] if !outer.is_empty());
     }
 }
 

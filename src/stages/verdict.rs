@@ -20,10 +20,10 @@ use crate::kind::{
     Cost, Facts, Gathers, Input, Inputs, Job, Kind, Output, Refusal, Role, Signature,
 };
 
-const POLICIES_FILE: &str = "policies.parquet";
-const PAIRS_FILE: &str = "pairs.parquet";
-const ANSWER_FILE: &str = "answer.parquet";
-const BESIDE_LOGS_FILE: &str = "beside_logs.parquet";
+pub(super) const POLICIES_FILE: &str = "policies.parquet";
+pub(super) const PAIRS_FILE: &str = "pairs.parquet";
+pub(super) const ANSWER_FILE: &str = "answer.parquet";
+pub(super) const BESIDE_LOGS_FILE: &str = "beside_logs.parquet";
 const GRADES_FILE: &str = "verdict_grades.parquet";
 const MOST_POLICIES: usize = 200;
 

@@ -27,26 +27,11 @@ pub struct Question {
 const REPORT: &str = "  report:
     report:
       title: Which policy should I deploy?
-      labels:
-        name: policy
-        value: expected return
-        p_best: chance of being best
-        farthest_input: input that strays most
-        leaves_at_step: leaves the logs at step
+      verdicts:
+        values: {from: verdict}
       figures:
-        values:
-          title: What each policy is worth
-          caption: The intervals are for the whole error. A bar without one is only a guess.
-          from: verdict
-          file: beside_logs
-          draw: bars
-          x: name
-          y: value
-          color: support
-          interval: [ci_low, ci_high]
         strain:
           title: When each policy leaves the logs
-          caption: How much the models disagree along a policy's episodes. On the logs themselves it is 1.
           from: evidence
           file: strain
           draw: lines
@@ -54,28 +39,7 @@ const REPORT: &str = "  report:
           y: strain
           log: strain
           color: name
-      tables:
-        policies:
-          title: Values
-          from: verdict
-          value: value
-          interval: [ci_low, ci_high]
-          rows: [rank, name, support]
-        support:
-          title: Where each policy leaves the logs
-          caption: Inputs are numbered from 0. The distance is in standard deviations of the logs.
-          from: verdict
-          value: [farthest_distance, strain]
-          rows: [rank, name, farthest_input]
-";
-
-const PAIRS: &str = "        pairs:
-          title: Which is better
-          caption: A pair is decided if its difference is above its margin.
-          from: verdict
-          file: pairs
-          value: [difference, margin]
-          rows: [outcome, first, second]
+          reference_lines: [{y: 1, label: as in the logs}, {y: 3, label: leaves the logs}]
 ";
 
 /// Beyond so many policies, a figure runs out of colours and the table of pairs is too long to read.
@@ -110,8 +74,7 @@ impl Question {
             format!("  evidence:\n    evidence: {{policy: policies, dataset: logs, dynamics: models, effort: $effort, {quantity}}}"),
             "  verdict:\n    verdict: {evidence: evidence, dataset: logs, over: name}".into(),
         ]);
-        let pairs = if self.policies.len() > 1 { PAIRS } else { "" };
-        format!("{}\n{REPORT}{pairs}", lines.join("\n"))
+        format!("{}\n{REPORT}", lines.join("\n"))
     }
 }
 
@@ -152,6 +115,8 @@ pub struct PolicyAnswer {
     pub support: String,
     pub rank: usize,
     pub p_best: f64,
+    /// `mode` or `sample`: which of its actions were valued.
+    pub actions: String,
 }
 
 #[derive(Debug, Serialize)]
@@ -198,6 +163,7 @@ impl Study<'_> {
                 support: cells.text("support", row)?,
                 rank: row + 1,
                 p_best: cells.number("p_best", row)?.unwrap_or_default(),
+                actions: cells.text("actions", row)?,
             });
         }
         let pairs = table("pairs")?;

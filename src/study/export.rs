@@ -1,19 +1,19 @@
-//! Writing a stage's results to a file outside the store.
+//! Writing a stage's results to a file or a stream outside the store.
 
-use std::fs::{File, Permissions};
+use std::fs::Permissions;
+use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::Result;
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::DataType;
-use arrow::util::display::array_value_to_string;
 
 use super::loaded::Study;
 use super::sweep::{Query, REMARKS, Sweep, ensure_same_columns};
+use crate::formats::spreadsheet;
 use crate::formats::table::{self, spreadsheet_text};
 use crate::kind::{Products, Remark};
 use crate::manifest::{Error, Manifest};
+use crate::report::print;
 use crate::spelling::suggest;
 
 pub struct Exported {
@@ -28,41 +28,56 @@ enum Format {
     Parquet,
     /// The bytes of one instance's file.
     Copy,
+    /// A figure of one report.
+    Pdf,
+    Png,
 }
 
 impl Study<'_> {
-    /// Writes a stage's whole sweep as Parquet or CSV, or copies another file of one instance. The path's ending
-    /// says which.
+    /// Writes a stage's whole sweep as Parquet or CSV, a report's figure as PDF or PNG, or a copy of another
+    /// file of one instance. The path's ending says which.
     pub fn export(&self, stage: &str, query: &Query, path: &Path) -> Result<Exported> {
         let folder = path.parent().unwrap_or(path).join(".");
         if !folder.is_dir() {
             let message = format!("the folder of {} does not exist", path.display());
-            return Err(Error::unplaced(message, "").into());
+            return Err(
+                Error::unplaced(message, "create it first, or give -o another path").into(),
+            );
         }
         refuse_input(self.manifest(), path, &folder)?;
         if let Some(manifest) = self.manifest_as_written() {
             refuse_input(&manifest, path, &folder)?;
         }
         let (sweep, format) = self.what_to_write(stage, query, path)?;
-        sweep.ensure_complete()?;
 
         // A failure must not leave half a table, or destroy an earlier export.
         let draft = tempfile::Builder::new()
             .permissions(Permissions::from_mode(0o666))
             .tempfile_in(folder)?;
-        match format {
-            Format::Csv => write_csv(&sweep, draft.as_file())?,
-            Format::Parquet => write_parquet(&sweep, draft.as_file())?,
-            Format::Copy => {
-                let mut original = fs_err::File::open(&sweep.paths()?[0])?;
-                std::io::copy(&mut original, &mut draft.as_file())?;
-            }
-        }
+        let exported = write(&sweep, format, &mut draft.as_file())?;
         draft.persist(path)?;
-        Ok(Exported {
-            instances: sweep.instances(),
-            remarks: sweep.remarks(),
-        })
+        Ok(exported)
+    }
+
+    /// The same for a stream. `ending` stands for that of a path. Without it, a table is written as CSV, and
+    /// another file as it is.
+    pub fn export_to(
+        &self,
+        stage: &str,
+        query: &Query,
+        ending: Option<&str>,
+        out: &mut (dyn Write + Send),
+    ) -> Result<Exported> {
+        let products = &self.stage_named(stage)?.products;
+        let asked = query.file.as_deref();
+        let file = asked.or(products.files().next().map(|(name, _)| name));
+        let usual = match products.table(asked) {
+            Some(_) => "csv",
+            None => file.and_then(|it| it.rsplit('.').next()).unwrap_or(""),
+        };
+        let name = format!("stdout.{}", ending.unwrap_or(usual));
+        let (sweep, format) = self.what_to_write(stage, query, Path::new(&name))?;
+        write(&sweep, format, out)
     }
 
     fn what_to_write(
@@ -87,22 +102,78 @@ impl Study<'_> {
         }
         let cannot_hold = || {
             Error::unplaced(
-                format!("{} cannot hold this", path.display()),
-                "a sweep's table goes to .parquet or .csv; for another file, pick one instance with --where",
+                format!("{} cannot hold these results", path.display()),
+                "to get the table of all instances, end the name in .parquet or .csv. To copy another file, pick \
+                 one instance with `--where AXIS=VALUE`",
             )
         };
-        let file = match query.file.as_deref() {
-            Some(asked) if table.is_some_and(|(name, _)| name != asked) => {
+        let is_report = products.kind == "report";
+        let format = match ending.as_str() {
+            "pdf" if is_report => Format::Pdf,
+            "png" if is_report => Format::Png,
+            _ => Format::Copy,
+        };
+        let file = match (format, query.file.as_deref()) {
+            (Format::Pdf | Format::Png, asked) => figure_for(path, asked, products)?,
+            (_, Some(asked)) if table.is_some_and(|(name, _)| name != asked) => {
                 return Err(cannot_hold().into());
             }
-            Some(asked) => asked,
-            None => file_for(path, &ending, products)?,
+            (_, Some(asked)) => asked,
+            (_, None) => file_for(path, &ending, products)?,
         };
         let sweep = self.files(stage, file, &query.filters)?;
         if sweep.instances() > 1 {
             return Err(cannot_hold().into());
         }
-        Ok((sweep, Format::Copy))
+        Ok((sweep, format))
+    }
+}
+
+fn write(sweep: &Sweep, format: Format, out: &mut (dyn Write + Send)) -> Result<Exported> {
+    sweep.ensure_complete()?;
+    let stored = || anyhow::Ok(sweep.paths()?.swap_remove(0));
+    match format {
+        Format::Csv => write_csv(sweep, out)?,
+        Format::Parquet => write_parquet(sweep, out)?,
+        Format::Copy => {
+            std::io::copy(&mut fs_err::File::open(stored()?)?, out)?;
+        }
+        Format::Pdf => out.write_all(&print::pdf(&fs_err::read(stored()?)?)?)?,
+        Format::Png => out.write_all(&print::png(&fs_err::read(stored()?)?)?)?,
+    }
+    out.flush()?;
+    Ok(Exported {
+        instances: sweep.instances(),
+        remarks: sweep.remarks(),
+    })
+}
+
+/// The SVG file of the figure that was asked for, or that has the output's name, or else of the only one.
+fn figure_for<'p>(
+    path: &Path,
+    asked: Option<&str>,
+    products: &'p Products,
+) -> Result<&'p str, Error> {
+    let files = products.files().map(|(name, _)| name);
+    let figures: Vec<_> = files.filter(|name| name.ends_with(".svg")).collect();
+    let wanted = asked
+        .map_or(path, Path::new)
+        .file_stem()
+        .unwrap_or_default();
+    let named = figures
+        .iter()
+        .find(|it| Path::new(it).file_stem() == Some(wanted));
+    match (named, &figures[..]) {
+        (Some(figure), _) => Ok(figure),
+        (None, [only]) if asked.is_none() => Ok(only),
+        (None, _) => {
+            let names = figures.iter().map(|it| it.trim_end_matches(".svg"));
+            let choices = suggest(&wanted.to_string_lossy(), names);
+            Err(Error::unplaced(
+                format!("cannot tell which figure {} should show", path.display()),
+                format!("name the figure with `--file NAME`; {choices}"),
+            ))
+        }
     }
 }
 
@@ -120,7 +191,7 @@ fn file_for<'p>(path: &Path, ending: &str, products: &'p Products) -> Result<&'p
         Error::unplaced(
             format!("cannot tell what {} should hold", path.display()),
             format!(
-                "for a table, end its name in .parquet or .csv; with --file, {}",
+                "for a table, end its name in .parquet or .csv. For another file, add `--file NAME` and {}",
                 suggest("", names())
             ),
         )
@@ -157,10 +228,10 @@ fn refuse_input(manifest: &Manifest, path: &Path, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-fn write_parquet(sweep: &Sweep, file: &File) -> Result<()> {
+fn write_parquet(sweep: &Sweep, out: &mut (dyn Write + Send)) -> Result<()> {
     let mut batches = sweep.batches();
     let first = batches.next().expect("every instance gives a batch")?;
-    let mut writer = table::writer(first.schema(), &sweep.metadata(), file)?;
+    let mut writer = table::writer(first.schema(), &sweep.metadata(), out)?;
     writer.write(&first)?;
     for batch in batches {
         let batch = batch?;
@@ -171,14 +242,14 @@ fn write_parquet(sweep: &Sweep, file: &File) -> Result<()> {
     Ok(())
 }
 
-fn write_csv(sweep: &Sweep, file: &File) -> Result<()> {
+fn write_csv(sweep: &Sweep, out: &mut dyn Write) -> Result<()> {
     let first = sweep
         .batches()
         .next()
         .expect("every instance gives a batch")?;
     // Only in a table of results. In one with a row for each transition, they would be most of the file.
     let has_remarks = !sweep.output.headline.is_empty() && !sweep.remarks().is_empty();
-    let mut header = csv_header(&first);
+    let mut header = spreadsheet::header(&first);
     if has_remarks {
         let mut name = REMARKS.to_owned();
         while header.contains(&name) {
@@ -186,7 +257,7 @@ fn write_csv(sweep: &Sweep, file: &File) -> Result<()> {
         }
         header.push(name);
     }
-    let mut writer = csv::Writer::from_writer(file);
+    let mut writer = csv::Writer::from_writer(out);
     writer.write_record(header)?;
     for member in &sweep.members {
         let remarks = has_remarks.then(|| {
@@ -197,45 +268,8 @@ fn write_csv(sweep: &Sweep, file: &File) -> Result<()> {
         for batch in sweep.batches_of(member)? {
             let batch = batch?;
             ensure_same_columns(&first, &batch)?;
-            for row in 0..batch.num_rows() {
-                for column in batch.columns() {
-                    write_cell(&mut writer, column, row)?;
-                }
-                // This ends the line, after the last field if there is one.
-                writer.write_record(&remarks)?;
-            }
+            spreadsheet::write_rows(&mut writer, &batch, remarks.as_deref())?;
         }
     }
     Ok(writer.flush()?)
-}
-
-/// A vector becomes the columns `obs_0`, `obs_1`, ….
-fn csv_header(batch: &RecordBatch) -> Vec<String> {
-    let mut header = Vec::new();
-    for field in batch.schema_ref().fields() {
-        let name = spreadsheet_text(field.name());
-        match field.data_type() {
-            DataType::FixedSizeList(_, width) => {
-                header.extend((0..*width).map(|index| format!("{name}_{index}")));
-            }
-            _ => header.push(name),
-        }
-    }
-    header
-}
-
-fn write_cell(writer: &mut csv::Writer<&File>, column: &ArrayRef, row: usize) -> Result<()> {
-    let values = match column.as_fixed_size_list_opt() {
-        Some(vectors) => vectors.value(row),
-        None => column.slice(row, 1),
-    };
-    for index in 0..values.len() {
-        let field = array_value_to_string(&values, index)?;
-        if values.data_type().is_numeric() {
-            writer.write_field(field)?;
-        } else {
-            writer.write_field(spreadsheet_text(&field))?;
-        }
-    }
-    Ok(())
 }

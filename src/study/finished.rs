@@ -124,23 +124,19 @@ impl<'a> Finished<'a> {
 
     /// What qualifies the results that were asked for, whether they were cached or not.
     pub fn remarks(&self) -> Vec<Remark> {
-        self.remarks_where(|_| true)
+        self.remarks_where(|_, _| true)
     }
 
-    /// Those of the remarks that no observer was told as a job ended.
-    pub fn cached_remarks(&self) -> Vec<Remark> {
-        self.remarks_where(|outcome| matches!(outcome, Outcome::Cached))
-    }
-
-    fn remarks_where(&self, is_wanted: impl Fn(&Outcome) -> bool) -> Vec<Remark> {
-        let wanted = self
-            .outcomes()
-            .filter(|&(id, outcome)| self.selection.wants(id) && is_wanted(outcome));
-        background::remarks(
-            self.study.manifest(),
-            &self.artifacts,
-            wanted.map(|(id, _)| id),
-        )
+    /// The same, of only some instances and texts.
+    pub fn remarks_where(&self, is_wanted: impl Fn(InstanceId, &str) -> bool) -> Vec<Remark> {
+        let mut texts = Vec::new();
+        for id in self.study.plan.ids().filter(|&id| self.selection.wants(id)) {
+            if let Some(artifact) = &self.artifacts[id.0] {
+                let wanted = artifact.remarks.iter().filter(|text| is_wanted(id, text));
+                texts.push((id, wanted.cloned().collect()));
+            }
+        }
+        background::merge(self.study.manifest(), texts.into_iter())
     }
 
     /// The targets' main tables: those whose kind names columns to print.

@@ -1,69 +1,26 @@
-//! The `report` stage.
+//! The checks on one figure or table, and the results that it shows.
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use anyhow::Result;
 
-use super::parameters::InOrder;
-use crate::kind::{
-    ANY, Cost, Facts, Gathers, Input, Inputs, Job, Kind, Labels, Output, Place, Products, Refusal,
-    Role, Signature,
-};
-use crate::report::spec::{Arrangement, Draw, Figure, METRIC, Table, Values, Wording};
-use crate::report::{self, Member, Palette, Results};
+use crate::kind::{Input, Inputs, Job, Labels, Output, Refusal};
+use crate::report::spec::{Arrangement, Draw, Figure, METRIC, Table, Values};
+use crate::report::{Member, Results};
 use crate::spelling::suggest;
 
-const PAGE_FILE: &str = "report.html";
-
-/// Draws figures and tables of whole sweeps, on one page and in a file each.
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Report {
-    /// The page's heading.
-    #[serde(default = "title")]
-    title: String,
-    /// Text below it. Each line is a paragraph.
-    #[serde(default)]
-    text: Option<String>,
-    /// What to print in place of a column, an axis, a text value, or `axis=value`.
-    #[serde(default)]
-    labels: Wording,
-    /// Figures by name. Each takes its rows `from` a stage.
-    #[serde(default)]
-    figures: InOrder<Figure>,
-    /// Tables by name. Each takes its rows `from` a stage.
-    #[serde(default)]
-    tables: InOrder<Table>,
-}
-
-fn title() -> String {
-    "Report".into()
-}
-
-const fn shown(name: &'static str) -> Role {
-    let help = "The stage whose results are shown.";
-    Role {
-        optional: true,
-        place: Place::Within("from"),
-        gathers: Gathers::Everything,
-        is_shown: true,
-        ..Role::new(name, ANY, help)
-    }
-}
-
 /// A figure or a table.
-struct Exhibit<'a> {
-    name: &'a str,
+pub struct Exhibit<'a> {
+    pub name: &'a str,
     /// `figures.NAME` or `tables.NAME`.
-    role: String,
+    pub role: String,
     /// `None` for a table.
-    figure: Option<&'a Figure>,
+    pub figure: Option<&'a Figure>,
     arrangement: Arrangement<'a>,
 }
 
 impl<'a> Exhibit<'a> {
-    fn of_figure(name: &'a str, figure: &'a Figure) -> Self {
+    pub fn of_figure(name: &'a str, figure: &'a Figure) -> Self {
         Self {
             name,
             role: format!("figures.{name}"),
@@ -72,7 +29,7 @@ impl<'a> Exhibit<'a> {
         }
     }
 
-    fn of_table(name: &'a str, table: &'a Table) -> Self {
+    pub fn of_table(name: &'a str, table: &'a Table) -> Self {
         Self {
             name,
             role: format!("tables.{name}"),
@@ -96,33 +53,45 @@ impl<'a> Exhibit<'a> {
     }
 
     /// Refuses places that contradict each other.
-    fn settle_places(&self) -> Result<(), Refusal> {
+    pub fn settle_places(&self) -> Result<(), Refusal> {
         let arrangement = &self.arrangement;
         let value_key = self.value_key();
         if arrangement.values.columns().is_empty() {
-            return self.refuse(value_key, format!("`{value_key}` names no column"), "");
+            return self.refuse(
+                value_key,
+                format!("`{value_key}` names no column"),
+                format!("name the column to show: `{value_key}: COLUMN`"),
+            );
         }
         let mut seen = BTreeSet::new();
         for (key, name) in arrangement.placed() {
             if !seen.insert(name) {
-                return self.refuse(key, format!("`{name}` already has a place"), "");
+                return self.refuse(
+                    key,
+                    format!("`{name}` already has a place"),
+                    "name it in only one of `x`, `color`, `rows`, `columns` and `over`",
+                );
             }
         }
         if arrangement.layout.over.has(METRIC) && arrangement.values.are_several() {
-            return self.refuse("over", "different columns cannot be pooled", "");
+            return self.refuse(
+                "over",
+                "different columns cannot be pooled",
+                "remove `metric` from `over`",
+            );
         }
         if matches!(arrangement.values, Values::ByColor(_)) && arrangement.color.len() != 1 {
             return self.refuse(
                 value_key,
                 "a `y` for each colour needs one name in `color`",
-                "",
+                "set `color` to the axis whose values are the keys of `y`",
             );
         }
         Ok(())
     }
 
     /// Refuses a `log` or a `clip` that cannot be drawn.
-    fn settle_scales(&self) -> Result<(), Refusal> {
+    pub fn settle_scales(&self) -> Result<(), Refusal> {
         let Arrangement {
             layout,
             x,
@@ -139,13 +108,17 @@ impl<'a> Exhibit<'a> {
                 return self.refuse(
                     key,
                     format!("`{key}` names `{name}`, which is not shown"),
-                    "",
+                    format!("remove it from `{key}`, or show that column"),
                 );
             }
         }
         for [low, high] in layout.clip.values().map(|clip| clip.limits()) {
             if low >= high {
-                return self.refuse("clip", "the lower limit must come first", "");
+                return self.refuse(
+                    "clip",
+                    "the lower limit must come first",
+                    "write the limits as `[low, high]`",
+                );
             }
         }
         let share_a_scale = !rows.iter().chain(columns).any(|name| name == METRIC);
@@ -155,13 +128,53 @@ impl<'a> Exhibit<'a> {
                 .any(|name| log.contains(name) != log.contains(values[0]))
         {
             let message = "these columns share a scale, so all or none of them must be in `log`";
-            return self.refuse("log", message, "");
+            return self.refuse(
+                "log",
+                message,
+                "add the others to `log`, or give each its own panel with `rows: metric`",
+            );
         }
         if let Some(figure) = self.figure
             && figure.draw != Draw::Points
             && layout.clip.contains_key(&figure.x)
         {
-            return self.refuse("clip", "only `points` can be clipped along `x`", "");
+            return self.refuse(
+                "clip",
+                "only `points` can be clipped along `x`",
+                format!("remove `{}` from `clip`", figure.x),
+            );
+        }
+        Ok(())
+    }
+
+    pub fn settle_reference_lines(&self) -> Result<(), Refusal> {
+        let Some(figure) = self.figure else {
+            return Ok(());
+        };
+        let refuse = |message: &str, help: &str| self.refuse("reference_lines", message, help);
+        let columns = figure.y.columns();
+        for line in &figure.reference_lines {
+            let directions = [line.x.is_some(), line.y.is_some(), line.diagonal];
+            if directions.into_iter().filter(|&is_given| is_given).count() != 1 {
+                let help = "write each as `{y: 0}`, `{x: 1000}` or `{diagonal: true}`";
+                return refuse(
+                    "a reference line needs exactly one of `x`, `y` and `diagonal`",
+                    help,
+                );
+            }
+            if let Some(column) = line.of.as_ref().filter(|it| !columns.contains(it)) {
+                let message = format!("`of` names `{column}`, which is not among the figure's `y`");
+                return refuse(&message, &suggest(column, &columns));
+            }
+            let is_logged = |column: &&String| {
+                figure.log.has(column) && line.of.as_ref().is_none_or(|own| own == *column)
+            };
+            let is_y_lost = line.y.is_some_and(|y| y <= 0.0) && columns.iter().any(is_logged);
+            let is_x_lost = line.x.is_some_and(|x| x <= 0.0) && figure.log.has(&figure.x);
+            if is_x_lost || is_y_lost {
+                let help = "move the line above 0, or keep it to another column with `of: COLUMN`";
+                return refuse("a logarithmic scale has no place for 0 or less", help);
+            }
         }
         Ok(())
     }
@@ -175,11 +188,15 @@ impl<'a> Exhibit<'a> {
                 let help = suggest(file, input.products.tables().map(|(name, _)| name));
                 self.refuse("file", format!("this stage has no table {file}"), help)
             }
-            (None, None) => self.refuse("from", "this stage writes no table", ""),
+            (None, None) => self.refuse(
+                "from",
+                "this stage writes no table",
+                "name a stage that writes one, such as a `score` or a `returns`",
+            ),
         }
     }
 
-    fn check(&self, inputs: &Inputs) -> Result<(), Refusal> {
+    pub fn check(&self, inputs: &Inputs) -> Result<(), Refusal> {
         let members: Vec<_> = inputs.group(&self.role).collect();
         for member in &members {
             self.source(member)?;
@@ -229,7 +246,11 @@ impl<'a> Exhibit<'a> {
             if let Some([_, kind, _]) = output.columns.iter().find(|[column, ..]| column == name)
                 && (*kind == "string" || kind.starts_with("list"))
             {
-                return self.refuse(key, format!("`{name}` does not hold numbers"), "");
+                return self.refuse(
+                    key,
+                    format!("`{name}` does not hold numbers"),
+                    "a column of text can go in `rows`, `columns`, `color` or `x`",
+                );
             }
         }
         Ok(())
@@ -257,14 +278,14 @@ impl<'a> Exhibit<'a> {
                 return self.refuse(
                     "from",
                     format!("these results vary over `{axis}`, which has no place"),
-                    "give it one in `rows`, `columns` or a figure's `color`, pool it with `over`, or pin it with `where`",
+                    format!("show each value by adding `{axis}` to `rows`, `columns` or a figure's `color`, average them with `over: {axis}`, or pick one with `where`"),
                 );
             }
         }
         Ok(())
     }
 
-    fn results(&self, job: &Job) -> Result<Results> {
+    pub fn results(&self, job: &Job) -> Result<Results> {
         let mut members = Vec::new();
         for input in job.inputs.group(&self.role) {
             let (file, output) = self.source(input)?;
@@ -285,105 +306,5 @@ impl<'a> Exhibit<'a> {
             members,
             background,
         })
-    }
-}
-
-impl Report {
-    fn exhibits(&self) -> impl Iterator<Item = Exhibit<'_>> {
-        let figures = self
-            .figures
-            .0
-            .iter()
-            .map(|(name, figure)| Exhibit::of_figure(name, figure));
-        let tables = self
-            .tables
-            .0
-            .iter()
-            .map(|(name, table)| Exhibit::of_table(name, table));
-        figures.chain(tables)
-    }
-}
-
-impl Kind for Report {
-    const SIGNATURE: Signature = Signature {
-        name: "report",
-        roles: &[shown("figures"), shown("tables")],
-        sources: &[],
-        makes: "report",
-        outputs: &[Output::file(PAGE_FILE)],
-    };
-
-    fn settle(&mut self) -> Result<(), Refusal> {
-        let mut names = BTreeSet::new();
-        for exhibit in self.exhibits() {
-            exhibit.settle_places()?;
-            exhibit.settle_scales()?;
-            if !names.insert(exhibit.name.to_lowercase()) {
-                let message = "another figure or table has this name, and so its files";
-                return Err(Refusal::new(exhibit.role, message, "rename one"));
-            }
-        }
-        if names.is_empty() {
-            return Err(Refusal::new(
-                "",
-                "this report shows nothing",
-                "add `figures` or `tables`",
-            ));
-        }
-        Ok(())
-    }
-
-    fn products(&self) -> Products {
-        let mut products = Products::of(&Self::SIGNATURE);
-        for Exhibit { name, figure, .. } in self.exhibits() {
-            let endings = if figure.is_some() {
-                ["svg", "csv"]
-            } else {
-                ["csv", "tex"]
-            };
-            products
-                .named
-                .extend(endings.map(|ending| format!("{name}.{ending}")));
-        }
-        products
-    }
-
-    fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
-        for exhibit in self.exhibits() {
-            exhibit.check(inputs)?;
-        }
-        Ok(Facts::new())
-    }
-
-    fn code(&self, _: &Inputs) -> Vec<(&'static str, String)> {
-        vec![("report", report::VERSION.to_string())]
-    }
-
-    fn cost(&self, inputs: &Inputs) -> Cost {
-        Cost {
-            seconds: 0.01 + inputs.0.len() as f64 * 5e-4,
-            memory: 512 << 20,
-            ..Cost::default()
-        }
-    }
-
-    fn run(&self, job: &Job) -> Result<()> {
-        let mut sections = Vec::new();
-        let mut palette = Palette::default();
-        for (name, figure) in &self.figures.0 {
-            let results = Exhibit::of_figure(name, figure).results(job)?;
-            let section = report::figure(name, figure, &results, &self.labels, &mut palette);
-            sections.push(section.with_context(|| format!("cannot draw the figure `{name}`"))?);
-        }
-        for (name, table) in &self.tables.0 {
-            let results = Exhibit::of_table(name, table).results(job)?;
-            let section = report::table(name, table, &results, &self.labels);
-            sections.push(section.with_context(|| format!("cannot make the table `{name}`"))?);
-        }
-        for (name, bytes) in sections.iter().flat_map(|section| &section.files) {
-            job.write(name, bytes)?;
-        }
-        let page = report::page(&self.title, self.text.as_deref(), &sections);
-        job.write(PAGE_FILE, page.as_bytes())
     }
 }
