@@ -39,8 +39,7 @@ vars:
     value_mae_norm: Value error
     value_mse: Squared value error
     q_true: K
-    dataset_ci_low: the low
-    dataset_ci_high: the high end over datasets
+    target: Fixed target
 
 stages:
   # The target is an expert, and the data comes from noisy versions of it.
@@ -85,22 +84,41 @@ stages:
   correlations:
     concat: {trained_on: {all: all_datasets, noise 0.1: one_dataset}}
 
-  # Table 2: FQE's functions against one fixed target, from a run outside the pool.
+  # Table 2: FQE's functions against one fixed target. The paper's claim is about an accurate target, so it comes
+  # from a run outside the pool on nearly on-policy data. Noise 0 would leak on-policy data into the off-policy rows.
   fixed_target:
-    train: {algorithm: fqe, policy: policy, dataset: {stage: data, where: {noise: 0.3}}, steps: $updates, seed: 1000}
+    train: &fixed {algorithm: fqe, policy: policy, dataset: {stage: data, where: {noise: 0.1}}, steps: $updates, seed: 1000}
   fqe_scores:
-    score:
+    score: &fqe_score
       <<: *score
       estimator: {stage: q, where: {algorithm: fqe}}
       dataset: {stage: test, where: {test_noise: [0, 0.1]}}
       fixed_target: fixed_target
   fqe_correlations:
-    correlate:
+    correlate: &fqe_correlate
       scores: fqe_scores
       over: [noise, seed]
       x: [bellman_mse, fqe_loss, fixed_target_mse]
       y: value_mae_norm
       trim: {highest: bellman_mse, fraction: 0.3}
+
+  # The same with targets from noisier data: FQE's, and the best that trustbell can train there.
+  noisy_target:
+    train: {<<: *fixed, dataset: &noisy {stage: data, where: {noise: 0.3}}}
+  auto_target:
+    train: {algorithm: auto, policy: policy, dataset: *noisy, seed: 1000}
+  noisy_target_scores:
+    score: {<<: *fqe_score, fixed_target: noisy_target}
+  auto_target_scores:
+    score: {<<: *fqe_score, fixed_target: auto_target}
+  scores_by_target:
+    concat:
+      target:
+        FQE at noise 0.1: fqe_scores
+        FQE at noise 0.3: noisy_target_scores
+        auto at noise 0.3: auto_target_scores
+  target_correlations:
+    correlate: {<<: *fqe_correlate, scores: scores_by_target, x: fixed_target_mse}
 
   # Figure 10: the same errors on rows of the training set.
   seen:
@@ -196,6 +214,11 @@ stages:
           title: "Table 2. Pearson's r of three metrics and FQE's value error"
           from: fqe_correlations
           rows: [test_noise, x]
+        table2_targets:
+          <<: *pearson
+          title: "Table 2's loss against a fixed target, for three such targets"
+          from: target_correlations
+          rows: [test_noise, target]
         table3:
           <<: *pearson
           title: "Table 3. As Table 1, with both errors absolute"

@@ -147,7 +147,10 @@ pub fn copy(plan: &Plan, own: &Store, arguments: &Copying, out: &mut String) -> 
     let to = open_store(arguments.to.as_deref().unwrap_or(own.root()))?;
     if !from.exists() {
         let message = format!("there is no store at {}", from.root().display());
-        return Err(bad_call(message, ""));
+        return Err(bad_call(
+            message,
+            "give --from the folder that holds the file `trustbell-store`",
+        ));
     }
     let study = StudyId::new(&to, &arguments.study.manifest, &arguments.study.sets)?;
     let copied = engine::copy(plan, &selection, &from, &to, &study)?;

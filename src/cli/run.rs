@@ -18,7 +18,7 @@ use crate::study::{Finished, PreparedRun, Remark, RunOptions, Study};
 pub const GRACE: Duration = Duration::from_millis(1500);
 pub const HOW_TO_GO_ON: &str =
     "interrupted: finished results and checkpoints are kept, so run the same command to go on";
-const JOBS_GO_ON: &str = "detached: jobs that were sent go on. The same command sends the rest, and `trustbell cancel` stops them";
+const JOBS_GO_ON: &str = "detached: the jobs that were sent go on. Run the same command to send the rest, or `trustbell cancel` to stop them";
 /// A larger table is left to `show`.
 const MOST_PRINTED_INSTANCES: usize = 100;
 const MOST_PRINTED_ROWS: usize = 300;

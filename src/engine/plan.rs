@@ -95,14 +95,14 @@ impl<'a> Plan<'a> {
     fn second_yardstick(&self, link: &Link, first: InstanceId) -> Refusal {
         let role = link.role.name;
         let message = format!(
-            "`{role}` may vary only with the {}, or results cannot be compared, \
-             but it is both {} and {}",
+            "`{role}` may vary only with the {}, so that results can be compared. \
+             Here it is {} for some of them and {} for others",
             link.role.varies_only_with.join(" and the "),
             self.manifest.name_of(first),
             self.manifest.name_of(link.instance),
         );
         let help = format!(
-            "pin its other axes: `{role}: {{stage: {}, where: {{AXIS: VALUE}}}}`",
+            "pick one value of its other axes: `{role}: {{stage: {}, where: {{AXIS: VALUE}}}}`",
             self.manifest.stage_of(link.instance).name
         );
         Refusal::new(role, message, help)

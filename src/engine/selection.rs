@@ -116,9 +116,9 @@ fn with_their_inputs(manifest: &Manifest, targets: &[bool]) -> Vec<bool> {
 
 fn nothing_matches(incomplete_groups: usize) -> Error {
     let help = if incomplete_groups > 0 {
-        "a group never runs incomplete: do not filter an axis that it pools"
+        "the stage combines all values of an axis that --where narrows. Leave that --where out, or use --set for a trial"
     } else {
-        ""
+        "loosen --where: `trustbell check` lists each stage's axes"
     };
     Error::unplaced("no instance matches these stages and --where", help)
 }

@@ -24,7 +24,10 @@ pub(super) fn all_axes(definitions: &Definitions, outlines: &[Outline]) -> Check
     }
     if let Some(axis) = axes.get(MOST_AXES) {
         let message = format!("this is more than the limit of {MOST_AXES} axes");
-        return axis.span.refuse(message, "");
+        return axis.span.refuse(
+            message,
+            "make settings that change together one axis of maps, or split the study",
+        );
     }
     for (index, axis) in axes.iter().enumerate() {
         let is_twin = |other: &&Axis| other.name.eq_ignore_ascii_case(&axis.name);
@@ -100,7 +103,7 @@ fn fill_range(axis: &mut Axis, bounds: &Node) -> Checked<()> {
     if count > MOST_INSTANCES {
         let message =
             format!("{count} values are more than the limit of {MOST_INSTANCES} instances");
-        return bounds.span.refuse(message, "");
+        return bounds.span.refuse(message, "use a smaller range");
     }
     axis.fill(range.start, count, bounds.span);
     Ok(())
@@ -118,7 +121,10 @@ fn add_members(
     let mut taken = definitions.axes.iter().chain(&definitions.vars);
     if taken.any(|definition| definition.name == *name) {
         let message = format!("`{name}` is already an axis or a var");
-        return span.refuse(message, "a `concat` names a new axis");
+        return span.refuse(
+            message,
+            "give the `concat`'s axis a name that nothing else has",
+        );
     }
     let known = axes.iter().position(|axis| axis.name == *name);
     let index = known.unwrap_or(axes.len());

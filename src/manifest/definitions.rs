@@ -229,7 +229,7 @@ fn define(
             let message = format!(
                 "this is more than the limit of {MOST_DEFINITIONS} definitions of one sort"
             );
-            return span.refuse(message, "");
+            return span.refuse(message, "use axes for repetition, or split the study");
         }
     }
     Ok(())

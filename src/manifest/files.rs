@@ -53,7 +53,7 @@ pub(super) fn source_files(
                     path.display(),
                     next_path.display()
                 ),
-                "a file outside the manifest's folder goes by its last part alone",
+                "rename one, or move it into the manifest's folder: a file from elsewhere is copied without its folders",
             );
         }
     }
@@ -113,7 +113,7 @@ fn existing(node: &Node, folders: Folders) -> Checked<PathBuf> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let help = match closest(&name, &siblings(&path)) {
         Some(name) => format!("did you mean `{name}`?"),
-        None => "a path is relative to the file that names it".into(),
+        None => "write the path as seen from the folder of the manifest that names it".into(),
     };
     node.span
         .refuse(format!("there is no file {}", path.display()), help)

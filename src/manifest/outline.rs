@@ -115,7 +115,7 @@ fn refuse_cycles(outlines: &[Outline], upstreams: &[Vec<usize>]) -> Checked<()> 
         .map_or(outline.span, |input| input.stage_span)
         .refuse(
             format!("these stages form a cycle: {}", names.join(", ")),
-            "no stage can need its own result",
+            "change one of their inputs, so that no stage needs its own result",
         )
 }
 

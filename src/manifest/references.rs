@@ -42,7 +42,10 @@ impl<'a> Resolver<'a> {
         self.charge(node.span, NODE_SIZE + node.text().map_or(0, str::len))?;
         if self.depth == 2 * DEEPEST_NESTING {
             let message = "a var refers to itself, or vars are nested too deeply";
-            return node.span.refuse(message, "");
+            return node.span.refuse(
+                message,
+                "write out the value of one of them in place of its `$name`",
+            );
         }
         self.depth += 1;
         let resolved = self.resolve_content(node);

@@ -139,7 +139,12 @@ impl<'t> Reader<'t> {
             }
             Event::SequenceStart { .. } => Data::List(self.list(depth)?),
             Event::MappingStart { .. } => Data::Map(self.map(depth)?),
-            _ => return span.refuse("this is not valid YAML: a value is missing", ""),
+            _ => {
+                return span.refuse(
+                    "this is not valid YAML: a value is missing",
+                    "write a value here",
+                );
+            }
         };
         let node = Node { data, span };
         if let Some(anchor) = event.anchor_id().filter(|&anchor| anchor != NO_ANCHOR) {
@@ -162,7 +167,10 @@ impl<'t> Reader<'t> {
 
     fn alias(&mut self, anchor: usize, span: Span, depth: usize) -> Checked<Node> {
         let Some(node) = self.anchors.get(&anchor).cloned() else {
-            return span.refuse("this alias stands inside the value that it names", "");
+            return span.refuse(
+                "this alias stands inside the value that it names",
+                "write the value out in place of the alias",
+            );
         };
         if depth - 1 + node.depth() > DEEPEST_NESTING {
             return Err(too_deep(span));
@@ -196,7 +204,12 @@ impl<'t> Reader<'t> {
             let key = match name.value() {
                 Some(Value::String(text)) => text.clone(),
                 Some(value) => value.to_string(),
-                None => return span.refuse(format!("a key must be a name, not {name}"), ""),
+                None => {
+                    return span.refuse(
+                        format!("a key must be a name, not {name}"),
+                        "write a name before the colon",
+                    );
+                }
             };
             if !keys.insert(key.clone()) {
                 let message = format!("the key `{key}` is given twice");
@@ -228,7 +241,7 @@ impl<'t> Reader<'t> {
 
 fn too_deep(span: Span) -> Problem {
     let message = format!("this is nested deeper than the limit of {DEEPEST_NESTING} levels");
-    span.problem(message, "")
+    span.problem(message, "remove some levels of brackets or indentation")
 }
 
 /// Quoted text is text, whatever it looks like.

@@ -161,7 +161,7 @@ pub fn find_store(near: &Path, chosen: Option<&Path>) -> Result<Store> {
 pub fn open_store(root: &Path) -> Result<Store> {
     if root.exists() && !root.is_dir() {
         let message = format!("the store {} is not a folder", root.display());
-        return Err(Error::unplaced(message, "choose another").into());
+        return Err(Error::unplaced(message, "name a folder with `--cache DIR`").into());
     }
     Store::open(root).map_err(|error| Error::unplaced(format!("{error:#}"), "").into())
 }

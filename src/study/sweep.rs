@@ -71,7 +71,7 @@ impl Study<'_> {
             ),
             None => Error::unplaced(
                 format!("the stage `{name}` writes no table"),
-                "its files are in the view, and `export` copies one",
+                "to get one of its files, use `trustbell export` with `-o FILE`",
             ),
         };
         Err(error.into())
@@ -110,7 +110,9 @@ impl Study<'_> {
         if let Some(axis) = filter.axes().find(|&axis| !stage.varies_over(axis)) {
             let axis = &self.manifest().axes[axis].name;
             let message = format!("the stage `{name}` does not vary over `{axis}`");
-            return Err(Error::unplaced(message, "").into());
+            return Err(
+                Error::unplaced(message, format!("leave out the filter on `{axis}`")).into(),
+            );
         }
         let (_, artifacts) = self.plan.stored(&self.store)?;
         let passes = |row: &Row| filter.judge(&row.point) != Some(false);

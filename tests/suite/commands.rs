@@ -392,7 +392,8 @@ fn init_writes_a_valid_study_and_overwrites_nothing() {
         &project.expect(0, "init new/place"),
         &["trustbell run new/place/study.yaml"],
     );
-    project.expect(0, "init new/place/second.yaml");
+    project.expect(0, "check new/place/study.yaml");
+    project.expect(0, "init new/place/second.yaml --study paper");
     assert_contains(
         &project.expect(0, "check new/place/second.yaml"),
         &["valid"],

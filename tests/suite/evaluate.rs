@@ -86,8 +86,19 @@ fn a_linear_system_gets_a_verdict_and_another_policy_costs_only_itself() {
     assert_eq!(answer["verdict"], verdict);
     assert_contains(
         &project.read(answer["report"].as_str().unwrap()),
-        &["high is the best policy", "(the logs)"],
+        &[
+            &format!(
+                "</h1>\n<section id=\"values\">\n<p class=\"verdict\">{}",
+                verdict.replace('\'', "&#39;")
+            ),
+            "a discount of 1, over 10 steps",
+            "1. high",
+            "2. $mid",
+            "(the logs)",
+            "decide 3 of 3 pairs",
+        ],
     );
+    assert_eq!(policy(&answer, "high")["actions"], "mode");
 
     // A twin cannot be told from its sibling, and only its own stages run.
     linear::write_policy(&project, "twin.safetensors", 0.0, 0.5001);
@@ -123,7 +134,11 @@ fn the_logs_cannot_tell_what_they_never_tried() {
         let action = stream.between(-0.05, 0.05);
         (action, obs, 0.8 * obs + 0.2 * action, false)
     });
-    let (_, answer) = evaluate(&timid, &[("still", 0.0), ("bold", 1.0)], "");
+    let (project, answer) = evaluate(&timid, &[("still", 0.0), ("bold", 1.0)], "");
+    assert_contains(
+        &project.read(answer["report"].as_str().unwrap()),
+        &["<small>only a guess</small>", "at step 0", "action_0"],
+    );
     assert_holds(
         policy(&answer, "still"),
         linear::value(0.5, 0.0, [0.0; 2], 0.99, 10) - 9.562,

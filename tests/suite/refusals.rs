@@ -108,7 +108,7 @@ fn mistakes_are_placed_and_explained() {
             "dataset: truth",
             15,
             &[
-                "`dataset` takes dataset",
+                "`dataset` must name a stage that makes a dataset",
                 "makes true values",
                 "`data`, `test`",
             ],
@@ -331,7 +331,7 @@ fn bad_calls_exit_with_2() {
         ("run study.yaml --where seed=9", "no value `9`"),
         (
             "run study.yaml table --where seed=0",
-            "never runs incomplete",
+            "Leave that --where out",
         ),
         ("run study.yaml --engine gpu", "fused, candle"),
         ("run study.yaml --jobs 0", "--jobs"),

@@ -270,7 +270,9 @@ fn the_whole_paper_runs_in_miniature() {
             "td3: {env: $task, steps: $early_steps}",
             "load_policy: {path: early.safetensors}",
         );
+        // `auto` has no size that small.
         let text = text
+            .replace("algorithm: auto", "algorithm: stable_fqe, steps: $updates")
             .replace("1e6", "40")
             .replace("50_000, keep: 1000", "40, keep: 8")
             .replace("keep: 1000", "keep: 8");
@@ -295,6 +297,7 @@ fn the_whole_paper_runs_in_miniature() {
             .all(|name| csv(&project, &format!("report/{name}.csv")).len() > 1)
     );
     assert_eq!(csv(&project, "report/table1.csv").len(), 1 + 6);
+    assert_eq!(csv(&project, "report/table2_targets.csv").len(), 1 + 2 * 3);
     project.edit("include: paper.yaml", "include: paper-figure4.yaml");
     assert_eq!(
         project.run(""),

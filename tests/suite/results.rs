@@ -184,7 +184,8 @@ fn text_axes_keep_the_manifests_order_even_where_they_are_pooled() {
     report:
       figures: {bars: {from: best, draw: bars, x: size, y: score, over: seed}}
       tables:
-        pooled: {from: best, value: rank, rows: size, columns: seed}
+        pooled: {from: best, value: score, rows: size, columns: seed}
+        ranks: {from: best, value: rank, rows: [size, seed]}
         thinned: {from: scores, value: mean_q, rows: noise, columns: size, over: seed}
 exclude: {noise: 0, size: 8k}";
     let project = Project::new(&study);
@@ -195,10 +196,16 @@ exclude: {noise: 0, size: 8k}";
         printed_column(&ranking, "rank"),
         ["1", "2", "3", "4", "5", "6"]
     );
+    let printed = project.call("run study.yaml best").stdout;
+    assert_in_order(&printed, &["best\n", "\nbest (verdict)\n"]);
 
     let read = |file: &str| project.read(&format!("cache/views/study/page/{file}"));
     assert_in_order(&read("bars.svg"), &[">8k<", ">4k<", ">12k<"]);
     assert_in_order(&read("pooled.tex"), &["\n8k &", "\n4k &", "\n12k &"]);
+    assert_in_order(
+        &read("ranks.tex"),
+        &["& 1 \\", "& 2 \\", "& 3 \\", "& 4 \\", "& 5 \\", "& 6 \\"],
+    );
     assert_contains(&read("thinned.tex"), &["noise & 8k & 4k & 12k"]);
 
     project.edit(
@@ -287,8 +294,7 @@ fn an_imports_remarks_reach_all_that_is_made_from_it() {
             "<li>logs: ",
             REMARK,
             "</table>",
-            "<li>logs: ",
-            REMARK,
+            "Remarks under <a href=\"#rewards\">Reward by step</a> hold here too",
         ],
     );
     assert_contains(&read("means.tex"), &["\n% logs: ", REMARK]);
@@ -365,4 +371,169 @@ fn an_exported_dataset_loads_again_and_its_folder_is_then_not_added_to() {
     );
     let refusal = project.expect(2, "export study.yaml logs -o parts/b.parquet");
     assert_contains(&refusal, &["would become part of parts"]);
+}
+
+#[test]
+fn scripts_get_json_from_show_and_any_file_from_stdout() {
+    let project = importing();
+    project.run("");
+    let shown = project.json("show study.yaml logs");
+    assert_eq!(shown["rows"].as_array().unwrap().len(), 4);
+    assert_eq!(shown["rows"][1]["obs"], serde_json::json!([0.5]));
+    assert_eq!(shown["rows"][1]["reward"], 2.0);
+    assert_eq!(shown["rows"][1]["terminal"], true);
+    assert_eq!(shown["remarks"][0]["stage"], "logs");
+    assert_eq!(shown["has_more_rows"], false);
+    assert_eq!(
+        project.json("show study.yaml logs --limit 3")["has_more_rows"],
+        true
+    );
+
+    for (file, options) in [("t.csv", ""), ("t.parquet", "--format parquet")] {
+        project.expect(0, &format!("export study.yaml logs -o {file}"));
+        let mut command = project.command(&format!("export study.yaml logs -o - {options}"));
+        assert_eq!(
+            command.output().unwrap().stdout,
+            fs::read(project.path(file)).unwrap()
+        );
+    }
+    assert_contains(
+        &project.read("t.csv"),
+        &["\n0,1,0.5,0.2,2.0,0.7,true,false"],
+    );
+    assert!(!project.path("-").exists());
+}
+
+#[test]
+fn a_remark_that_many_stages_make_is_shown_once() {
+    const REMARK: &str = "2 episodes, 4 transitions";
+    let project = Project::new(
+        "stages:
+  first: {load_dataset: {path: 1.csv}}
+  second: {load_dataset: {path: 2.csv}}
+  third: {load_dataset: {path: 3.csv}}
+  weeks: {concat: {week: {may: first, june: second, july: third}}}
+  page: {report: {tables: {means: {from: weeks, value: reward, rows: week, over: [episode, step]}}}}",
+    );
+    for number in 1..=3 {
+        project.write(
+            &format!("{number}.csv"),
+            LOGS.replace("4.0", &format!("4.{number}")),
+        );
+    }
+    for call in ["run study.yaml", "run study.yaml", "show study.yaml weeks"] {
+        let printed = project.expect(0, call);
+        assert_eq!(printed.matches(REMARK).count(), 1, "{printed}");
+        assert_contains(&printed, &["note: weeks: "]);
+    }
+    let page = project.read("cache/views/study/page/report.html");
+    assert_eq!(page.matches("<li>").count(), 1);
+    assert_contains(
+        &project.expect(0, "show study.yaml weeks --where week=may,july"),
+        &["note: first (may), third (july): "],
+    );
+}
+
+fn drawing(columns: Vec<(&str, ArrayRef)>, figure: &str) -> Project {
+    let project = with_table(columns);
+    let report =
+        format!("  page: {{report: {{figures: {{plot: {{from: mine, x: x, y: y, {figure}}}}}}}}}");
+    project.write(
+        "study.yaml",
+        format!("{}\n{report}", project.read("study.yaml")),
+    );
+    project
+}
+
+fn numbers(values: impl IntoIterator<Item = f64>) -> ArrayRef {
+    Arc::new(Float64Array::from_iter_values(values))
+}
+
+#[test]
+fn a_figure_has_its_size_and_reference_lines_in_every_format() {
+    let project = drawing(
+        vec![("x", numbers([0.0, 10.0])), ("y", numbers([0.0, 4.0]))],
+        "draw: lines, size: [4, 2.5], reference_lines: [{y: 8, label: goal}, {x: 5}, {diagonal: true}]",
+    );
+    project.run("");
+    let svg = project
+        .call("export study.yaml page --file plot.svg -o -")
+        .stdout;
+    assert_contains(&svg, &["width=\"384\" height=\"240\"", ">goal<", ">8<"]);
+    let lines = svg.split("<polyline").skip(1).map(|element| {
+        let points = element
+            .split("points=\"")
+            .nth(1)
+            .unwrap()
+            .split('"')
+            .next()
+            .unwrap();
+        let numbers = points.split([' ', ',']).map(|it| it.parse().unwrap());
+        numbers.collect::<Vec<f64>>()
+    });
+    let [curve, level, upright, diagonal] = &lines.collect::<Vec<_>>()[..] else {
+        panic!("{svg}");
+    };
+    // The curve's ends tell where values lie.
+    let x = |value: f64| curve[0] + (curve[2] - curve[0]) * value / 10.0;
+    let y = |value: f64| curve[1] + (curve[3] - curve[1]) * value / 4.0;
+    assert!((level[1] - y(8.0)).abs() < 0.3 && (upright[0] - x(5.0)).abs() < 0.3);
+    for point in diagonal.chunks(2) {
+        let value = 10.0 * (point[0] - x(0.0)) / (x(10.0) - x(0.0));
+        assert!((point[1] - y(value)).abs() < 0.5);
+    }
+
+    project.expect(0, "export study.yaml page -o any.png");
+    let png = fs::read(project.path("any.png")).unwrap();
+    assert_eq!(
+        png[16..24],
+        [1152u32.to_be_bytes(), 720u32.to_be_bytes()].concat()
+    );
+    project.expect(0, "export study.yaml page --file plot -o any.pdf");
+    let pdf = fs::read(project.path("any.pdf")).unwrap();
+    assert_contains(
+        &String::from_utf8_lossy(&pdf),
+        &["/MediaBox [0 0 288 180]", "DejaVuSansCondensed"],
+    );
+
+    project.edit("label: goal", "label: 目標");
+    project.run("");
+    assert_contains(
+        &project.expect(1, "export study.yaml page -o any.png"),
+        &["has no `目`", "as SVG"],
+    );
+    project.edit("{x: 5}", "{x: 5, y: 1}");
+    assert_contains(&project.expect(2, "check study.yaml"), &["exactly one of"]);
+}
+
+#[test]
+fn a_hundred_thousand_points_make_a_page_of_under_two_megabytes() {
+    let mut stream = crate::support::stream(0);
+    let mut random = || numbers((0..100_000).map(|_| stream.unit()));
+    let columns = vec![
+        ("x", random()),
+        ("y", random()),
+        ("id", numbers((0..100_000).map(f64::from))),
+    ];
+    let project = drawing(columns, "draw: points, over: id, size: [12, 9]");
+    project.run("");
+    let page = project.read("cache/views/study/page/report.html");
+    assert!(page.len() < 2_000_000, "{}", page.len());
+    // Few of them share one of the 900,000 pixels.
+    assert!(page.matches("h0").count() > 90_000);
+    assert_eq!(
+        project
+            .read("cache/views/study/page/plot.csv")
+            .lines()
+            .count(),
+        100_001
+    );
+}
+
+#[test]
+fn a_figure_without_rows_is_left_out_and_the_page_says_so() {
+    let project = drawing(vec![("x", numbers([])), ("y", numbers([]))], "draw: lines");
+    project.run("");
+    let page = project.read("cache/views/study/page/report.html");
+    assert!(page.contains("“Y by x” is left out") && !page.contains("<svg"));
 }

@@ -53,7 +53,7 @@ impl Exclusions {
             if !span.is_included() && !stages.iter().any(applies) {
                 return span.refuse(
                     "no stage has all of these axes, so this excludes nothing",
-                    "`check` lists each stage's axes",
+                    "remove the entry, or one of its axes. Without it, `trustbell check` lists each stage's axes",
                 );
             }
         }

@@ -139,14 +139,17 @@ impl<'a, 'k> Shaper<'a, 'k> {
             .iter()
             .filter(|stage| stage.products.makes == takes);
         let fitting: Vec<_> = fitting.map(|stage| format!("`{}`", stage.name)).collect();
+        let needed = in_words(takes);
         let help = if fitting.is_empty() {
-            format!("name a stage whose result is: {takes}")
+            format!("add a stage that makes {needed}, and name it here")
         } else {
-            format!("these stages would fit: {}", fitting.join(", "))
+            format!("name {} here instead", fitting.join(" or "))
         };
         let message = format!(
-            "`{}` takes {takes}, but the stage `{}` makes {makes}",
-            input.name, input.stage
+            "`{}` must name a stage that makes {needed}, but the stage `{}` makes {}",
+            input.name,
+            input.stage,
+            in_words(makes)
         );
         input.stage_span.refuse(message, help)
     }
@@ -216,8 +219,21 @@ impl<'a, 'k> Shaper<'a, 'k> {
         if self.links > MOST_LINKS {
             let message =
                 format!("instances have more than the limit of {MOST_LINKS} inputs between them");
-            return outline.span.refuse(message, "");
+            return outline
+                .span
+                .refuse(message, "use fewer axis values, or split the study");
         }
         Ok(wiring)
+    }
+}
+
+/// A sort of result, as a sentence calls it: "a dataset", "an estimator", "scores".
+fn in_words(result: &str) -> String {
+    if result.ends_with('s') || result == "evidence" {
+        result.into()
+    } else if result.starts_with(['a', 'e', 'i', 'o', 'u']) {
+        format!("an {result}")
+    } else {
+        format!("a {result}")
     }
 }

@@ -103,7 +103,9 @@ impl Offer {
             if rows.len() > MOST_INSTANCES {
                 let message =
                     format!("this `where` gives more than the limit of {MOST_INSTANCES} instances");
-                return input.stage_span.refuse(message, "");
+                return input
+                    .stage_span
+                    .refuse(message, "use fewer axis values, or split the study");
             }
         }
         if rows.is_empty() {
@@ -189,7 +191,7 @@ impl Gap {
         self.span.refuse(
             format!("{}, which `{leader}` asks for", axis.lacks(&self.text)),
             format!(
-                "add it to `{}`, or narrow `{leader}` with a list in another input's `where`",
+                "add that value to the axis `{}`, or leave it out of `{leader}` with `exclude`",
                 axis.name
             ),
         )

@@ -174,11 +174,11 @@ impl<'a> Join<'a> {
         let axes = self.scope.axes;
         let Some(over) = self.outline.entry(OVER) else {
             let choices = suggest("", available.iter().map(|axis| &axes[axis].name));
-            let help = format!("name the axes to pool: {choices}");
-            return self
-                .outline
-                .span
-                .refuse("this stage gathers, so it needs `over`", help);
+            let help = format!("add `over: [AXIS, …]` with the axes to combine, and {choices}");
+            return self.outline.span.refuse(
+                "this stage combines many results, so it needs `over` to say which",
+                help,
+            );
         };
         let further = input
             .role
@@ -195,9 +195,13 @@ impl<'a> Join<'a> {
                 };
                 let axis = axis_of(input, axes, available, name, item.span)?;
                 if self.wiring.named.contains(axis) {
-                    let message =
-                        format!("`{name}` is pooled, so a parameter cannot use `${name}`");
-                    return item.span.refuse(message, "choose one of the two");
+                    let message = format!(
+                        "`over` combines all values of `{name}`, so a parameter cannot use `${name}`"
+                    );
+                    return item.span.refuse(
+                        message,
+                        format!("remove `{name}` from `over`, or give the parameter a fixed value"),
+                    );
                 }
                 pooled.insert(axis);
             }
@@ -213,10 +217,14 @@ impl<'a> Join<'a> {
         {
             let axis = &self.scope.axes[axis].name;
             let message = format!(
-                "`{axis}` is pooled, so `{}` cannot vary over it",
+                "`over` combines all values of `{axis}`, so `{}` must be the same for all of them",
                 input.name
             );
-            return input.stage_span.refuse(message, "pin it with `where`");
+            let help = format!(
+                "pick one value: `{{stage: {}, where: {{{axis}: VALUE}}}}`",
+                input.stage
+            );
+            return input.stage_span.refuse(message, help);
         }
         Ok(())
     }
