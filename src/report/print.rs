@@ -6,8 +6,8 @@ use resvg::usvg::{Group, Node, Options, Tree};
 
 use super::markup::PIXELS_PER_INCH;
 
-/// It is about as wide as Helvetica, for which figures are laid out.
-const FONT: &str = "DejaVu Sans Condensed";
+/// The family. Its condensed faces are about as wide as Helvetica, for which figures are laid out.
+const FONT: &str = "DejaVu Sans";
 pub const FONT_LICENSE: &str = include_str!("font-license.txt");
 /// This gives 288 dots to the inch.
 const PNG_ZOOM: f32 = 3.0;

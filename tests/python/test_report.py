@@ -4,9 +4,11 @@ import itertools
 import shutil
 import subprocess
 
+import numpy
 import pandas
 import pytest
-from conftest import HOPPER, Study
+from conftest import HOPPER, PROGRAM, Study
+from PIL import Image
 from selenium import webdriver
 
 LABELS = ["<script>document.title='ran'</script>", '</svg><img src=x> & "b"', r"\input{x} 50% #1_a^b~ $", "=1+1"]
@@ -90,3 +92,26 @@ def test_labels_stay_text_in_latex(awkward, quickstart, tmp_path):
     subprocess.run(["pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"], cwd=tmp_path, check=True)
     printed = subprocess.check_output(["pdftotext", "paper.pdf", "-"], cwd=tmp_path, text=True)
     assert all(part in printed for part in ("<script>", "<img src=x> &", r"\input{x} 50% #1"))
+
+
+def test_a_page_fits_a_phone_and_opens_with_its_verdict(browser, example):
+    metrics = {"width": 375, "height": 700, "deviceScaleFactor": 1, "mobile": True}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+    browser.get((example / "cache/views/evaluate-logs/report/report.html").as_uri())
+    try:
+        assert browser.execute_script("return document.documentElement.scrollWidth") == 375
+        assert texts(browser, ".verdict")[0].startswith("candidate is the best policy")
+        assert boxes(browser, ".verdict")[0]["bottom"] < boxes(browser, "svg")[0]["top"] < 700
+        assert all(box["right"] <= 375 for box in boxes(browser, "svg"))
+        assert not any(overlap(a, b) for a, b in itertools.combinations(boxes(browser, "#values svg text"), 2))
+    finally:
+        browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+
+def test_pdf_and_png_show_the_same_picture_with_its_text(example, tmp_path):
+    for name in ("values.pdf", "values.png"):
+        subprocess.run([PROGRAM, "export", "evaluate-logs.yaml", "report", "-o", tmp_path / name], cwd=example, check=True)
+    assert "1. candidate" in subprocess.check_output(["pdftotext", "values.pdf", "-"], cwd=tmp_path, text=True)
+    subprocess.run(["pdftoppm", "-r", "288", "-png", "-singlefile", "values.pdf", "poppler"], cwd=tmp_path, check=True)
+    ours, theirs = (Image.open(tmp_path / name).convert("L").resize((120, 60)) for name in ("values.png", "poppler.png"))
+    assert numpy.corrcoef(numpy.ravel(ours), numpy.ravel(theirs))[0, 1] > 0.98

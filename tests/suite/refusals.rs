@@ -110,7 +110,7 @@ fn mistakes_are_placed_and_explained() {
             &[
                 "`dataset` must name a stage that makes a dataset",
                 "makes true values",
-                "`data`, `test`",
+                "name `data` or `test` here",
             ],
         ),
         ("dataset: data, ", "", 15, &["`train` needs `dataset`"]),

@@ -40,8 +40,8 @@ pub struct Policy {
     /// `good`, `weak` or `none`.
     pub support: String,
     pub chance_of_being_best: Option<f64>,
-    /// `mode` or `sample`.
-    pub actions: String,
+    /// It was valued as drawing its actions, and not at its mode.
+    pub is_sampled: bool,
     pub strain: Option<f64>,
     pub leaves_at_step: Option<f64>,
     pub farthest_input: String,
@@ -87,7 +87,7 @@ impl Findings {
                 estimate: row.estimate(""),
                 support: row.text("support"),
                 chance_of_being_best: row.number("p_best"),
-                actions: row.text("actions"),
+                is_sampled: row.text("actions") == "sample",
                 strain: row.number("strain"),
                 leaves_at_step: row.number("leaves_at_step"),
                 farthest_input: row.text("farthest_input"),

@@ -1,22 +1,22 @@
 //! The figure of a verdict: each policy's value and interval on a line of its own, from the best down.
 
 use super::findings::{Estimate, Findings, Policy};
-use crate::report::marks::{GRID, INK, document};
+use crate::report::marks::document;
 use crate::report::markup::{put, tick, width, wrapped, xml};
 use crate::report::scale::Scale;
 
 const TEXT: f64 = 13.0;
 const MARGIN: f64 = 16.0;
-const ROW_HEIGHT: f64 = 38.0;
+const ROW_HEIGHT: f64 = 44.0;
 /// It then fits a phone, a little shrunk.
 const LEAST_WIDTH: f64 = 480.0;
 const GOOD: &str = "#0072B2";
-const WEAK: &str = "#B36B00";
-const GUESS: &str = "#777777";
+const WEAK: &str = "#A15C00";
+const GUESS: &str = "#6B6B6B";
 const LOGGED: &str = "#222222";
-/// Keeps text legible where a line passes behind it.
-const HALO: &str =
-    "stroke=\"white\" stroke-width=\"4\" stroke-linejoin=\"round\" paint-order=\"stroke\"";
+/// The strip under each label, along which the marks lie.
+const TRACK: &str = "#F0F2F4";
+const TRACK_HEIGHT: f64 = 16.0;
 
 struct Row {
     label: String,
@@ -34,10 +34,7 @@ impl Row {
             "weak" => (WEAK, ", weak support"),
             _ => (GUESS, ", only a guess"),
         };
-        let sampled = match policy.actions.as_str() {
-            "sample" => " (sampled)",
-            _ => "",
-        };
+        let sampled = if policy.is_sampled { " (sampled)" } else { "" };
         Self {
             label: format!("{rank}. {}{sampled}", policy.name),
             figures: figures(&policy.estimate) + qualifier,
@@ -114,17 +111,21 @@ impl Chart {
     }
 
     pub fn svg(&self, findings: &Findings, title: &str, description: &str) -> String {
-        let bottom = self.rows.len() as f64 * ROW_HEIGHT + 10.0;
-        let mut body = self.axis(bottom);
-        if let Some(logged) = findings.logged.value {
+        let mut body = String::new();
+        for (index, row) in self.rows.iter().enumerate() {
+            let top = (index + 1) as f64 * ROW_HEIGHT - TRACK_HEIGHT;
+            body += &self.track(top, findings.logged.value);
+            body += &self.row(row, top);
+        }
+        let bottom = self.rows.len() as f64 * ROW_HEIGHT;
+        for &value in &self.scale.ticks {
             put!(
                 body,
-                "<path class=\"reference\" d=\"M{:.1},4V{bottom}\" stroke=\"{LOGGED}\" stroke-dasharray=\"4 3\"/>",
-                self.x(logged)
+                "<text x=\"{:.1}\" y=\"{}\" text-anchor=\"middle\" font-size=\"12\">{}</text>",
+                self.x(value),
+                bottom + 16.0,
+                tick(value)
             );
-        }
-        for (index, row) in self.rows.iter().enumerate() {
-            body += &self.row(row, index as f64 * ROW_HEIGHT + 18.0);
         }
         let mut base = bottom + 22.0;
         for line in wrapped(&findings.quantity(), TEXT, self.width) {
@@ -141,42 +142,49 @@ impl Chart {
         document(size, size, title, description, &body)
     }
 
-    fn axis(&self, bottom: f64) -> String {
+    /// With the scale's ticks, and a dashed line at what the logs earned.
+    fn track(&self, top: f64, logged: Option<f64>) -> String {
         let mut svg = String::new();
-        for &value in &self.scale.ticks {
-            let x = self.x(value);
-            put!(svg, "<path d=\"M{x:.1},4V{bottom}\" stroke=\"{GRID}\"/>");
-            put!(
-                svg,
-                "<text x=\"{x:.1}\" y=\"{}\" text-anchor=\"middle\" font-size=\"12\">{}</text>",
-                bottom + 17.0,
-                tick(value)
-            );
-        }
-        let right = self.width - MARGIN;
         put!(
             svg,
-            "<path d=\"M{MARGIN},{bottom}H{right}\" stroke=\"{INK}\"/>"
+            "<rect x=\"{MARGIN}\" y=\"{top}\" width=\"{}\" height=\"{TRACK_HEIGHT}\" fill=\"{TRACK}\"/>",
+            self.width - 2.0 * MARGIN
         );
+        let upright = |value: f64| format!("d=\"M{:.1},{top}v{TRACK_HEIGHT}\"", self.x(value));
+        for &value in &self.scale.ticks {
+            put!(
+                svg,
+                "<path {} stroke=\"white\" stroke-width=\"2\"/>",
+                upright(value)
+            );
+        }
+        if let Some(logged) = logged {
+            put!(
+                svg,
+                "<path {} stroke=\"{LOGGED}\" stroke-dasharray=\"4 2\"/>",
+                upright(logged)
+            );
+        }
         svg
     }
 
-    /// A line of text with its base at `base`, and the marks below it.
-    fn row(&self, row: &Row, base: f64) -> String {
+    /// The marks on the track that starts at `top`, and the text above it.
+    fn row(&self, row: &Row, top: f64) -> String {
+        let base = top - 5.0;
         let color = row.color;
         let mut svg = String::new();
         put!(
             svg,
-            "<text x=\"{MARGIN}\" y=\"{base}\" font-weight=\"bold\" {HALO}>{}</text>",
+            "<text x=\"{MARGIN}\" y=\"{base}\" font-weight=\"bold\">{}</text>",
             xml(&row.label)
         );
         put!(
             svg,
-            "<text x=\"{}\" y=\"{base}\" text-anchor=\"end\" fill=\"{color}\" {HALO}>{}</text>",
+            "<text x=\"{}\" y=\"{base}\" text-anchor=\"end\" fill=\"{color}\">{}</text>",
             self.width - MARGIN,
             xml(&row.figures)
         );
-        let y = base + 13.0;
+        let y = top + TRACK_HEIGHT / 2.0;
         if row.is_guess {
             // The truth may lie anywhere.
             put!(

@@ -44,7 +44,7 @@ fn table(mut columns: Vec<Column>) -> String {
         Align::Label => " class=\"label\"",
         Align::Prose => " class=\"prose\"",
     };
-    let mut html = String::from("<table>\n<thead><tr>");
+    let mut html = String::from("<table class=\"ruled\">\n<thead><tr>");
     for column in &columns {
         html += &format!("<th scope=\"col\"{}>{}</th>", class(column), column.heading);
     }
@@ -93,7 +93,14 @@ pub fn values(findings: &Findings) -> String {
     let mut ranks = column("Rank", Align::Number, 1..=policies.len(), |it| {
         it.to_string()
     });
-    let mut names = names(policies);
+    let mut names = column("Policy", Align::Label, policies, |it| {
+        let actions = if it.is_sampled {
+            "sampled"
+        } else {
+            "at its mode"
+        };
+        format!("{}<small>{actions}</small>", xml(&it.name))
+    });
     let mut values = column("Value, 95% interval", Align::Number, policies, |it| {
         value_cell(&it.estimate, it.is_guess())
     });
@@ -108,57 +115,43 @@ pub fn values(findings: &Findings) -> String {
     }));
     if policies.len() > 1 {
         // A chance from finitely many draws is never a certainty.
-        columns.push(column(
-            "Chance of being best",
-            Align::Number,
-            policies,
-            |it| {
-                percent(
-                    it.chance_of_being_best
-                        .map(|chance| chance.clamp(0.001, 0.999)),
-                )
-            },
-        ));
+        columns.push(column("Chance it is best", Align::Number, policies, |it| {
+            percent(
+                it.chance_of_being_best
+                    .map(|chance| chance.clamp(0.001, 0.999)),
+            )
+        }));
     }
-    columns.push(column("Actions", Align::Label, policies, |it| {
-        xml(&it.actions)
-    }));
     table(columns) + &legend(policies)
 }
 
 /// Explains the words that the table of values uses.
 fn legend(policies: &[Policy]) -> String {
+    let has_support = |word: &str| policies.iter().any(|it| it.support == word);
     let meanings = [
         (
-            "good",
+            has_support("good"),
             "Support is <b>good</b> where the logs cover what a policy does.",
         ),
         (
-            "weak",
+            has_support("weak"),
             "Where support is <b>weak</b>, trust the interval and not the value inside it.",
         ),
         (
-            "none",
+            has_support("none"),
             "Where support is <b>none</b>, the logs cannot bound the value, and its rank means little.",
         ),
         (
-            "mode",
-            "<b>Mode</b> means that the policy was valued as always taking its most likely action.",
+            policies.iter().any(|it| !it.is_sampled),
+            "A policy <b>at its mode</b> always takes its most likely action.",
         ),
         (
-            "sample",
-            "<b>Sample</b> means that the policy was valued as drawing its actions at random.",
+            policies.iter().any(|it| it.is_sampled),
+            "A <b>sampled</b> policy draws its actions at random.",
         ),
     ];
-    let mut sentences = Vec::new();
-    for (word, meaning) in meanings {
-        if policies
-            .iter()
-            .any(|it| it.support == word || it.actions == word)
-        {
-            sentences.push(meaning);
-        }
-    }
+    let needed = meanings.into_iter().filter(|(is_used, _)| *is_used);
+    let sentences: Vec<_> = needed.map(|(_, meaning)| meaning).collect();
     format!("<p class=\"method\">{}</p>\n", sentences.join(" "))
 }
 
@@ -224,7 +217,8 @@ pub fn departures(findings: &Findings) -> String {
         sentences.push(format!(
             "Each policy was run in several models that were learned from the logs. Its <b>strain</b> is how much \
              they disagree along its episodes, where 1 is their disagreement on the logs themselves. Above \
-             {UNFAMILIAR}, it has left the logs. Distances are in standard deviations of the logs."
+             {UNFAMILIAR}, it has left the logs. The <b>farthest input</b> is the part of the observation or action that \
+             strays most from the logs, in their standard deviations."
         ));
     }
     if policies.iter().any(|it| it.unlogged_share.is_some()) {
@@ -248,7 +242,7 @@ pub fn departures(findings: &Findings) -> String {
         column("Strain", Align::Number, policies, |it| {
             optional(it.strain, Some(1))
         }),
-        column("Input that strays most", Align::Label, policies, |it| {
+        column("Farthest input", Align::Label, policies, |it| {
             xml(&it.farthest_input)
         }),
         column("Its distance", Align::Number, policies, |it| {
@@ -278,12 +272,8 @@ pub fn csv(findings: &Findings) -> Result<Vec<u8>> {
         ])
     };
     for policy in &findings.policies {
-        write(
-            &policy.name,
-            &policy.estimate,
-            &policy.support,
-            &policy.actions,
-        )?;
+        let actions = if policy.is_sampled { "sample" } else { "mode" };
+        write(&policy.name, &policy.estimate, &policy.support, actions)?;
     }
     if findings.logged.value.is_some() {
         write("(the logs)", &findings.logged, "", "")?;
