@@ -1,6 +1,7 @@
 """These tests call the release build, and check what it reads and writes with the tools that users have."""
 
 import os
+import re
 import resource
 import shutil
 import subprocess
@@ -82,6 +83,15 @@ def run(cache):
         return cache / "views" / manifest.stem
 
     return run
+
+
+@pytest.fixture(scope="session")
+def front_door(tmp_path_factory):
+    """The folder in which the README's first commands have run, on a machine with nothing but the program."""
+    folder = tmp_path_factory.mktemp("front door")
+    commands = re.findall("```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[0]
+    subprocess.run(["sh", "-ec", commands], cwd=folder, env={"PATH": f"{PROGRAM.parent}:{os.defpath}"}, check=True)
+    return folder / "example"
 
 
 @pytest.fixture(scope="session")

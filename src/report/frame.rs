@@ -97,7 +97,7 @@ impl Datum {
     }
 }
 
-pub(super) fn data(array: &ArrayRef, name: &str) -> Result<Vec<Datum>> {
+fn data(array: &ArrayRef, name: &str) -> Result<Vec<Datum>> {
     let kind = array.data_type();
     ensure!(
         !kind.is_nested(),

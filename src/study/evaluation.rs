@@ -163,7 +163,7 @@ impl Study<'_> {
                 support: cells.text("support", row)?,
                 rank: row + 1,
                 p_best: cells.number("p_best", row)?.unwrap_or_default(),
-                actions: "mode".into(), //TEMP
+                actions: cells.text("actions", row)?,
             });
         }
         let pairs = table("pairs")?;

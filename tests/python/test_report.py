@@ -94,10 +94,10 @@ def test_labels_stay_text_in_latex(awkward, quickstart, tmp_path):
     assert all(part in printed for part in ("<script>", "<img src=x> &", r"\input{x} 50% #1"))
 
 
-def test_a_page_fits_a_phone_and_opens_with_its_verdict(browser, example):
+def test_a_page_fits_a_phone_and_opens_with_its_verdict(browser, front_door):
     metrics = {"width": 375, "height": 700, "deviceScaleFactor": 1, "mobile": True}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
-    browser.get((example / "cache/views/evaluate-logs/report/report.html").as_uri())
+    browser.get((front_door / "cache/views/evaluate-logs/report/report.html").as_uri())
     try:
         assert browser.execute_script("return document.documentElement.scrollWidth") == 375
         assert texts(browser, ".verdict")[0].startswith("candidate is the best policy")
@@ -108,9 +108,9 @@ def test_a_page_fits_a_phone_and_opens_with_its_verdict(browser, example):
         browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
 
 
-def test_pdf_and_png_show_the_same_picture_with_its_text(example, tmp_path):
+def test_pdf_and_png_show_the_same_picture_with_its_text(front_door, tmp_path):
     for name in ("values.pdf", "values.png"):
-        subprocess.run([PROGRAM, "export", "evaluate-logs.yaml", "report", "-o", tmp_path / name], cwd=example, check=True)
+        subprocess.run([PROGRAM, "export", "evaluate-logs.yaml", "report", "-o", tmp_path / name], cwd=front_door, check=True)
     assert "1. candidate" in subprocess.check_output(["pdftotext", "values.pdf", "-"], cwd=tmp_path, text=True)
     subprocess.run(["pdftoppm", "-r", "288", "-png", "-singlefile", "values.pdf", "poppler"], cwd=tmp_path, check=True)
     ours, theirs = (Image.open(tmp_path / name).convert("L").resize((120, 60)) for name in ("values.png", "poppler.png"))

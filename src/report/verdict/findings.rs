@@ -4,8 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::formats::table::Table;
-use crate::report::frame::{Datum, data};
+use crate::formats::cells::Cells;
 use crate::report::markup::number;
 
 /// The tables of one verdict.
@@ -23,6 +22,14 @@ pub struct Estimate {
 }
 
 impl Estimate {
+    fn in_row(cells: &Cells, prefix: &str, row: usize) -> Result<Self> {
+        let number = |name: &str| cells.number(&format!("{prefix}{name}"), row);
+        Ok(Self {
+            value: number("value")?,
+            interval: number("ci_low")?.zip(number("ci_high")?).map(Into::into),
+        })
+    }
+
     pub fn value_in_words(&self) -> String {
         self.value
             .map_or("unknown".into(), |value| number(value, None))
@@ -67,7 +74,7 @@ pub struct Pair {
 pub struct Findings {
     /// What to do, in a sentence or two.
     pub verdict: String,
-    pub gamma: String,
+    pub gamma: f64,
     /// A number of steps, or `infinite`.
     pub horizon: String,
     /// From the best.
@@ -79,39 +86,41 @@ pub struct Findings {
 
 impl Findings {
     pub fn read(files: &VerdictFiles) -> Result<Self> {
-        let names = Table::open(files.beside_logs)?.texts("name")?;
+        let names = Cells::of_file(files.beside_logs)?;
+        let cells = Cells::of_file(files.policies)?;
         let mut policies = Vec::new();
-        for (row, name) in rows(files.policies)?.iter().zip(names) {
+        for row in 0..cells.rows() {
             policies.push(Policy {
-                name,
-                estimate: row.estimate(""),
-                support: row.text("support"),
-                chance_of_being_best: row.number("p_best"),
-                is_sampled: row.text("actions") == "sample",
-                strain: row.number("strain"),
-                leaves_at_step: row.number("leaves_at_step"),
-                farthest_input: row.text("farthest_input"),
-                farthest_distance: row.number("farthest_distance"),
-                unlogged_share: row.number("unlogged_share"),
+                name: names.text("name", row)?,
+                estimate: Estimate::in_row(&cells, "", row)?,
+                support: cells.text("support", row)?,
+                chance_of_being_best: cells.number("p_best", row)?,
+                is_sampled: cells.text("actions", row)? == "sample",
+                strain: cells.number("strain", row)?,
+                leaves_at_step: cells.number("leaves_at_step", row)?,
+                farthest_input: cells.text("farthest_input", row)?,
+                farthest_distance: cells.number("farthest_distance", row)?,
+                unlogged_share: cells.number("unlogged_share", row)?,
             });
         }
+        let cells = Cells::of_file(files.pairs)?;
         let mut pairs = Vec::new();
-        for row in rows(files.pairs)? {
+        for row in 0..cells.rows() {
             pairs.push(Pair {
-                first: row.text("first"),
-                second: row.text("second"),
-                difference: row.number("difference"),
-                margin: row.number("margin"),
-                is_decided: row.text("outcome") == "decided",
+                first: cells.text("first", row)?,
+                second: cells.text("second", row)?,
+                difference: cells.number("difference", row)?,
+                margin: cells.number("margin", row)?,
+                is_decided: cells.text("outcome", row)? == "decided",
             });
         }
-        let answer = &rows(files.answer)?[0];
+        let answer = Cells::of_file(files.answer)?;
         Ok(Self {
-            verdict: answer.text("verdict"),
-            gamma: answer.text("gamma"),
-            horizon: answer.text("horizon"),
+            verdict: answer.text("verdict", 0)?,
+            gamma: answer.number("gamma", 0)?.unwrap_or_default(),
+            horizon: answer.text("horizon", 0)?,
             policies,
-            logged: answer.estimate("logged_"),
+            logged: Estimate::in_row(&answer, "logged_", 0)?,
             pairs,
         })
     }
@@ -124,48 +133,5 @@ impl Findings {
             steps => format!("over {steps} steps"),
         };
         format!("Expected return at a discount of {}, {horizon}", self.gamma)
-    }
-}
-
-/// A table's row, with the name of each column.
-#[derive(Clone, Default)]
-struct Row(Vec<(String, Datum)>);
-
-fn rows(path: &Path) -> Result<Vec<Row>> {
-    let mut all = Vec::new();
-    for batch in Table::open(path)?.batches()? {
-        let batch = batch?;
-        let mut rows = vec![Row::default(); batch.num_rows()];
-        for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-            for (row, datum) in rows.iter_mut().zip(data(column, field.name())?) {
-                row.0.push((field.name().clone(), datum));
-            }
-        }
-        all.extend(rows);
-    }
-    Ok(all)
-}
-
-impl Row {
-    fn get(&self, name: &str) -> &Datum {
-        let cell = self.0.iter().find(|(column, _)| column == name);
-        cell.map_or(&Datum::Null, |(_, datum)| datum)
-    }
-
-    fn number(&self, name: &str) -> Option<f64> {
-        self.get(name).number()
-    }
-
-    fn text(&self, name: &str) -> String {
-        self.get(name).text()
-    }
-
-    fn estimate(&self, prefix: &str) -> Estimate {
-        let low = self.number(&format!("{prefix}ci_low"));
-        let high = self.number(&format!("{prefix}ci_high"));
-        Estimate {
-            value: self.number(&format!("{prefix}value")),
-            interval: low.zip(high).map(Into::into),
-        }
     }
 }

@@ -223,34 +223,35 @@ pub fn departures(findings: &Findings) -> String {
     }
     if policies.iter().any(|it| it.unlogged_share.is_some()) {
         sentences.push(
-            "A step is <b>unlogged</b> if the logs never show the policy's action in that state, so that they \
-             cannot say what follows."
+            "An action is <b>unlogged</b> where the logs never show it, so that they cannot say what follows. The \
+             share is that of the policy's episodes which take one, with later steps counting less."
                 .into(),
         );
     }
     if sentences.is_empty() {
         return String::new();
     }
-    let leaving = |policy: &Policy| match (policy.leaves_at_step, policy.strain) {
-        (Some(step), _) => format!("at step {step}"),
-        (None, Some(_)) => "never".into(),
-        (None, None) => String::new(),
+    let leaving = |policy: &Policy| match policy.leaves_at_step {
+        Some(step) => format!("at step {step}"),
+        None if policy.unlogged_share.is_some_and(|share| share > 0.0) => "seldom".into(),
+        None => "never".into(),
+    };
+    // Without a distance, the place is an unlogged action.
+    let place = |policy: &Policy, is_input: bool| {
+        if policy.farthest_distance.is_some() == is_input {
+            xml(&policy.farthest_input)
+        } else {
+            String::new()
+        }
     };
     let table = table(vec![
         names(policies),
         column("Leaves the logs", Align::Label, policies, leaving),
-        column("Strain", Align::Number, policies, |it| {
-            optional(it.strain, Some(1))
-        }),
-        column("Farthest input", Align::Label, policies, |it| {
-            xml(&it.farthest_input)
-        }),
-        column("Its distance", Align::Number, policies, |it| {
-            optional(it.farthest_distance, Some(1))
-        }),
-        column("Unlogged steps", Align::Number, policies, |it| {
-            percent(it.unlogged_share)
-        }),
+        column("Strain", Align::Number, policies, |it| optional(it.strain, Some(1))),
+        column("Farthest input", Align::Label, policies, |it| place(it, true)),
+        column("Its distance", Align::Number, policies, |it| optional(it.farthest_distance, Some(1))),
+        column("Unlogged share", Align::Number, policies, |it| percent(it.unlogged_share)),
+        column("Mostly by", Align::Prose, policies, |it| place(it, false)),
     ]);
     let explanation = sentences.join(" ");
     format!("<h2>Where each policy leaves the logs</h2>\n<p>{explanation}</p>\n{table}")
