@@ -294,7 +294,7 @@ fn an_imports_remarks_reach_all_that_is_made_from_it() {
             "<li>logs: ",
             REMARK,
             "</table>",
-            "Remarks under <a href=\"#rewards\">Reward by step</a> hold here too",
+            "Remarks under <a href=\"#rewards\">Reward by step (rewards)</a> hold here too",
         ],
     );
     assert_contains(&read("means.tex"), &["\n% logs: ", REMARK]);

@@ -247,10 +247,18 @@ pub fn departures(findings: &Findings) -> String {
     let table = table(vec![
         names(policies),
         column("Leaves the logs", Align::Label, policies, leaving),
-        column("Strain", Align::Number, policies, |it| optional(it.strain, Some(1))),
-        column("Farthest input", Align::Label, policies, |it| place(it, true)),
-        column("Its distance", Align::Number, policies, |it| optional(it.farthest_distance, Some(1))),
-        column("Unlogged share", Align::Number, policies, |it| percent(it.unlogged_share)),
+        column("Strain", Align::Number, policies, |it| {
+            optional(it.strain, Some(1))
+        }),
+        column("Farthest input", Align::Label, policies, |it| {
+            place(it, true)
+        }),
+        column("Its distance", Align::Number, policies, |it| {
+            optional(it.farthest_distance, Some(1))
+        }),
+        column("Unlogged share", Align::Number, policies, |it| {
+            percent(it.unlogged_share)
+        }),
         column("Mostly by", Align::Prose, policies, |it| place(it, false)),
     ]);
     let explanation = sentences.join(" ");
