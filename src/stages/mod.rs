@@ -15,6 +15,7 @@ mod inputs;
 mod load_dataset;
 mod load_policy;
 mod loading;
+mod mdp_notation;
 mod merge;
 mod oracle;
 mod parameters;

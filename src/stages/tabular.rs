@@ -6,17 +6,14 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::mdp_notation::{ByPair, ByState, Chances, Step, number, position};
 use super::parameters::{AllOr, BelowOne, Formula, OneOrMany, Word};
 use crate::formats::table::{Rows, table};
 use crate::kind::{Facts, Inputs, Job, Kind, Output, Refusal, Signature};
-use crate::sim::tabular::{Mdp, distribution, pair_chances};
-use crate::spelling::suggest;
+use crate::sim::tabular::{Mdp, pair_chances};
 
 const ERRORS_FILE: &str = "errors.parquet";
 const MOST_PAIRS: usize = 500;
-
-type ByState<T> = BTreeMap<String, T>;
-type ByPair<T> = ByState<BTreeMap<String, T>>;
 
 /// Computes a value function's Bellman errors and value errors on a small MDP, exactly.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -38,23 +35,6 @@ pub struct Tabular {
     /// In place of `q`: builds a function without Bellman error on the dataset, and with this `value_error` at a `state` and `action`.
     #[serde(default)]
     mislead: Option<Mislead>,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-struct Step {
-    /// The expected reward.
-    #[serde(default)]
-    reward: Formula,
-    /// The next state, or each next state's chance. Without it, the episode ends.
-    #[serde(default)]
-    next: Option<Chances>,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(untagged)]
-enum Chances {
-    Certain(Word),
-    Each(BTreeMap<String, Formula>),
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -82,53 +62,6 @@ table! {
         value_error: f64,
         /// The Bellman errors weighted by the discounted occupancy from this pair, over 1 − γ. It equals `value_error`.
         summed_bellman_error: f64,
-    }
-}
-
-fn number(formula: &Formula, field: &str) -> Result<f64, Refusal> {
-    formula
-        .value()
-        .map_err(|error| Refusal::new(field, format!("{error:#}"), ""))
-}
-
-/// The index of a name among the keys of `map`.
-fn position<T>(
-    map: &BTreeMap<String, T>,
-    name: &str,
-    noun: &str,
-    field: &str,
-) -> Result<usize, Refusal> {
-    map.keys().position(|key| key == name).ok_or_else(|| {
-        Refusal::new(
-            field,
-            format!("there is no {noun} `{name}`"),
-            suggest(name, map.keys()),
-        )
-    })
-}
-
-impl Chances {
-    /// The chance of each key of `options`.
-    fn over<T>(
-        &self,
-        options: &BTreeMap<String, T>,
-        noun: &str,
-        field: &str,
-    ) -> Result<Vec<f64>, Refusal> {
-        let mut chances = vec![0.0; options.len()];
-        match self {
-            Self::Certain(name) => chances[position(options, &name.0, noun, field)?] = 1.0,
-            Self::Each(each) => {
-                for (name, chance) in each {
-                    chances[position(options, name, noun, field)?] = number(chance, field)?;
-                }
-            }
-        }
-        distribution(&chances).ok_or_else(|| {
-            let message =
-                format!("chances must be at least 0 and add up to 1, but these are {chances:?}");
-            Refusal::new(field, message, "a third is written `1/3`")
-        })
     }
 }
 

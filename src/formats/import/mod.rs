@@ -5,6 +5,7 @@ mod array;
 pub mod dataset;
 mod file_type;
 mod hdf5;
+pub mod mdp;
 mod pickle;
 pub mod policy;
 mod torch;

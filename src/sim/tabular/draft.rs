@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 
-use super::task::{Branch, TabularTask};
+use super::task::{Branch, TabularTask, describe_pair};
 use crate::domain::ActionLabels;
 
 const MOST_STATES: usize = 100_000;
@@ -13,13 +13,6 @@ const MOST_PAIRS: usize = 2_000_000;
 const MOST_BRANCHES: usize = 20_000_000;
 /// How far from 1 chances may add up, as they do once saved as float32 or with a few digits.
 const ROUNDING: f64 = 1e-5;
-
-/// Sorts names, and drops repeats. As text, the state 10 would come before the state 2.
-pub fn in_natural_order(mut names: Vec<String>) -> Vec<String> {
-    names.sort_by_cached_key(|name| (name.parse::<i64>().ok(), name.clone()));
-    names.dedup();
-    names
-}
 
 pub struct Draft {
     pub states: Vec<String>,
@@ -30,7 +23,7 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn check_size(states: usize, actions: usize) -> Result<()> {
+    fn check_size(states: usize, actions: usize) -> Result<()> {
         ensure!(
             (1..=MOST_STATES).contains(&states)
                 && (1..=MOST_ACTIONS).contains(&actions)
@@ -52,11 +45,7 @@ impl Draft {
     }
 
     fn describe(&self, state: usize, action: usize) -> String {
-        let action = &self.actions[action];
-        format!(
-            "the action `{action}` in the state `{}`",
-            self.states[state]
-        )
+        describe_pair(&self.states[state], &self.actions[action])
     }
 
     pub fn add(&mut self, state: usize, action: usize, branch: Branch) -> Result<()> {

@@ -9,7 +9,7 @@ mod theory;
 
 pub(super) use behavior::TabularBehavior;
 pub use chain::Chain;
-pub use draft::{Draft, in_natural_order};
+pub use draft::Draft;
 pub(super) use simulator::TabularSimulator;
 pub use task::{Branch, TabularTask};
 pub use theory::{Mdp, PairErrors, distribution, pair_chances};

@@ -35,6 +35,11 @@ impl From<Packed> for Branch {
     }
 }
 
+/// As a message shows it.
+pub(super) fn describe_pair(state: &str, action: &str) -> String {
+    format!("the action `{action}` in the state `{state}`")
+}
+
 /// It comes from a [`Draft`](super::Draft), which checks it.
 #[derive(Serialize, Deserialize)]
 pub struct TabularTask {
@@ -50,6 +55,15 @@ pub struct TabularTask {
 }
 
 impl TabularTask {
+    pub fn to_bytes(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("it holds only lists, text and numbers")
+    }
+
+    /// Only for what `to_bytes` gave.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Ok(serde_json::from_slice(bytes)?)
+    }
+
     pub fn action_space(&self) -> ActionSpace {
         ActionSpace::discrete(self.actions.clone())
     }
@@ -84,13 +98,8 @@ impl TabularTask {
             .collect()
     }
 
-    /// A pair, as a message shows it.
     pub fn describe(&self, state: usize, action: usize) -> String {
-        let action = &self.actions.0[action];
-        format!(
-            "the action `{action}` in the state `{}`",
-            self.states[state]
-        )
+        describe_pair(&self.states[state], &self.actions.0[action])
     }
 
     pub fn has_terminals(&self) -> bool {
