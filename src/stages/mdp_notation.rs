@@ -71,9 +71,9 @@ impl Chances {
         }
         distribution(&chances).ok_or_else(|| {
             let given: Vec<_> = chances.iter().filter(|&&chance| chance != 0.0).collect();
-            let message = format!("chances must be at least 0 and add up to 1, but these are {given:?}");
+            let message =
+                format!("chances must be at least 0 and add up to 1, but these are {given:?}");
             Refusal::new(field, message, "a third is written `1/3`")
         })
     }
 }
-

@@ -3,7 +3,7 @@
 use trustbell::algorithms::collect::log_episode;
 use trustbell::algorithms::oracle::{Oracle, Start};
 use trustbell::domain::{
-    Behavior, Discounting, Horizon, PerceptronPolicy, Policy, Transition, distribution_at,
+    Actions, Behavior, Discounting, Horizon, PerceptronPolicy, Policy, Transition,
 };
 use trustbell::formats::tensors::TensorFile;
 use trustbell::formats::transitions;
@@ -28,8 +28,12 @@ fn steps_match_gymnasium() {
                 .iter()
                 .any(|robot| task.to_string().starts_with(robot))
         };
+        // Gymnasium rounds the observations of classic control tasks, and parts of their rewards, to f32.
+        let is_classic = matches!(task, Task::Classic(_));
+        let tolerance = if is_classic { 2e-6 } else { 1e-9 };
         assert!(
-            column("contacts").iter().any(|&count| count > 0.0)
+            is_classic
+                || column("contacts").iter().any(|&count| count > 0.0)
                 || is_among(&["Swimmer", "Inverted", "Reacher"]),
             "{task} has no contacts"
         );
@@ -39,11 +43,10 @@ fn steps_match_gymnasium() {
             "HumanoidStandup",
             "Reacher",
             "Pusher",
+            "Pendulum",
         ]);
-        assert!(
-            terminals.contains(&1.0) || never_falls,
-            "{task} has no falls"
-        );
+        assert_eq!(terminals.contains(&1.0), !never_falls, "{task}");
+        assert_eq!(task.has_terminals(), !never_falls, "{task}");
         assert_eq!(column("time_limit"), [task.time_limit() as f64]);
         let rows = |name| {
             let values = column(name);
@@ -67,7 +70,7 @@ fn steps_match_gymnasium() {
                 )
                 .unwrap();
             assert!(
-                (outcome.reward - rewards[row]).abs() < 1e-9,
+                (outcome.reward - rewards[row]).abs() < tolerance,
                 "{task} row {row}: {outcome:?}, {}",
                 rewards[row]
             );
@@ -75,7 +78,7 @@ fn steps_match_gymnasium() {
             assert_eq!(simulator.observation().len(), observations[row].len());
             for (ours, theirs) in simulator.observation().iter().zip(&observations[row]) {
                 assert!(
-                    (ours - theirs).abs() < 1e-9,
+                    (ours - theirs).abs() < tolerance,
                     "{task} row {row}: {ours} is not {theirs}"
                 );
             }
@@ -291,10 +294,10 @@ fn noise_mixes_uniform_and_gaussian_actions_at_the_scale_of_the_bound() {
     still.weights.layers[1].bias.fill(0.0);
     let policy = PerceptronPolicy::new(&still, &model.space.bounds);
     let actions = |policy: &dyn Policy, rows| {
-        distribution_at(policy, &Matrix::zeros(rows, 376), 376)
-            .unwrap()
-            .parameters()
-            .values()
+        let mut actions = Actions::default();
+        let obs = Matrix::zeros(rows, 376);
+        policy.act(&obs, &mut stream(0), &mut actions).unwrap();
+        actions.values.values()
     };
     assert_eq!(actions(&policy, 1), [0.0; 17]);
     let behavior = Behavior {

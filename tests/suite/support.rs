@@ -109,11 +109,12 @@ impl Project {
     }
 
     pub fn write_policy(&self, name: &str, env: &str, seed: u64) {
-        self.write(
-            name,
-            TensorFile::from_policy(env, &random_policy(Task::named(env).unwrap(), seed))
-                .to_bytes(),
-        );
+        let task = Task::named(env).unwrap();
+        let mut file = TensorFile::from_policy(env, &random_policy(task, seed));
+        if task.action_labels().is_some() {
+            file.set_field("output", "logits");
+        }
+        self.write(name, file.to_bytes());
     }
 
     #[track_caller]

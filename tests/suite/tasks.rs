@@ -1,6 +1,10 @@
 //! Tasks of the user's own.
 
+use trustbell::algorithms::collect::log_episode;
+use trustbell::algorithms::oracle::{Oracle, Start};
+use trustbell::domain::{Discounting, Horizon, PerceptronPolicy, PolicyWeights, Squash};
 use trustbell::formats::tensors::TensorFile;
+use trustbell::nn::{Activation, Weights};
 use trustbell::sim::{CompiledTask, Declaration, Simulator, compile_file, from_compiled};
 
 use crate::support::{Project, assert_contains, edited, repository, stream};
@@ -194,6 +198,10 @@ fn a_model_with_meshes_gives_the_same_task_from_any_folder() {
 
 /// A mass of 1 kg on a rail, so that its speed changes in a step of 1 s by just the force that acted.
 fn pushed_mass(action_noise: f64) -> CompiledTask {
+    pushed_mass_earning("action", action_noise)
+}
+
+fn pushed_mass_earning(reward: &str, action_noise: f64) -> CompiledTask {
     let project = Project::new("");
     project.write(
         "mass.xml",
@@ -203,7 +211,7 @@ fn pushed_mass(action_noise: f64) -> CompiledTask {
     );
     let declaration = Declaration {
         observation: vec!["qvel - previous(qvel)".into(), "action".into()],
-        reward: "action".into(),
+        reward: reward.into(),
         terminal: None,
         frame_skip: 1,
         time_limit: 10,
@@ -280,21 +288,54 @@ fn action_noise_follows_from_the_episodes_stream_and_is_part_of_the_state() {
 }
 
 #[test]
-fn action_noise_changes_the_task_unless_it_is_zero_and_leaves_no_true_values() {
+fn action_noise_changes_the_task_unless_it_is_zero() {
     let project = project();
     project.run("");
     project.edit("frame_skip: 2", "frame_skip: 2\n      action_noise: 0");
     assert_eq!(project.run(""), "");
     project.edit("action_noise: 0", "action_noise: 0.5");
-    assert_contains(
-        &project.expect(2, "check study.yaml"),
-        &["`action_noise`", "`returns`"],
-    );
-
-    project.edit("  truth: {oracle", "  # truth: {oracle");
     project.run("");
     let again = self::project();
     again.write("study.yaml", project.read("study.yaml"));
     again.run("");
     assert_eq!(project.transitions("data"), again.transitions("data"));
+}
+
+/// The pushed mass earns the force that reaches it, so its true values are known.
+#[test]
+fn true_values_average_over_fresh_action_noise() {
+    let task = pushed_mass_earning("qfrc_actuator[0]", 0.1);
+    let mut weights = Weights::random(task.widths.0, &[], 1, &mut stream(0));
+    weights.layers[0].weight.fill(0.0);
+    weights.layers[0].bias.fill(0.5);
+    let constant = PolicyWeights {
+        weights,
+        activation: Activation::Relu,
+        output: Squash::Clip,
+        output_clip: None,
+        normalization: None,
+    };
+    let policy = PerceptronPolicy::new(&constant, &task.space.bounds);
+    let mut rows = Vec::new();
+    log_episode(&task, &policy, 0, 3, stream(0), &mut rows).unwrap();
+    let starts: Vec<_> = rows.into_iter().map(Start::from).collect();
+    let oracle = Oracle {
+        model: &task,
+        policy: &policy,
+        discounting: Discounting {
+            gamma: 1.0,
+            horizon: Horizon::Steps(4),
+        },
+        noise: 0.0,
+        samples: false,
+        rollouts: 400,
+        seed: 0,
+    };
+    let truth = oracle.values(&starts, true, &|_, _| Ok(())).unwrap();
+    // Each of four forces has a deviation of 0.2.
+    let expected_error = 0.2 * 4f64.sqrt() / 400f64.sqrt();
+    for (value, error) in truth.values.iter().zip(truth.standard_errors) {
+        assert!((value - 2.0).abs() < 4.0 * expected_error, "{value}");
+        assert!((error.unwrap() / expected_error - 1.0).abs() < 0.15);
+    }
 }

@@ -188,7 +188,10 @@ impl OwnTask {
             let message = format!("a task on an MJCF model needs `{name}`");
             Refusal::new(name, message, "docs/tasks.md describes formulas")
         };
-        let observation = self.observation.as_ref().ok_or_else(|| missing("observation"))?;
+        let observation = self
+            .observation
+            .as_ref()
+            .ok_or_else(|| missing("observation"))?;
         let reward = self.reward.as_ref().ok_or_else(|| missing("reward"))?;
         Ok(Declaration {
             observation: observation.all().iter().map(|it| it.0.clone()).collect(),

@@ -150,7 +150,9 @@ fn remark(file: &MdpFile, task: &TabularTask) -> String {
     let ends = (0..states).filter(|&state| task.actions_of(state).is_empty());
     let ends = listed(ends.map(|state| &task.states[state]));
     if !file.marks_terminals && !ends.is_empty() {
-        remark += &format!("; it marks no terminals, so episodes end in the states that lead nowhere: {ends}");
+        remark += &format!(
+            "; it marks no terminals, so episodes end in the states that lead nowhere: {ends}"
+        );
     }
     if !file.ignored.is_empty() {
         remark += &format!("; ignored: {}", listed(file.ignored.iter()));

@@ -22,7 +22,7 @@ mod minari;
 mod names;
 mod options;
 mod order;
-mod sheets;
+pub(super) mod sheets;
 mod spaces;
 mod structure;
 mod units;

@@ -84,7 +84,8 @@ fn by_state(file: &mut Npz, name: Option<String>, states: usize) -> Result<Optio
 pub(super) fn read(path: &Path, names: &ArrayNames) -> Result<MdpFile> {
     let mut file = Npz::open(path, Budget::for_table(fs_err::metadata(path)?.len()))?;
     let mut parts = Parts::new("arrays", file.names());
-    let transitions_name = parts.required(&names.transitions, &["transitions", "transition", "P", "T"])?;
+    let transitions_name =
+        parts.required(&names.transitions, &["transitions", "transition", "P", "T"])?;
     let rewards_name = parts.required(&names.rewards, &["rewards", "reward", "R"])?;
     let start = parts.optional(&names.start, &["start", "initial"])?;
     let terminal = parts.optional(&names.terminal, &["terminal", "terminals"])?;

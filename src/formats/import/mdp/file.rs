@@ -54,7 +54,11 @@ impl Parts {
     /// The name that the user gave, or else the first of the usual ones that the file has.
     pub fn optional(&mut self, given: &Option<String>, usual: &[&str]) -> Result<Option<String>> {
         if let Some(name) = given {
-            ensure!(self.all.contains(name), "it has no `{name}`; {}", self.listed());
+            ensure!(
+                self.all.contains(name),
+                "it has no `{name}`; {}",
+                self.listed()
+            );
         }
         let own = |name: &&str| self.unused.iter().find(|it| it.eq_ignore_ascii_case(name));
         let found = given.as_ref().or(usual.iter().find_map(own)).cloned();
@@ -66,7 +70,11 @@ impl Parts {
     pub fn required(&mut self, given: &Option<String>, usual: &[&str]) -> Result<String> {
         self.optional(given, usual)?.with_context(|| {
             let part = usual[0];
-            format!("it has no `{part}`, and {}: add `{}: {{{part}: NAME}}`", self.listed(), self.parameter)
+            format!(
+                "it has no `{part}`, and {}: add `{}: {{{part}: NAME}}`",
+                self.listed(),
+                self.parameter
+            )
         })
     }
 }

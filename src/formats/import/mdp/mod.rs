@@ -21,10 +21,16 @@ pub fn read(
 ) -> Result<MdpFile> {
     guarded(|| {
         if matches!(FileType::of(path)?, FileType::Npz) {
-            ensure!(columns.is_none(), "it holds arrays: name them in `arrays`, and not in `columns`");
+            ensure!(
+                columns.is_none(),
+                "it holds arrays: name them in `arrays`, and not in `columns`"
+            );
             arrays::read(path, arrays.unwrap_or(&ArrayNames::default()))
         } else {
-            ensure!(arrays.is_none(), "it is no NPZ file: name its columns in `columns`, and not in `arrays`");
+            ensure!(
+                arrays.is_none(),
+                "it is no NPZ file: name its columns in `columns`, and not in `arrays`"
+            );
             table::read(path, columns.unwrap_or(&ColumnNames::default()))
         }
     })

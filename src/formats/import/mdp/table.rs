@@ -61,7 +61,11 @@ fn label(column: &Column, row: usize) -> Option<String> {
 
 fn column(sheet: &mut dyn Sheet, name: &str, reading: Reading) -> Result<Column> {
     let shape = sheet.shape(name)?;
-    ensure!(shape.width == 1, "`{name}` holds {} values in a row, and not one", shape.width);
+    ensure!(
+        shape.width == 1,
+        "`{name}` holds {} values in a row, and not one",
+        shape.width
+    );
     ensure!(shape.rows <= MOST_ROWS, "it has more than {MOST_ROWS} rows");
     Ok(sheet.read(&[Request { name, reading }])?.remove(0))
 }
@@ -74,18 +78,27 @@ fn numbers(sheet: &mut dyn Sheet, name: Option<String>) -> Result<Option<Vec<f64
 pub(super) fn read(path: &Path, names: &ColumnNames) -> Result<MdpFile> {
     let sheet = &mut *sheets::open(path)?;
     let mut parts = Parts::new("columns", sheet.names());
-    let mut words = |given, usual: &[&str]| column(sheet, &parts.required(given, usual)?, Reading::Words);
+    let mut words =
+        |given, usual: &[&str]| column(sheet, &parts.required(given, usual)?, Reading::Words);
     let state = words(&names.state, &["state", "s"])?;
     let action = words(&names.action, &["action", "a"])?;
     let next_state = words(&names.next_state, &["next_state", "next"])?;
-    let reward = column(sheet, &parts.required(&names.reward, &["reward", "r"])?, Reading::Numbers)?;
+    let reward = column(
+        sheet,
+        &parts.required(&names.reward, &["reward", "r"])?,
+        Reading::Numbers,
+    )?;
     let mut optional = |given, usual: &[&str]| numbers(sheet, parts.optional(given, usual)?);
     let probability = optional(&names.probability, &["probability", "prob", "p"])?;
     let terminal = optional(&names.terminal, &["terminal", "terminated", "done"])?;
     let start = optional(&names.start, &["start"])?;
-    let others = [&probability, &terminal, &start].into_iter().flatten();
-    let mut columns = others.chain([&action.values, &next_state.values, &reward.values]);
-    ensure!(columns.all(|it| it.len() == state.rows()), "its columns differ in length");
+    let optional_columns = [&probability, &terminal, &start].into_iter().flatten();
+    let mut lengths: Vec<_> = optional_columns.map(Vec::len).collect();
+    lengths.extend([&action, &next_state, &reward].map(Column::rows));
+    ensure!(
+        lengths.iter().all(|&it| it == state.rows()),
+        "its columns differ in length"
+    );
 
     let states = Names::of(&[&state, &next_state]);
     let actions = Names::of(&[&action]);
@@ -94,12 +107,22 @@ pub(super) fn read(path: &Path, names: &ColumnNames) -> Result<MdpFile> {
         let lacks = |part| format!("{} has no {part}", sheet.place(row));
         let own_state = states.place(&state, row).with_context(|| lacks("state"))?;
         let next = states.place(&next_state, row);
-        let flag = terminal.as_ref().map_or(f64::from(next.is_none()), |flags| flags[row]);
-        ensure!(flag == 0.0 || flag == 1.0, lacks("flag, 0 or 1, for `terminal`"));
-        ensure!(next.is_some() || flag == 1.0, lacks("next state, and is not terminal"));
+        let flag = terminal
+            .as_ref()
+            .map_or(f64::from(next.is_none()), |flags| flags[row]);
+        ensure!(
+            flag == 0.0 || flag == 1.0,
+            lacks("flag, 0 or 1, for `terminal`")
+        );
+        ensure!(
+            next.is_some() || flag == 1.0,
+            lacks("next state, and is not terminal")
+        );
         rows.push(Row {
             state: own_state,
-            action: actions.place(&action, row).with_context(|| lacks("action"))?,
+            action: actions
+                .place(&action, row)
+                .with_context(|| lacks("action"))?,
             next_state: next.unwrap_or(own_state),
             probability: probability.as_ref().map_or(1.0, |chances| chances[row]),
             reward: reward.values[row],
@@ -128,5 +151,8 @@ fn by_state(chances: &[f64], rows: &[Row], states: &[String]) -> Result<Vec<f64>
             states[row.state]
         );
     }
-    Ok(by_state.iter().map(|chance| chance.unwrap_or(0.0)).collect())
+    Ok(by_state
+        .iter()
+        .map(|chance| chance.unwrap_or(0.0))
+        .collect())
 }

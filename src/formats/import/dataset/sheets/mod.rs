@@ -17,6 +17,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 pub use hdf5_group::Hdf5Group;
+pub use npz::Npz;
 pub use sheet::{Column, Reading, Request, Shape, Sheet};
 pub use words::{flag_of, is_missing, label_of_number, label_of_text};
 
@@ -25,7 +26,6 @@ use crate::formats::import::{FileType, hdf5};
 use columnar::Columnar;
 use delimited::Delimited;
 use json_lines::JsonLines;
-use npz::Npz;
 use text::TextFile;
 
 pub fn open(path: &Path) -> Result<Box<dyn Sheet>> {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::cells::{column_of_labels, column_of_texts};
 use super::sheet::{Column, Reading, Request, Shape, Sheet};
 use crate::formats::import::archive::Archive;
-use crate::formats::import::array::{Budget, Element};
+use crate::formats::import::array::{Array, Budget, Element, count_values};
 use crate::formats::import::pickle::{Object, Pickle};
 
 const LONGEST_HEADER: usize = 4096;
@@ -84,6 +84,17 @@ impl Npz {
     pub fn open(path: &Path, budget: Budget) -> Result<Self> {
         let archive = Archive::open(BufReader::new(fs_err::File::open(path)?))?;
         Ok(Self { archive, budget })
+    }
+
+    /// An array of numbers, with its axes kept apart.
+    pub fn array(&mut self, name: &str) -> Result<Array> {
+        let values = self.read(&[Request::numbers(name)])?.remove(0).values;
+        let shape = self.header(name)?.lengths;
+        ensure!(
+            values.len() == count_values(&shape),
+            "`{name}` is no array of numbers"
+        );
+        Ok(Array { shape, values })
     }
 
     fn header(&mut self, name: &str) -> Result<Header> {
