@@ -2,6 +2,7 @@
 
 pub mod cells;
 pub mod import;
+pub mod labelled;
 pub mod networks;
 pub mod policies;
 pub mod spreadsheet;

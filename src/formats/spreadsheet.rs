@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Float32Type};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use super::table::spreadsheet_text;
@@ -25,10 +25,16 @@ pub fn header(batch: &RecordBatch) -> Vec<String> {
 }
 
 struct Column<'a> {
-    values: ArrayFormatter<'a>,
+    values: Values<'a>,
     /// The fields that it takes in each row.
     width: usize,
-    is_numeric: bool,
+}
+
+enum Values<'a> {
+    /// Most of a dataset. They are printed as Arrow would print them, without its cost for each value.
+    Floats(&'a [f32]),
+    Numbers(ArrayFormatter<'a>),
+    Text(ArrayFormatter<'a>),
 }
 
 /// `last_field` is added to every row.
@@ -44,27 +50,39 @@ pub fn write_rows(
             Some(vectors) => (vectors.values(), vectors.value_length() as usize),
             None => (column, 1),
         };
-        columns.push(Column {
-            values: ArrayFormatter::try_new(values, &options)?,
-            width,
-            is_numeric: values.data_type().is_numeric(),
-        });
+        let formatter = ArrayFormatter::try_new(values, &options)?;
+        let values = match values.as_primitive_opt::<Float32Type>() {
+            Some(floats) if values.null_count() == 0 => Values::Floats(floats.values()),
+            _ if values.data_type().is_numeric() => Values::Numbers(formatter),
+            _ => Values::Text(formatter),
+        };
+        columns.push(Column { values, width });
     }
-    let mut field = String::new();
+    let mut line = csv::ByteRecord::new();
+    let mut digits = ryu::Buffer::new();
+    let mut text = String::new();
     for row in 0..batch.num_rows() {
+        line.clear();
         for column in &columns {
             for index in row * column.width..(row + 1) * column.width {
-                field.clear();
-                column.values.value(index).write(&mut field)?;
-                if column.is_numeric {
-                    writer.write_field(&field)?;
-                } else {
-                    writer.write_field(spreadsheet_text(&field))?;
+                text.clear();
+                match &column.values {
+                    Values::Floats(floats) => {
+                        line.push_field(digits.format(floats[index]).as_bytes())
+                    }
+                    Values::Numbers(numbers) => {
+                        numbers.value(index).write(&mut text)?;
+                        line.push_field(text.as_bytes());
+                    }
+                    Values::Text(texts) => {
+                        texts.value(index).write(&mut text)?;
+                        line.push_field(spreadsheet_text(&text).as_bytes());
+                    }
                 }
             }
         }
-        // This ends the line.
-        writer.write_record(last_field)?;
+        line.extend(last_field);
+        writer.write_byte_record(&line)?;
     }
     Ok(())
 }

@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 pub use arrow::array::ArrayRef;
-use arrow::array::{AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray};
+use arrow::array::{
+    Array, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray,
+};
 use arrow::datatypes::{DataType, Float64Type, Schema, SchemaRef};
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 use parquet::arrow::{ArrowWriter, ProjectionMask};
@@ -275,8 +277,11 @@ pub fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
 /// Numbers or flags as f64, with NaN for null.
 pub fn as_numbers(array: &ArrayRef) -> Result<Vec<f64>> {
     let floats = arrow::compute::cast(array, &DataType::Float64)?;
+    let floats = floats.as_primitive::<Float64Type>();
+    if floats.null_count() == 0 {
+        return Ok(floats.values().to_vec());
+    }
     Ok(floats
-        .as_primitive::<Float64Type>()
         .iter()
         .map(|value| value.unwrap_or(f64::NAN))
         .collect())

@@ -207,9 +207,13 @@ fn to_batch(layout: &Layout, rows: &[Transition]) -> Result<RecordBatch> {
 
 fn vector_array<'a, T: ArrowPrimitiveType>(
     width: usize,
-    rows: impl Iterator<Item = &'a [T::Native]>,
+    rows: impl ExactSizeIterator<Item = &'a [T::Native]>,
 ) -> ArrayRef {
-    let values = PrimitiveArray::<T>::new(rows.collect::<Vec<_>>().concat().into(), None);
+    let mut values = Vec::with_capacity(rows.len() * width);
+    for row in rows {
+        values.extend_from_slice(row);
+    }
+    let values = PrimitiveArray::<T>::new(values.into(), None);
     let item = Arc::new(Field::new("element", T::DATA_TYPE, false));
     Arc::new(FixedSizeListArray::new(
         item,

@@ -6,9 +6,12 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::Result;
+use arrow::array::RecordBatch;
 
 use super::loaded::Study;
-use super::sweep::{Query, REMARKS, Sweep, ensure_same_columns};
+use super::sweep::{Member, Query, REMARKS, Sweep, ensure_same_columns};
+use crate::formats::import::dataset::Vocabulary;
+use crate::formats::labelled::with_labels;
 use crate::formats::spreadsheet;
 use crate::formats::table::{self, spreadsheet_text};
 use crate::kind::{Products, Remark};
@@ -231,7 +234,7 @@ fn refuse_input(manifest: &Manifest, path: &Path, folder: &Path) -> Result<()> {
 fn write_parquet(sweep: &Sweep, out: &mut (dyn Write + Send)) -> Result<()> {
     let mut batches = sweep.batches();
     let first = batches.next().expect("every instance gives a batch")?;
-    let mut writer = table::writer(first.schema(), &sweep.metadata(), out)?;
+    let mut writer = table::writer(first.schema(), &sweep.metadata()?, out)?;
     writer.write(&first)?;
     for batch in batches {
         let batch = batch?;
@@ -242,9 +245,19 @@ fn write_parquet(sweep: &Sweep, out: &mut (dyn Write + Send)) -> Result<()> {
     Ok(())
 }
 
+/// CSV has no metadata, so it holds actions and categories as their labels.
+fn csv_batches<'a>(
+    sweep: &'a Sweep,
+    member: &'a Member,
+) -> Result<impl Iterator<Item = Result<RecordBatch>> + 'a> {
+    let vocabulary = Vocabulary::of_facts(&sweep.labels_of(member));
+    let batches = sweep.batches_of(member)?;
+    Ok(batches
+        .map(move |batch| with_labels(&batch?, vocabulary.actions.as_ref(), &vocabulary.columns)))
+}
+
 fn write_csv(sweep: &Sweep, out: &mut dyn Write) -> Result<()> {
-    let first = sweep
-        .batches()
+    let first = csv_batches(sweep, &sweep.members[0])?
         .next()
         .expect("every instance gives a batch")?;
     // Only in a table of results. In one with a row for each transition, they would be most of the file.
@@ -257,7 +270,9 @@ fn write_csv(sweep: &Sweep, out: &mut dyn Write) -> Result<()> {
         }
         header.push(name);
     }
-    let mut writer = csv::Writer::from_writer(out);
+    let mut writer = csv::WriterBuilder::new()
+        .buffer_capacity(1 << 18)
+        .from_writer(out);
     writer.write_record(header)?;
     for member in &sweep.members {
         let remarks = has_remarks.then(|| {
@@ -265,7 +280,7 @@ fn write_csv(sweep: &Sweep, out: &mut dyn Write) -> Result<()> {
             let texts: Vec<_> = remarks.iter().map(Remark::to_string).collect();
             spreadsheet_text(&texts.join(" | "))
         });
-        for batch in sweep.batches_of(member)? {
+        for batch in csv_batches(sweep, member)? {
             let batch = batch?;
             ensure_same_columns(&first, &batch)?;
             spreadsheet::write_rows(&mut writer, &batch, remarks.as_deref())?;

@@ -12,8 +12,11 @@ use serde_json::json;
 
 use super::loaded::Study;
 use crate::engine::{Artifacts, background};
+use crate::facts::Facts;
 use crate::formats::Metadata;
+use crate::formats::import::dataset::Vocabulary;
 use crate::formats::table::{self, Table};
+use crate::formats::transitions;
 use crate::kind::{Output, Remark, StoredFile};
 use crate::manifest::{Axis, Error, Row, Stage};
 use crate::spelling::suggest;
@@ -175,13 +178,34 @@ impl<'a> Sweep<'a> {
         background::remarks(manifest, &self.artifacts, lineage)
     }
 
-    pub(super) fn metadata(&self) -> Metadata {
+    pub(super) fn metadata(&self) -> Result<Metadata> {
         let remarks: Vec<_> = self.remarks().iter().map(Remark::to_string).collect();
-        let mut metadata = Metadata::new();
+        let mut metadata = self
+            .members
+            .first()
+            .map(|it| self.labels_of(it))
+            .unwrap_or_default();
+        ensure!(
+            self.members
+                .iter()
+                .all(|member| self.labels_of(member) == metadata),
+            "these instances have different actions or categories, so their numbers fit no one table: pick some with \
+             --where, export CSV, or give each `load_dataset` the same `actions` and `categories`"
+        );
         if !remarks.is_empty() {
             metadata.insert(REMARKS.into(), json!(remarks).to_string());
         }
-        metadata
+        Ok(metadata)
+    }
+
+    /// The facts that say what the numbers in a table of transitions stand for, if any stand for labels.
+    pub(super) fn labels_of(&self, member: &Member) -> Facts {
+        let artifact = self.artifacts[member.row.instance.0].as_ref();
+        let mut known = artifact.map(|it| it.facts.clone()).unwrap_or_default();
+        let has_labels =
+            self.output.columns == transitions::COLUMNS && !Vocabulary::of_facts(&known).is_empty();
+        known.retain(|name, _| has_labels && Vocabulary::FACTS.contains(&name.as_str()));
+        known
     }
 
     /// Removes any file that is damaged.
@@ -233,7 +257,7 @@ impl<'a> Sweep<'a> {
             .schema()
             .as_ref()
             .clone()
-            .with_metadata(self.metadata());
+            .with_metadata(self.metadata()?);
         Ok(concat_batches(&Arc::new(schema), &batches)?)
     }
 

@@ -189,6 +189,32 @@ def test_next_actions_as_labels_or_chances(study):
     assert "sum to 1.2500, not to 1" in loading(study, path, columns=COLUMNS, actions=TREATMENTS).refusal()
 
 
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_our_own_exports_keep_their_labels(study, ending):
+    table = clinical().replace({"fluids": "+fluids"})
+    table.assign(next_action=[[0.5, 0.125, 0.375]] * len(table)).to_parquet(study.folder / "logs.parquet")
+    first = loaded(study, "logs.parquet", columns=COLUMNS, actions=["vasopressor", "none", "+fluids"])
+    assert study.call("export", "study.yaml", "data", "-o", f"own.{ending}").returncode == 0
+    for options in ({}, {"actions": ["none", "+fluids", "vasopressor"], "categories": {"ward": WARDS[::-1]}}):
+        again = loaded(study, f"own.{ending}", **options)
+        names = ["episode", "step", "action", "reward", "terminal", "next ward.", *(f"{name}." for name in OBS)]
+        pandas.testing.assert_frame_equal(again[names], first[names])
+        assert dict(zip(again.attrs["labels"], again.next_action[0], strict=True)) == {
+            "vasopressor": 0.5,
+            "none": 0.125,
+            "+fluids": 0.375,
+        }
+
+
+def test_a_task_has_its_own_actions(study):
+    steps = played(TASKS["CartPole"](), episodes=10)
+    steps.assign(action=1).to_parquet(study.folder / "logs.parquet")
+    assert loaded(study, "logs.parquet", env="CartPole-v1").attrs["labels"] == ["0", "1"]
+    steps.assign(action=steps.action.where(steps.index != 5, 2)).to_parquet(study.folder / "logs.parquet")
+    said = loading(study, "logs.parquet", env="CartPole-v1").refusal()
+    assert "`action` in row 5 (counting from 0) is `2`, which is not among the actions [0, 1]" in said
+
+
 def played(env, episodes=150):
     """A row for each step of a policy that acts at random."""
     env.action_space.seed(0)

@@ -120,7 +120,7 @@ def test_actions_in_other_units_than_the_policys(study):
     small, bang_bang, unclipped = random.normal(0, 0.2, 1000), random.choice([-1, 1], 1000), random.normal(0, 3, 1000)
     for right in (actions, small, bang_bang, np.ones(1000), unclipped):
         save_actions(study, right)
-        training(study, target, "logs.npz").run()
+        training(study, target, "logs.npz", actions="continuous").run()
 
 
 def test_actions_in_other_units_than_the_tasks(study):

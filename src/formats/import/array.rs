@@ -4,6 +4,8 @@ use std::cell::Cell;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::nn::memory::prefer_huge_pages;
+
 const MOST_DIMENSIONS: usize = 8;
 
 #[derive(Clone, Default)]
@@ -69,12 +71,18 @@ impl Budget {
     pub fn reserve<T>(&self, shape: &[usize]) -> Result<(Vec<T>, usize)> {
         let count = count_values(shape);
         self.spend(count.saturating_mul(size_of::<T>()) as u64)?;
-        let mut room = Vec::new();
-        room.try_reserve_exact(count)
-            .ok()
-            .with_context(|| format!("there is no memory for its {count} values"))?;
-        Ok((room, count))
+        Ok((room_for(count)?, count))
     }
+}
+
+/// An empty vector with room for so many values. Huge pages make it far cheaper to fill.
+pub fn room_for<T>(count: usize) -> Result<Vec<T>> {
+    let mut room = Vec::new();
+    room.try_reserve_exact(count)
+        .ok()
+        .with_context(|| format!("there is no memory for its {count} values"))?;
+    prefer_huge_pages(room.spare_capacity_mut());
+    Ok(room)
 }
 
 /// The type of an array's values.
@@ -124,6 +132,20 @@ impl Element {
         }
     }
 
+    /// The commonest types get loops of their own, which the compiler can vectorise.
+    fn decode_all(self, bytes: &[u8], values: &mut Vec<f64>) {
+        match (self.letter, self.size, self.big_endian) {
+            ('f', 4, false) => {
+                let floats = bytes.as_chunks().0.iter().map(|&it| f32::from_le_bytes(it));
+                values.extend(floats.map(f64::from));
+            }
+            ('f', 8, false) => {
+                values.extend(bytes.as_chunks().0.iter().map(|&it| f64::from_le_bytes(it)))
+            }
+            _ => values.extend(bytes.chunks_exact(self.size).map(|it| self.decode(it))),
+        }
+    }
+
     /// An array that fills `bytes`, by rows or by columns.
     pub fn dense(
         self,
@@ -141,13 +163,15 @@ impl Element {
             "an array of shape {shape:?} has {} bytes",
             bytes.len()
         );
-        let stride = |axis: usize| {
-            if by_columns {
-                count_values(&shape[..axis])
-            } else {
-                count_values(&shape[axis + 1..])
-            }
-        };
+        if !by_columns {
+            let (mut values, _) = budget.reserve(shape)?;
+            self.decode_all(bytes, &mut values);
+            return Ok(Array {
+                shape: shape.to_vec(),
+                values,
+            });
+        }
+        let stride = |axis: usize| count_values(&shape[..axis]);
         let strides: Vec<_> = (0..shape.len()).map(stride).collect();
         self.strided(bytes, 0, shape, &strides, budget)
     }

@@ -10,11 +10,13 @@
 //! Minari and d3rlpy store each episode by itself, so `episodic` stands in for the first three.
 
 mod chances;
+mod choices;
 mod convert;
 mod episodic;
 mod field;
 mod fields;
 mod findings;
+mod hash_map;
 mod labels;
 mod log;
 mod measures;

@@ -3,10 +3,9 @@
 //! Until its episodes are known, a log holds *keys*. A number is its own key, so that zeros still show padding.
 //! Words are numbered from 1. An unknown value has a key too, since it is a fault only in a row that is a step.
 
-use std::collections::HashMap;
-
 use super::tally::is_boolean;
 use super::vocabulary::listed;
+use crate::formats::import::dataset::hash_map::HashMap;
 use crate::formats::import::dataset::sheets::{
     Column, Reading, flag_of, is_missing, label_of_number,
 };
@@ -43,7 +42,7 @@ impl Coder {
     /// For a column that holds the labels themselves.
     pub fn new(labels: &[String]) -> Self {
         let numbers: Option<Vec<_>> = labels.iter().map(|label| number_of(label)).collect();
-        let mut words = HashMap::new();
+        let mut words = HashMap::default();
         let keys = numbers.unwrap_or_else(|| {
             let keys: Vec<_> = (1..=labels.len()).map(|key| key as f64).collect();
             words.extend(labels.iter().cloned().zip(keys.clone()));
@@ -69,7 +68,7 @@ impl Coder {
         Self {
             labels: labels.to_vec(),
             places,
-            words: HashMap::new(),
+            words: HashMap::default(),
             own_labels: own_labels.to_vec(),
         }
     }
@@ -87,7 +86,7 @@ impl Coder {
         if self.words.is_empty() {
             return;
         }
-        let mut keys = HashMap::new();
+        let mut keys = HashMap::default();
         for index in (component..column.values.len()).step_by(column.width) {
             let value = column.values[index];
             if !value.is_nan() {

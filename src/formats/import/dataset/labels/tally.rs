@@ -1,7 +1,8 @@
 //! The distinct values of a column, and what they say about its kind.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
+use crate::formats::import::dataset::hash_map::HashMap;
 use crate::formats::import::dataset::sheets::{Column, flag_of, is_missing};
 
 #[derive(Default)]
@@ -26,7 +27,7 @@ pub fn is_boolean(label: &str) -> bool {
 impl Tally {
     /// Of one component of a column, without its missing values. It stops a little after `most` distinct ones.
     pub fn of(column: &Column, component: usize, most: usize) -> Self {
-        let mut by_bits: HashMap<u64, Seen> = HashMap::new();
+        let mut by_bits: HashMap<u64, Seen> = HashMap::default();
         let values = column.values.iter().skip(component).step_by(column.width);
         for (first_row, value) in values.enumerate().filter(|(_, value)| !value.is_nan()) {
             let unseen = Seen {
@@ -120,7 +121,7 @@ impl Tally {
         if self.values.keys().all(|label| is_boolean(label)) {
             return None;
         }
-        let mut by_letters = HashMap::new();
+        let mut by_letters = HashMap::default();
         self.values.keys().find_map(|label| {
             let letters: String = label.to_lowercase().split_whitespace().collect();
             Some((by_letters.insert(letters, label)?, label))

@@ -1,6 +1,7 @@
 //! The labels of a dataset's actions and categories.
 
 use crate::domain::{ActionLabels, ObsColumns};
+use crate::formats::Metadata;
 use crate::formats::import::dataset::sheets::Sheet;
 
 /// It is empty where actions are continuous and all observations are numbers.
@@ -13,28 +14,40 @@ pub struct Vocabulary {
 }
 
 impl Vocabulary {
-    /// That of a dataset that we wrote, which repeats its facts as metadata. Another tool may have kept those while
-    /// it changed the columns, so they must still have their widths.
+    /// The facts that hold it. A dataset's file repeats them as metadata.
+    pub const FACTS: [&str; 5] = [
+        "obs_width",
+        "action_width",
+        "action_labels",
+        "obs_columns",
+        "are_categories_given",
+    ];
+
+    pub fn of_facts(known: &Metadata) -> Self {
+        let [_, _, actions, columns, are_given] = Self::FACTS.map(|name| known.get(name));
+        Self {
+            actions: actions.and_then(|text| text.parse().ok()),
+            columns: columns
+                .and_then(|text| text.parse().ok())
+                .unwrap_or_default(),
+            are_categories_given: are_given.is_some_and(|text| text == "true"),
+        }
+    }
+
+    /// That of a dataset that we wrote. Another tool may have kept its metadata while it changed the columns, so
+    /// they must still have their widths.
     pub(in crate::formats::import::dataset) fn stored_in(
         sheet: &dyn Sheet,
         (obs, action): (usize, usize),
     ) -> Option<Self> {
-        let has_width = |key, width: usize| sheet.metadata(key) == Some(width.to_string());
-        if !has_width("obs_width", obs) || !has_width("action_width", action) {
-            return None;
+        let mut known = Metadata::new();
+        for name in Self::FACTS {
+            known.extend(sheet.metadata(name).map(|value| (name.into(), value)));
         }
-        let columns = sheet
-            .metadata("obs_columns")
-            .and_then(|text| text.parse().ok());
-        Some(Self {
-            actions: sheet
-                .metadata("action_labels")
-                .and_then(|text| text.parse().ok()),
-            columns: columns.unwrap_or_default(),
-            are_categories_given: sheet
-                .metadata("are_categories_given")
-                .is_some_and(|it| it == "true"),
-        })
+        let [obs_width, action_width, ..] = Self::FACTS;
+        let has_width = |name, width: usize| known.get(name) == Some(&width.to_string());
+        (has_width(obs_width, obs) && has_width(action_width, action))
+            .then(|| Self::of_facts(&known))
     }
 
     /// That of a dataset whose file has `logged` values for an action.

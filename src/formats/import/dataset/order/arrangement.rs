@@ -1,8 +1,7 @@
 //! An order for a log's rows, and how well it fits them.
 
-use std::collections::HashMap;
-
 use crate::formats::import::dataset::field::Field;
+use crate::formats::import::dataset::hash_map::HashMap;
 use crate::formats::import::dataset::log::Log;
 use crate::formats::import::dataset::measures::{self, is_one_step, mix, share, usual_advance};
 
@@ -30,7 +29,7 @@ impl Arrangement {
             rows.reverse();
         }
         let mut groups = vec![0; log.rows()];
-        let mut numbers = HashMap::new();
+        let mut numbers = HashMap::default();
         if log.has(Field::Episode) || keys.stream.is_some() {
             for &row in &rows {
                 let stream = keys.stream.map_or(0, |stream| stream[row].to_bits());

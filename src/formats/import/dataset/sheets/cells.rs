@@ -1,12 +1,11 @@
 //! Builds a column from cells of text.
 
-use std::collections::HashMap;
-
 use anyhow::{Result, anyhow, bail, ensure};
 use arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
 
 use super::sheet::{Column, Reading};
 use super::words::{flag_of, is_missing, label_of_number, label_of_text};
+use crate::formats::import::dataset::hash_map::HashMap;
 use crate::formats::table::spreadsheet_text;
 
 pub struct ColumnBuilder {
@@ -20,7 +19,7 @@ impl ColumnBuilder {
         Self {
             column: Column::new(width, Vec::new()),
             reading,
-            labels: HashMap::new(),
+            labels: HashMap::default(),
         }
     }
 
@@ -40,6 +39,19 @@ impl ColumnBuilder {
             }
         };
         self.column.values.push(number);
+    }
+
+    /// `push_text`, with a short way for the cell that is a plain number.
+    #[inline]
+    pub fn push_bytes(&mut self, cell: &[u8], decimals: &mut Decimals) -> Result<()> {
+        if matches!(self.reading, Reading::Numbers | Reading::Times)
+            && self.column.width == 1
+            && let Some(number) = decimals.parse_plain(cell)
+        {
+            self.column.values.push(number);
+            return Ok(());
+        }
+        self.push_text(&String::from_utf8_lossy(cell), decimals)
     }
 
     /// An error completes the sentence "this cell …".
@@ -166,6 +178,13 @@ impl Decimals {
             allows_commas: delimiter != b',',
             mark: None,
         }
+    }
+
+    /// `None` for anything that needs a closer look, such as the file's first decimal point.
+    #[inline]
+    fn parse_plain(&self, cell: &[u8]) -> Option<f64> {
+        let is_point_settled = !self.allows_commas || self.mark == Some('.');
+        fast_float2::parse(cell).ok().filter(|_| is_point_settled)
     }
 
     fn parse(&mut self, text: &str) -> Result<f64> {

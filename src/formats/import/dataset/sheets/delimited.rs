@@ -8,7 +8,7 @@ use csv::ByteRecord;
 use super::cells::{ColumnBuilder, Decimals, width_of_cell};
 use super::sheet::{Column, Reading, Request, Shape, Sheet, usual_width};
 use super::text::TextFile;
-use crate::formats::import::array::Budget;
+use crate::formats::import::array::{Budget, room_for};
 
 const MOST_LINES_ABOVE_HEADER: usize = 50;
 const SAMPLED_ROWS: usize = 9;
@@ -101,18 +101,35 @@ impl Header {
         parsed.is_ok() && cell.contains(|sign: char| sign.is_ascii_digit())
     }
 
-    /// Without the rows of empty cells that spreadsheets leave.
-    fn records<R: Read>(self, text: R) -> impl Iterator<Item = csv::Result<ByteRecord>> + use<R> {
-        let reader = csv::ReaderBuilder::new()
+    fn reader<R: Read>(self, text: R) -> csv::Reader<R> {
+        csv::ReaderBuilder::new()
             .has_headers(false)
             .flexible(true)
             .delimiter(self.delimiter)
-            .from_reader(text);
-        let is_empty = |record: &ByteRecord| record.as_slice().trim_ascii().is_empty();
-        reader
-            .into_byte_records()
-            .filter(move |record| !record.as_ref().is_ok_and(is_empty))
+            .buffer_capacity(1 << 16)
+            .from_reader(text)
     }
+
+    fn records<R: Read>(self, text: R) -> impl Iterator<Item = csv::Result<ByteRecord>> + use<R> {
+        let mut reader = self.reader(text);
+        std::iter::from_fn(move || {
+            let mut record = ByteRecord::new();
+            let has_read = read_row(&mut reader, &mut record);
+            has_read
+                .map(|has_read| has_read.then_some(record))
+                .transpose()
+        })
+    }
+}
+
+/// False at the end. It skips the rows of empty cells that spreadsheets leave.
+fn read_row(reader: &mut csv::Reader<impl Read>, record: &mut ByteRecord) -> csv::Result<bool> {
+    while reader.read_byte_record(record)? {
+        if !record.as_slice().trim_ascii().is_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Spaces, which `numpy.savetxt` uses, count only where there is no other.
@@ -191,18 +208,20 @@ impl Sheet for Delimited {
         for request in requests {
             indices.push(self.index(request.name)?);
             let width = self.shape(request.name)?.width;
-            builders.push(Ok(ColumnBuilder::new(request.reading, width)));
+            let mut builder = ColumnBuilder::new(request.reading, width);
+            // A list's width is only what the first rows claim.
+            builder.column.values = room_for(self.rows.min(most_rows))?;
+            builders.push(Ok(builder));
         }
         let mut decimals = Decimals::between(self.header.delimiter);
         let text = self.file.reader_from(self.header.offset)?;
-        for (row, record) in self
-            .header
-            .records(text)
-            .skip(1)
-            .take(most_rows)
-            .enumerate()
-        {
-            let record = record?;
+        let mut reader = self.header.reader(text);
+        let mut record = ByteRecord::new();
+        read_row(&mut reader, &mut record)?;
+        for row in 0..most_rows {
+            if !read_row(&mut reader, &mut record)? {
+                break;
+            }
             let line = record.position().map_or(0, csv::Position::line);
             if row == self.lines.len() {
                 self.lines.push(line + self.header.lines_above);
@@ -216,8 +235,7 @@ impl Sheet for Delimited {
             );
             for (slot, &index) in builders.iter_mut().zip(&indices) {
                 let Ok(builder) = slot else { continue };
-                let cell = String::from_utf8_lossy(&record[index]);
-                if let Err(error) = builder.push_text(&cell, &mut decimals) {
+                if let Err(error) = builder.push_bytes(&record[index], &mut decimals) {
                     let name = &self.names[index];
                     *slot = Err(anyhow!("`{name}` in {} {error}", self.place(row)));
                 }

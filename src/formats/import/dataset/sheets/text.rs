@@ -57,7 +57,7 @@ impl TextFile {
                 return Ok(lines);
             }
             budget.spend(length as u64)?;
-            lines += bytes.iter().filter(|&&byte| byte == line_end).count();
+            lines += memchr::memchr_iter(line_end, bytes).count();
             reader.consume(length);
         }
     }

@@ -1,9 +1,8 @@
 //! The places where a row that seems to begin an episode has the observation that another row ended in.
 
-use std::collections::HashMap;
-
 use super::rows::{Entry, Structure};
 use crate::formats::import::dataset::field::Field;
+use crate::formats::import::dataset::hash_map::HashMap;
 use crate::formats::import::dataset::log::Log;
 use crate::formats::import::dataset::measures::{Ruler, fingerprint, sample};
 
@@ -51,7 +50,7 @@ pub fn continued(log: &Log, structure: &Structure) -> Vec<Seam> {
         .collect();
     let ends: Vec<_> = structure.last_rows().collect();
     let head_counts = counts(heads.iter().map(|&head| log.obs(head)));
-    let mut only_end = HashMap::new();
+    let mut only_end = HashMap::default();
     for &end in &ends {
         let slot = only_end.entry(fingerprint(log.next_obs(end)));
         slot.and_modify(|only| *only = None).or_insert(Some(end));
@@ -121,7 +120,7 @@ pub fn matches_if_shuffled(log: &Log, seams: &[Seam]) -> f64 {
 
 /// How often each observation occurs, by its fingerprint.
 pub fn counts<'a>(observations: impl Iterator<Item = &'a [f64]>) -> HashMap<u64, usize> {
-    let mut counts = HashMap::new();
+    let mut counts = HashMap::default();
     for obs in observations {
         *counts.entry(fingerprint(obs)).or_default() += 1;
     }

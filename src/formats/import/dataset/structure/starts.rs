@@ -1,13 +1,12 @@
 //! Which rows are known to begin an episode, where rows may be missing.
 
-use std::collections::HashMap;
-
 use anyhow::{Result, bail};
 
 use super::rows::{Entry, Exit, Structure, advance, lowest_step};
 use super::seams::{self, counts};
 use crate::formats::import::dataset::field::Field;
 use crate::formats::import::dataset::findings::Findings;
+use crate::formats::import::dataset::hash_map::HashMap;
 use crate::formats::import::dataset::log::Log;
 use crate::formats::import::dataset::measures::{
     BEYOND_CHANCE, contrast_between, fingerprint, is_one_step, sample, share,
@@ -65,8 +64,8 @@ impl Counter {
 /// On a clock that several environments share, each episode begins where another one stopped, and no time has more
 /// rows than the first.
 fn is_handed_over(structure: &Structure, positions: &[i64]) -> bool {
-    let mut rows_at: HashMap<i64, usize> = HashMap::new();
-    let mut stops_at: HashMap<i64, usize> = HashMap::new();
+    let mut rows_at: HashMap<i64, usize> = HashMap::default();
+    let mut stops_at: HashMap<i64, usize> = HashMap::default();
     for (row, &position) in positions.iter().enumerate() {
         let is_last = !matches!(
             structure.entries.get(row + 1),

@@ -1,5 +1,8 @@
 //! The `load_dataset` stage.
 
+mod labels;
+mod remarks;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -17,15 +20,17 @@ use super::facts::{
 use super::inputs::{TRANSITIONS_FILE, metadata, widths, world};
 use super::parameters::{AllOr, Count, OneOrMany, Positive, Word};
 use super::task::{OWN_TASK, TaskName, chosen, chosen_model};
-use crate::domain::ActionLabels;
 use crate::facts::Known;
 use crate::formats::import::dataset::{
-    Actions, DatasetFile, Field, Findings, Late, Options, Outline, Rescaling, Resets, RowOrder,
-    TaskEndings, Terminals, Vocabulary, check_action_units, label_of_text, listed,
+    DatasetFile, Field, Late, Options, Outline, Rescaling, Resets, RowOrder, TaskEndings,
+    Terminals, Vocabulary, check_action_units,
 };
+use crate::formats::table::BATCH_ROWS;
 use crate::formats::transitions;
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Signature};
 use crate::sim::Task;
+use labels::{ActionChoice, Labels};
+use remarks::{ignored_columns, labels_summary, summary};
 
 /// Raise this when any file is read differently.
 const VERSION: u32 = 2;
@@ -87,50 +92,6 @@ struct Circumstances {
     modified: SystemTime,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(untagged)]
-enum ActionChoice {
-    Sort(ActionSort),
-    Listed(Labels),
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum ActionSort {
-    Continuous,
-    Discrete,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-struct Labels(#[schemars(length(min = 1))] Vec<Word>);
-
-impl Labels {
-    fn all(&self) -> Vec<String> {
-        self.0.iter().map(|word| label_of_text(&word.0)).collect()
-    }
-
-    fn refuse_repeats(&self, field: &str) -> Result<(), Refusal> {
-        let mut labels = self.all();
-        labels.sort();
-        match labels.windows(2).find(|pair| pair[0] == pair[1]) {
-            Some(pair) => Err(Refusal::new(
-                field,
-                format!("`{}` is listed twice", pair[0]),
-                "remove one",
-            )),
-            None => Ok(()),
-        }
-    }
-}
-
-fn vocabulary_of(known: &Facts) -> Vocabulary {
-    Vocabulary {
-        actions: known.fact(ACTION_LABELS),
-        columns: known.fact(OBS_COLUMNS).unwrap_or_default(),
-        are_categories_given: true,
-    }
-}
-
 /// One number for all components of an action, or one for each.
 #[derive(Serialize, Deserialize, JsonSchema)]
 struct RescaleActions {
@@ -157,10 +118,6 @@ impl LoadDataset {
                 names.all().iter().map(|name| name.0.clone()).collect(),
             );
         }
-        let mut categories = BTreeMap::new();
-        for (column, list) in self.categories.iter().flatten() {
-            categories.insert(column.clone(), list.only().map(Labels::all));
-        }
         let task = self.env.as_ref().and_then(|env| Task::named(&env.0).ok());
         Options {
             columns,
@@ -177,15 +134,8 @@ impl LoadDataset {
                     .as_ref()
                     .map_or(vec![0.0], |offset| offset.all().to_vec()),
             }),
-            actions: match &self.actions {
-                Some(ActionChoice::Listed(labels)) => {
-                    Some(Actions::Listed(ActionLabels(labels.all())))
-                }
-                Some(ActionChoice::Sort(ActionSort::Discrete)) => Some(Actions::Discrete),
-                None if self.rescale_actions.is_none() => None,
-                _ => Some(Actions::Continuous),
-            },
-            categories,
+            actions: self.action_choice(),
+            categories: self.category_lists(),
             vocabulary: None,
             has_logp: None,
             task: task.map(|task| TaskEndings {
@@ -198,7 +148,10 @@ impl LoadDataset {
 
     fn outline(&self, inputs: &Inputs) -> Result<Outline, Refusal> {
         let task = chosen(self.env.as_ref().map(|env| env.0.as_str()), inputs)?;
-        let task = task.as_ref().map(vocabulary_of);
+        let task = task.as_ref().map(|known| Vocabulary {
+            are_categories_given: true,
+            ..Vocabulary::of_facts(known)
+        });
         if let Some(task) = &task {
             self.check_against_task(task)?;
         }
@@ -229,44 +182,6 @@ impl LoadDataset {
         let outline = DatasetFile::open(&self.path, options)?.outline;
         outlines.push((circumstances, outline.clone()));
         Ok(outline)
-    }
-
-    /// A task has its own labels, which the stage may only repeat.
-    fn check_against_task(&self, task: &Vocabulary) -> Result<(), Refusal> {
-        let options = self.options();
-        let fits = match (&options.actions, &task.actions) {
-            (Some(Actions::Listed(own)), labels) => labels.as_ref() == Some(own),
-            (Some(Actions::Continuous), labels) => labels.is_none(),
-            (Some(Actions::Discrete), labels) => labels.is_some(),
-            (None, _) => true,
-        };
-        if !fits {
-            let field = if self.actions.is_some() {
-                "actions"
-            } else {
-                "rescale_actions"
-            };
-            let cause = match &task.actions {
-                Some(labels) => format!("its task has the discrete actions {}", listed(&labels.0)),
-                None => "its task has continuous actions".into(),
-            };
-            return Err(self.refusal(field, cause, &format!("remove `{field}`")));
-        }
-        for (name, list) in &options.categories {
-            let is_the_tasks = |categories: &Vec<String>| {
-                !categories.is_empty() && list.as_ref().is_none_or(|list| list == categories)
-            };
-            if !task
-                .columns
-                .0
-                .iter()
-                .any(|column| is_the_tasks(&column.categories))
-            {
-                let cause = format!("its task does not have these categories for `{name}`");
-                return Err(self.refusal("categories", cause, "remove `categories`"));
-            }
-        }
-        Ok(())
     }
 
     fn cannot(&self) -> String {
@@ -323,7 +238,7 @@ impl LoadDataset {
 
     fn import(&self, job: &Job) -> Result<()> {
         let options = Options {
-            vocabulary: Some(vocabulary_of(job.facts)),
+            vocabulary: Some(Vocabulary::of_facts(job.facts)),
             has_logp: Some(job.facts.fact(BEHAVIOR_LOGP) == Some(Density::Logged)),
             ..self.options()
         };
@@ -349,7 +264,9 @@ impl LoadDataset {
         let mut done = 0;
         let findings = file.read(task, &mut |transition| {
             done += 1;
-            job.host.progress(done.min(most_rows), most_rows)?;
+            if done % BATCH_ROWS == 0 {
+                job.host.progress(done.min(most_rows), most_rows)?;
+            }
             if bounds.is_some() {
                 actions.extend_from_slice(&transition.action);
             }
@@ -368,57 +285,6 @@ impl LoadDataset {
     }
 }
 
-fn summary(origin: &str, (obs, action): (usize, usize), findings: &Findings) -> String {
-    let Findings {
-        episodes,
-        starts,
-        transitions,
-        terminals,
-        ..
-    } = findings;
-    let counts = format!("{episodes} episodes, {transitions} transitions, {terminals} terminals");
-    let caveat = if findings.is_unordered {
-        "; its episodes are not whole, so its rows serve for `train` and `score`, but not for `estimate`".into()
-    } else if starts < episodes {
-        format!("; {starts} start states")
-    } else {
-        String::new()
-    };
-    format!("read as {origin}: {counts}; widths {obs} and {action}{caveat}")
-}
-
-fn labels_summary(vocabulary: &Vocabulary) -> String {
-    let mut text = String::new();
-    if let Some(labels) = &vocabulary.actions {
-        text += &format!("; discrete actions {}", listed(&labels.0));
-    }
-    for column in &vocabulary.columns.0 {
-        if !column.categories.is_empty() {
-            text += &format!(
-                "; `{}` has {} categories",
-                column.name,
-                column.categories.len()
-            );
-        }
-    }
-    text
-}
-
-fn ignored_columns(outline: &Outline) -> Option<String> {
-    let names = &outline.ignored_columns;
-    let quote = |name: &String| match name.as_str() {
-        "" => "one without a name".into(),
-        name => format!("`{name}`"),
-    };
-    let quoted: Vec<_> = names.iter().map(quote).collect();
-    (!names.is_empty()).then(|| {
-        format!(
-            "ignored columns: {} (unless one explains the rows' order)",
-            quoted.join(", ")
-        )
-    })
-}
-
 impl Kind for LoadDataset {
     const SIGNATURE: Signature = Signature {
         name: "load_dataset",
@@ -429,22 +295,7 @@ impl Kind for LoadDataset {
     };
 
     fn settle(&mut self) -> Result<(), Refusal> {
-        if let Some(ActionChoice::Listed(labels)) = &self.actions {
-            labels.refuse_repeats("actions")?;
-        }
-        if self.rescale_actions.is_some()
-            && !matches!(self.options().actions, Some(Actions::Continuous))
-        {
-            return Err(Refusal::new(
-                "rescale_actions",
-                "discrete actions have no units",
-                "remove `rescale_actions`",
-            ));
-        }
-        let lists = self.categories.iter().flat_map(BTreeMap::values);
-        lists
-            .filter_map(AllOr::only)
-            .try_for_each(|list| list.refuse_repeats("categories"))
+        self.check_labels()
     }
 
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
