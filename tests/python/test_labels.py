@@ -110,6 +110,13 @@ def test_what_ends_a_stay_is_asked(study):
     assert "`done` may mean that nothing follows" in loading(study, path, columns=COLUMNS).refusal()
 
 
+def test_a_day_in_the_observation_orders_shuffled_rows(study):
+    table = clinical()
+    table.sample(frac=1, random_state=0).to_csv(study.folder / "logs.csv", index=False)
+    rows = loaded(study, "logs.csv", columns={**COLUMNS, "obs": ["day", *OBS]})
+    assert len(rows) == len(table) and list(rows["day."]) == list(rows.step + 1)
+
+
 def test_lists_give_the_order(study):
     table, path = clinical(), study.folder / "logs.csv"
     table.to_csv(path, index=False)

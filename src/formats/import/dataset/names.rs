@@ -175,7 +175,7 @@ impl Hint {
             | "stepinepisode" | "envstep" | "globalstep" | "elapsedsteps" | "frame" | "tick" => Self::Step,
             "" | "index" | "idx" | "row" | "unnamed0" | "indexlevel0" => Self::Index,
             "time" | "times" | "timestamp" | "timestamps" | "ts" | "datetime" | "date" | "seq" | "sequence"
-            | "hour" | "day" | "week" | "month" | "visit" => Self::Time,
+            | "day" | "visit" => Self::Time,
             "env" | "environment" | "worker" | "actor" | "agent" | "run" | "seed" | "episode" | "ep" | "eps"
             | "traj" | "trajectory" | "rollout" | "session" | "trial" | "subject" | "patient" | "user" => Self::Stream,
             _ => return None,

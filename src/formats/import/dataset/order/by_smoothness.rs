@@ -22,7 +22,8 @@ const FEWEST_STEPS: usize = 50;
 pub fn find(log: &mut Log, spare: &mut Spare, findings: &mut Findings) -> Result<Arrangement> {
     let mut arrangement = Arrangement::by(log, Keys::default());
     let is_rough = arrangement.roughness(log) > 0.5;
-    let witnesses = spare.witnesses(log, |hint| hint.is_some() || is_rough);
+    let mut witnesses = spare.witnesses(log, |hint| hint.is_some() || is_rough);
+    witnesses.extend(counters_in_obs(log, &arrangement));
     let stream = witnesses
         .iter()
         .find(|witness| parts_streams(log, &arrangement, witness));
@@ -64,6 +65,39 @@ pub fn find(log: &mut Log, spare: &mut Spare, findings: &mut Findings) -> Result
         part_reused_ids(log, &mut arrangement, findings);
     }
     Ok(arrangement)
+}
+
+/// Parts of the observation, such as `day`, that would count each id's rows if those were not shuffled. One that
+/// only falls may be a countdown.
+fn counters_in_obs(log: &Log, logged: &Arrangement) -> Vec<Witness> {
+    let names = log.names(Field::Obs);
+    let mut counters = Vec::new();
+    if !log.has(Field::Episode) || names.len() != log.obs(0).len() {
+        return counters;
+    }
+    for (component, name) in names.iter().enumerate() {
+        let hint = Hint::of(name);
+        if !matches!(hint, Some(Hint::Time | Hint::Step)) {
+            continue;
+        }
+        let values: Vec<_> = (0..log.rows()).map(|row| log.obs(row)[component]).collect();
+        let falls = share(logged.advances(&values).map(|advance| advance < 0.0));
+        let sorted = Arrangement::by(
+            log,
+            Keys {
+                time: Some(&values),
+                ..Keys::default()
+            },
+        );
+        if falls < 0.75 && sorted.is_counted_by(&values) {
+            counters.push(Witness {
+                name: name.clone(),
+                hint,
+                values,
+            });
+        }
+    }
+    counters
 }
 
 fn grouped_by(log: &Log, stream: &Witness, findings: &mut Findings) -> Arrangement {
