@@ -1,6 +1,8 @@
 //! The algorithms, in the paper's notation. None knows of manifests, jobs or files.
 
+pub mod behavior;
 pub mod collect;
+pub mod counted;
 pub mod decompose;
 pub mod distances;
 pub mod dynamics;
@@ -9,6 +11,7 @@ pub mod estimators;
 pub mod evidence;
 pub mod fit;
 pub mod lookup;
+pub mod marginal;
 pub mod oracle;
 pub mod returns;
 mod ridge;

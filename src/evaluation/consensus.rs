@@ -10,7 +10,7 @@
 //! Training on off-policy data mostly leaves values too close to zero, so the larger guess in size
 //! is taken. That is a bet, and `selectors::recommend` checks whether a ranking hangs on it.
 
-use super::linear::solve;
+use super::linear::{dot, solve};
 use super::pool::{Candidate, Pool};
 use super::statistics::{quantile, weighted_median};
 use crate::random::Streams;
@@ -84,15 +84,16 @@ fn weights(pool: &Pool) -> Vec<f64> {
 }
 
 fn mean_product(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>() / a.len() as f64
+    dot(a, b) / a.len() as f64
 }
 
 /// Takes out the part of `feature` that lies along `unit`, and returns its size.
 fn project_out(feature: &mut Candidate, unit: &Candidate) -> f64 {
     let share = mean_product(&feature.q, &unit.q);
-    for row in 0..unit.q.len() {
-        feature.q[row] -= share * unit.q[row];
-        feature.v[row] -= share * unit.v[row];
+    for (values, units) in [(&mut feature.q, &unit.q), (&mut feature.v, &unit.v)] {
+        for (value, unit) in values.iter_mut().zip(units) {
+            *value -= share * unit;
+        }
     }
     share
 }

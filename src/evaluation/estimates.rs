@@ -1,6 +1,8 @@
 //! A policy's value by each method of `importance`, with its intervals.
 
 use anyhow::{Result, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::importance::{Ending, Episode, Step, Values, Weighted};
 use super::ratios::Ratios;
@@ -21,21 +23,32 @@ const UNSEEN_EPISODES: f64 = 3.0;
 /// A mean weight that is more standard errors than this from 1 is no accident.
 const SURPRISING: f64 = 3.5;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum Method {
     Direct,
     Importance,
     DoublyRobust,
+    Marginal,
+    MarginalDoublyRobust,
 }
 
 impl Method {
-    pub const ALL: [Self; 3] = [Self::Direct, Self::Importance, Self::DoublyRobust];
+    pub const ALL: [Self; 5] = [
+        Self::Direct,
+        Self::Importance,
+        Self::DoublyRobust,
+        Self::Marginal,
+        Self::MarginalDoublyRobust,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Direct => "direct",
             Self::Importance => "importance",
             Self::DoublyRobust => "doubly_robust",
+            Self::Marginal => "marginal",
+            Self::MarginalDoublyRobust => "marginal_doubly_robust",
         }
     }
 
@@ -66,12 +79,12 @@ pub struct Evidence<'a> {
     pub estimators: &'a [Predictions],
 }
 
-/// Why the weights of some logs bound no error, if their `resamples` show a reason.
-pub fn doubt_of_weights(effective: f64, mean_weight: f64, resamples: &[f64]) -> Option<String> {
+/// Why the weights of some logs bound no error, if there is a reason. `standard_error` is that of
+/// their mean.
+pub fn doubt_of_weights(effective: f64, mean_weight: f64, standard_error: f64) -> Option<String> {
     if effective < FEW_EPISODES {
         return Some("too few effective episodes".into());
     }
-    let standard_error = standard_deviation(resamples).unwrap_or(0.0);
     if (mean_weight - 1.0).abs() <= SURPRISING * standard_error + NOTABLE_SHARE {
         return None;
     }
@@ -191,15 +204,17 @@ impl Evidence<'_> {
 
         let has_ratios = !matches!(self.ratios, Ratios::Unknown);
         let has_estimator = !self.estimators.is_empty();
-        let methods: [(Method, bool, fn(&Values) -> f64); 3] = [
-            (Method::Direct, has_estimator, |it| it.direct),
-            (Method::Importance, has_ratios, |it| it.importance),
-            (Method::DoublyRobust, has_ratios && has_estimator, |it| {
-                it.doubly_robust
-            }),
-        ];
+        let mut methods = Vec::new();
+        methods.extend(has_estimator.then_some(Method::Direct));
+        methods.extend(has_ratios.then_some(Method::Importance));
+        methods.extend((has_ratios && has_estimator).then_some(Method::DoublyRobust));
         let mut estimates = Vec::new();
-        for (method, _, value_in) in methods.into_iter().filter(|(_, applies, _)| *applies) {
+        for method in methods {
+            let value_in = |values: &Values| match method {
+                Method::Direct => values.direct,
+                Method::Importance => values.importance,
+                _ => values.doubly_robust,
+            };
             let value = match !has_estimator && whole.unlogged_share > MOST_LEFT_OUT {
                 true => f64::NAN,
                 false => value_in(&whole),
@@ -257,7 +272,8 @@ impl Evidence<'_> {
             ));
         }
         let mean_weights: Vec<_> = resamples.iter().map(|it| it.mean_weight).collect();
-        let doubt = doubt_of_weights(whole.effective_episodes, whole.mean_weight, &mean_weights);
+        let standard_error = standard_deviation(&mean_weights).unwrap_or(0.0);
+        let doubt = doubt_of_weights(whole.effective_episodes, whole.mean_weight, standard_error);
         if doubt.is_some() {
             return doubt;
         }

@@ -72,6 +72,13 @@ impl Kernel {
         Self { components }
     }
 
+    /// Those of a component's two bounds on which actions pile up.
+    pub fn clipped_at(&self, component: usize) -> [Option<f32>; 2] {
+        let (bounds, [low, high]) = self.components[component];
+        [(bounds.low, low), (bounds.high, high)]
+            .map(|(bound, edge)| (edge == Edge::Clipped).then_some(bound))
+    }
+
     /// Whether a Gaussian target can take this logged action in the same sense as the behaviour policy
     /// did. On a bound, both must count a mass or both a density.
     pub fn is_comparable(&self, action: &[f32], squash: Squash) -> bool {

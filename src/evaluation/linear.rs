@@ -24,3 +24,21 @@ pub fn solve(mut rows: Vec<Vec<f64>>) -> Vec<Vec<f64>> {
         .map(|mut row| row.split_off(unknowns))
         .collect()
 }
+
+/// It keeps several sums, which do not wait for each other.
+pub fn dot(first: &[f64], second: &[f64]) -> f64 {
+    const LANES: usize = 8;
+    let (first, first_rest) = first.as_chunks::<LANES>();
+    let (second, second_rest) = second.as_chunks::<LANES>();
+    let mut sums = [0.0; LANES];
+    let mut add = |first: &[f64], second: &[f64]| {
+        for (sum, (first, second)) in sums.iter_mut().zip(first.iter().zip(second)) {
+            *sum += first * second;
+        }
+    };
+    for (first, second) in first.iter().zip(second) {
+        add(first, second);
+    }
+    add(first_rest, second_rest);
+    sums.iter().sum()
+}

@@ -13,7 +13,16 @@ use crate::domain::{
 };
 use crate::nn::Matrix;
 
-/// One estimator's values at each logged row, at that row's time in its episode.
+/// How much of a finite horizon is over, for a value at a logged row.
+#[derive(Clone, Copy)]
+pub enum Clock {
+    /// As much as in the row's episode.
+    Logged,
+    /// None of it.
+    AtStart,
+}
+
+/// One estimator's values at each logged row.
 pub struct Predictions {
     /// Q(s, a)
     pub q: Vec<f64>,
@@ -129,13 +138,26 @@ impl<'a> TargetPairs<'a> {
     }
 
     pub fn predict(&self, q: &ValueFunction, divergence: Divergence) -> Predictions {
+        self.predict_by(Clock::Logged, q, divergence)
+    }
+
+    pub fn predict_by(
+        &self,
+        clock: Clock,
+        q: &ValueFunction,
+        divergence: Divergence,
+    ) -> Predictions {
         let logs = self.logs;
-        let time = |row: usize| logs.step[row] as usize;
+        let time_since = |row: usize, steps: usize| match clock {
+            Clock::Logged => logs.step[row] as usize + steps,
+            Clock::AtStart => 0,
+        };
+        let time = |row: usize| time_since(row, 0);
         let (q_values, v) = rayon::join(
             || q.values(&logs.pairs, time),
             || q.state_values(&logs.pairs, logs.obs_width(), &self.actions, time),
         );
-        let time_after = |trajectory: usize| time(self.trajectories[trajectory].end - 1) + 1;
+        let time_after = |trajectory: usize| time_since(self.trajectories[trajectory].end - 1, 1);
         let last_v = q.state_values(
             &self.last_obs,
             logs.obs_width(),

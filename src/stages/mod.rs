@@ -1,5 +1,6 @@
 //! The kinds of stage: a file for each, with its parameters and the glue to the code that does the work.
 
+mod behavior;
 mod checkpoints;
 mod collect;
 mod command;
@@ -52,6 +53,7 @@ pub fn kinds() -> Vec<Registration> {
         Registration::of::<select::Select>(),
         Registration::of::<decompose::Decompose>(),
         Registration::of::<returns::Returns>(),
+        Registration::of::<behavior::EstimateBehavior>(),
         Registration::of::<estimate::Estimate>(),
         Registration::of::<dynamics::LearnDynamics>(),
         Registration::of::<evidence::Evidence>(),

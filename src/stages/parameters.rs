@@ -40,6 +40,8 @@ ranged! {
     Fraction(f64) {"type": "number", "minimum": 0, "maximum": 1}
     /// A fraction that must stay below 1, such as a discount.
     BelowOne(f64) {"type": "number", "minimum": 0, "exclusiveMaximum": 1}
+    /// The share of a distribution that lies below a quantile.
+    Level(f64) {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1}
     /// A Polyak step.
     Tau(f64) {"type": "number", "exclusiveMinimum": 0, "maximum": 1}
     Positive(f64) {"type": "number", "exclusiveMinimum": 0}

@@ -221,6 +221,7 @@ fn the_default_selector_finds_the_truth_between_candidates_that_are_too_low_and_
             discount: &[0.9; 200],
         },
         None,
+        true,
         &|| Ok(()),
     )
     .unwrap()
@@ -235,6 +236,7 @@ fn the_default_selector_finds_the_truth_between_candidates_that_are_too_low_and_
             discount: &[0.9; 200],
         },
         None,
+        true,
         &|| Ok(()),
     )
     .unwrap()
@@ -411,7 +413,7 @@ stages:
   data: {collect: {policy: {stage: policy, where: {target: policy}}, noise: $noise, transitions: 300}}
   q: {train: {algorithm: fqe, policy: policy, dataset: data, seed: $seed, steps: 5, hidden: [8], batch_size: 8}}
   truth: {returns: {policy: policy, episodes: 3}}
-  values: {estimate: {estimator: q, policy: policy, dataset: data, returns: truth, over: [target, seed]}}
+  values: {estimate: {estimator: q, policy: policy, dataset: data, returns: truth, over: [target, seed], methods: [direct, importance, doubly_robust]}}
 ";
 
 #[test]

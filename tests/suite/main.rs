@@ -31,3 +31,4 @@ mod support;
 mod tabular_tasks;
 mod tasks;
 mod theory;
+mod weights;

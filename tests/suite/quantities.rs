@@ -59,7 +59,7 @@ fn all_methods_and_the_truth_share_the_estimators_horizon() {
         let project = endless_task(stages);
         assert_contains(&project.expect(0, "run study.yaml"), &["horizon", horizon]);
         let column = |name| project.column("value/estimates.parquet", name);
-        assert_eq!(column("value").len(), 3);
+        assert_eq!(column("value").len(), 5);
         for (value, true_value) in column("value").into_iter().zip(column("true_value")) {
             assert_near(true_value, truth, 0.01);
             assert_near(value, truth, 0.6);

@@ -1,6 +1,7 @@
 //! Which inputs of the `estimate` stage belong together.
 
 use crate::domain::Discounting;
+use crate::evaluation::estimates::Method;
 use crate::kind::{Artifact, Inputs, Refusal};
 use crate::stages::facts::{ACTION_LABELS, NOISE, POLICY, Target};
 use crate::stages::inputs::{needs_network, same_horizon, same_target, target};
@@ -58,6 +59,19 @@ pub fn check_estimators(inputs: &Inputs, discounting: Discounting) -> Result<(),
         same_horizon("estimator", &estimator.artifact, discounting)?;
     }
     Ok(())
+}
+
+pub fn check_methods(inputs: &Inputs, methods: &[Method]) -> Result<(), Refusal> {
+    let needs_estimator =
+        |method: &&Method| !matches!(method, Method::Importance | Method::Marginal);
+    match methods.iter().find(needs_estimator) {
+        Some(method) if inputs.optional("estimator").is_none() => Err(Refusal::new(
+            "methods",
+            format!("`{}` needs a value function", method.name()),
+            "add `estimator: STAGE`, with a `train` stage",
+        )),
+        _ => Ok(()),
+    }
 }
 
 pub fn check_returns(inputs: &Inputs, gamma: f64) -> Result<(), Refusal> {

@@ -1,40 +1,38 @@
 //! The `estimate` stage.
 
 mod checks;
+mod methods;
+mod subject;
 mod tables;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::facts::{
-    ACTION_LABELS, DATASET, GAMMA, HORIZON, OBS_COLUMNS, Target, set_discounting, valued_actions,
-};
+use super::behavior::{behavior_code, behavior_seconds};
+use super::facts::{BEHAVIOR_LOGP, DATASET, Density, GAMMA, HORIZON, set_discounting};
 use super::inputs::{
     discounting_of, inference_code, max_rows, needs_whole_episodes, pair_width, refuse_label_clash,
     same_world, task_code,
 };
-use super::loading::{
-    check_against_policy, discounting_in_logs, job_discounting, logged_ratios, next_actions,
-    ratios, read_value_function, read_whole_episodes,
+use super::loading::{discounting_in_logs, job_discounting, read_whole_episodes};
+use super::parameters::{
+    Fraction, HorizonSteps, Level, OneOrMany, Positive, horizon_of, paper, settle_horizon,
 };
-use super::parameters::{Fraction, HorizonSteps, Positive, horizon_of, paper, settle_horizon};
-use super::policies::read_policy;
-use super::provenance::Provenance;
-use super::returns::{TrueReturns, true_returns};
-use crate::domain::{ActionSpace, Discounting, Logs};
-use crate::evaluation::estimates::{Evidence, Method, VERSION};
-use crate::evaluation::ratios::Ratios;
-use crate::evaluation::target::TargetPairs;
+use crate::domain::Logs;
+use crate::evaluation::estimates::{Method, VERSION};
+use crate::evaluation::risk::Statistic;
 use crate::facts::Known;
 use crate::formats::table::Rows;
 use crate::kind::{
-    Artifact, Cost, Facts, Gathers, Inputs, Job, Kind, Labels, Output, Refusal, Role, Signature,
+    Cost, Facts, Gathers, Inputs, Job, Kind, Labels, Output, Refusal, Role, Signature,
 };
-use checks::{ADD_COLUMNS, check_estimators, check_returns, made_for, targets};
-use tables::{Grade, PolicyValue, rank_and_grade};
+use checks::{check_estimators, check_methods, check_returns, targets};
+use methods::{Work, may_estimate_behavior};
+use tables::{Grade, PolicyValue, ReturnStatistic, rank_and_grade};
 
 const ESTIMATES_FILE: &str = "estimates.parquet";
+const DISTRIBUTION_FILE: &str = "distribution.parquet";
 const GRADES_FILE: &str = "method_grades.parquet";
 
 /// Estimates the discounted return of one policy or several from logged episodes, and ranks them.
@@ -46,10 +44,19 @@ pub struct Estimate {
     /// The steps that a value sums over, or `infinite`. By default the estimator's, or without one the logs' time limit if they show one.
     #[serde(default)]
     horizon: Option<HorizonSteps>,
+    /// The methods to use. By default, all that apply.
+    #[serde(default)]
+    methods: Option<OneOrMany<Method>>,
+    /// Shares of episodes, such as `[0.05, 0.5]`, at which to estimate the quantile and the CVaR of the return.
+    #[serde(default)]
+    quantiles: Option<OneOrMany<Level>>,
+    /// Thresholds, for the chance of a return below each.
+    #[serde(default)]
+    below: Option<OneOrMany<f64>>,
     /// The width of the Gaussian kernel around a deterministic target's continuous action, as a share of the action bound.
     #[serde(default = "bandwidth")]
     bandwidth: Positive,
-    /// Seeds the bootstrap.
+    /// Seeds the bootstrap, and whatever is fitted.
     #[serde(default)]
     seed: u64,
 }
@@ -99,86 +106,18 @@ impl Estimate {
         Ok(learned.gamma)
     }
 
-    /// Without a `policy`, the target is the dataset's `next_action`.
-    fn compare<'a>(
-        &self,
-        job: &Job,
-        logs: &'a Logs,
-        policy: Option<&Artifact>,
-    ) -> Result<(TargetPairs<'a>, Ratios)> {
-        let bandwidth = self.bandwidth.0;
-        let Some(artifact) = policy else {
-            let space = ActionSpace::discrete(job.facts.required(ACTION_LABELS)?);
-            let ratios = logged_ratios(job, logs, &space, bandwidth)?;
-            let pairs = TargetPairs::from_next_actions(
-                logs,
-                next_actions(job, logs, None)?.parameters(),
-                space,
-            );
-            let pairs = pairs.with_context(|| {
-                format!(
-                    "`next_action` does not say what the target does at an episode's first step, since no \
-                     row leads to that observation; {ADD_COLUMNS}"
-                )
-            })?;
-            return Ok((pairs, ratios));
-        };
-        let policy = read_policy(job, artifact)?;
-        check_against_policy(job, job.inputs.get("dataset"), logs, &*policy)?;
-        let pairs = TargetPairs::new(logs, &*policy)?;
-        Ok((pairs, ratios(job, logs, artifact, &*policy, bandwidth)?))
+    fn methods(&self) -> &[Method] {
+        self.methods.as_ref().map_or(&Method::ALL, OneOrMany::all)
     }
 
-    /// One for each method.
-    fn rows(
-        &self,
-        job: &Job,
-        logs: &Logs,
-        discounting: Discounting,
-        policy: Option<&Artifact>,
-    ) -> Result<Vec<PolicyValue>> {
-        let target = policy.map_or(Target::NextAction, |it| Target::Policy(it.id));
-        let (mut pairs, ratios) = self.compare(job, logs, policy)?;
-        pairs.columns = job.facts.fact(OBS_COLUMNS).unwrap_or_default();
-        let mut estimators = Vec::new();
-        for estimator in made_for(job.inputs, "estimator", target) {
-            job.host.progress(0, 1)?;
-            let divergence = Provenance::of(job, estimator)?.divergence(logs, discounting);
-            estimators.push(pairs.predict(&read_value_function(job, estimator)?, divergence));
-        }
-        let evidence = Evidence {
-            pairs: &pairs,
-            discounting,
-            ratios,
-            estimators: &estimators,
-        };
-
-        let mut returns = TrueReturns::default();
-        if let Some(policy) = policy {
-            for episodes in made_for(job.inputs, "returns", target) {
-                returns.extend(true_returns(job, episodes, policy, discounting)?);
-            }
-        }
-        let actions = match policy {
-            Some(policy) => valued_actions(&policy.facts),
-            None if pairs.actions.is_deterministic() => "mode".into(),
-            None => "sample".into(),
-        };
-
-        let mut rows = Vec::new();
-        for estimate in evidence.estimates(self.seed, &|| job.host.progress(0, 1))? {
-            let probabilities = match estimate.method.uses_ratios() {
-                true => evidence.ratios.origin(),
-                false => "",
-            };
-            rows.push(PolicyValue {
-                horizon: discounting.horizon.to_string(),
-                actions: actions.clone(),
-                probabilities: probabilities.into(),
-                ..PolicyValue::of(estimate, returns.truth())
-            });
-        }
-        Ok(rows)
+    fn statistics(&self) -> Vec<Statistic> {
+        let levels = self.quantiles.iter().flat_map(OneOrMany::all);
+        let thresholds = self.below.iter().flat_map(OneOrMany::all);
+        let mut statistics = Vec::new();
+        statistics.extend(levels.clone().map(|level| Statistic::Quantile(level.0)));
+        statistics.extend(levels.map(|level| Statistic::Cvar(level.0)));
+        statistics.extend(thresholds.map(|&threshold| Statistic::Below(threshold)));
+        statistics
     }
 }
 
@@ -214,6 +153,22 @@ impl Kind for Estimate {
                 ..Output::table(ESTIMATES_FILE, PolicyValue::COLUMNS)
             },
             Output::table(GRADES_FILE, Grade::COLUMNS),
+            Output {
+                headline: &[
+                    "method",
+                    "statistic",
+                    "at",
+                    "value",
+                    "sampling_low",
+                    "sampling_high",
+                    "ess",
+                    "warning",
+                ],
+                headline_if_any: &["true_value"],
+                has_labels: true,
+                in_label_order: true,
+                ..Output::table(DISTRIBUTION_FILE, ReturnStatistic::COLUMNS)
+            },
         ],
     };
 
@@ -221,6 +176,12 @@ impl Kind for Estimate {
         let mut known = same_world(inputs)?;
         targets(inputs)?;
         refuse_label_clash(inputs, "policy", PolicyValue::COLUMNS)?;
+        if !self.statistics().is_empty() {
+            refuse_label_clash(inputs, "policy", ReturnStatistic::COLUMNS)?;
+        }
+        if let Some(methods) = &self.methods {
+            check_methods(inputs, methods.all())?;
+        }
         needs_whole_episodes(inputs, "estimate")?;
         let gamma = self.describe_quantity(inputs, &mut known)?;
         check_returns(inputs, gamma)?;
@@ -230,6 +191,7 @@ impl Kind for Estimate {
 
     fn code(&self, inputs: &Inputs) -> Vec<(&'static str, String)> {
         let mut code = vec![("estimate", VERSION.to_string()), inference_code()];
+        code.extend(behavior_code());
         code.extend(inputs.optional("returns").map(task_code));
         code
     }
@@ -238,11 +200,17 @@ impl Kind for Estimate {
         let dataset = inputs.get("dataset");
         let rows = max_rows(dataset);
         let predictions = rows * inputs.group("estimator").count();
+        let weights = inputs.group("policy").count().max(1) as f64 * (0.2 + 2e-6 * rows as f64);
+        let lacks_logp = dataset.fact(BEHAVIOR_LOGP) == Some(Density::None);
+        let behavior = match lacks_logp && may_estimate_behavior(dataset) {
+            true => behavior_seconds(dataset),
+            false => 0.0,
+        };
         Cost {
-            seconds: 0.02 + predictions as f64 * 1.5e-5,
+            seconds: weights + behavior + predictions as f64 * 4e-6,
             memory: (64 << 20)
                 + 2 * Logs::memory(rows, pair_width(dataset))
-                + 32 * predictions as u64,
+                + (200 * rows + 32 * predictions) as u64,
             ..Cost::default()
         }
     }
@@ -261,12 +229,38 @@ impl Kind for Estimate {
             policies.push((None, Labels::new()));
         }
 
+        let mut work = Work {
+            job,
+            logs: &logs,
+            discounting,
+            methods: self.methods(),
+            statistics: self.statistics(),
+            bandwidth: self.bandwidth.0,
+            seed: self.seed,
+            estimated_logp: None,
+        };
         let mut rows = Vec::new();
         let mut labels = Vec::new();
+        let mut distribution = Vec::new();
+        let mut distribution_labels = Vec::new();
         for (policy, own_labels) in &policies {
-            rows.extend(self.rows(job, &logs, discounting, *policy)?);
+            let (values, statistics) = work.rows(*policy)?;
+            rows.extend(values);
             labels.resize(rows.len(), own_labels.clone());
+            distribution.extend(statistics);
+            distribution_labels.resize(distribution.len(), own_labels.clone());
         }
+        ensure!(
+            !rows.is_empty(),
+            "none of the methods applies: add `estimator`, or log `behavior_logp`"
+        );
+        ensure!(
+            work.statistics.is_empty() || !distribution.is_empty(),
+            "`quantiles` and `below` need importance weights, and this dataset has no `behavior_logp`"
+        );
+        let file = job.host.create(DISTRIBUTION_FILE)?;
+        ReturnStatistic::write_labelled(&distribution_labels, &distribution, job.facts, file)?;
+
         let mut grades = Vec::new();
         for method in Method::ALL {
             let mut own: Vec<_> = rows

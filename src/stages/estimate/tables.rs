@@ -3,14 +3,15 @@
 use crate::evaluation::estimates::{Estimate, Method};
 use crate::evaluation::grades::Truth;
 use crate::evaluation::ranking::{Grading, ranks_of_values};
+use crate::evaluation::risk::{Risk, Statistic};
 use crate::evaluation::statistics::{finite, mean_of};
 use crate::formats::table::table;
 
 table! {
     pub struct PolicyValue {
-        /// `direct`, `importance` or `doubly_robust`.
+        /// `direct`, `importance`, `doubly_robust`, `marginal` or `marginal_doubly_robust`.
         method: String,
-        /// The estimate. Null if the estimator's values are not finite.
+        /// The estimate. Null if the estimator's values are not finite, or as `warning` says.
         value: Option<f64>,
         /// The low end of a 95% interval for its whole error. Null where its bias cannot be bounded, as for `direct`.
         ci_low: Option<f64>,
@@ -18,7 +19,7 @@ table! {
         ci_high: Option<f64>,
         /// The low end of how far the estimate moves by chance. It leaves out bias, so the truth is often outside.
         sampling_low: Option<f64>,
-        /// The high end. Both are null for one episode.
+        /// The high end. Both are null for one episode, for `marginal`, and where the logs lack an action of the target.
         sampling_high: Option<f64>,
         /// What `sampling_low` and `sampling_high` allow for.
         interval_reflects: String,
@@ -61,6 +62,59 @@ table! {
         mean_absolute_error: Option<f64>,
         /// The share of intervals that hold the true value. Null unless all policies have one.
         coverage: Option<f64>,
+    }
+}
+
+table! {
+    pub struct ReturnStatistic {
+        /// `importance` weighs the logged episodes. `empirical` runs the target in the counted logs, where states are finite.
+        method: String,
+        /// `quantile`, `cvar` or `below`. Without `quantiles` and `below`, the table is empty.
+        statistic: String,
+        /// The share of episodes, or for `below` the threshold.
+        at: f64,
+        /// That quantile of the discounted return, the mean of the returns up to it, or the chance of a return below the threshold. Null where the weights cannot carry it.
+        value: Option<f64>,
+        /// The low end of a 95% bootstrap interval. It leaves out the bias of a kernel or of estimated probabilities.
+        sampling_low: Option<f64>,
+        /// The high end.
+        sampling_high: Option<f64>,
+        /// The steps that a return sums over, or `infinite`.
+        horizon: String,
+        /// Whether the policy was valued at its `mode`, or as it would `sample`.
+        actions: String,
+        /// Whether the behaviour policy's probabilities were `logged` or `estimated`. Empty where none are used.
+        probabilities: String,
+        /// The effective number of episodes.
+        ess: f64,
+        /// What speaks against it.
+        warning: String,
+        /// The same statistic of the episodes in `returns`.
+        true_value: Option<f64>,
+    }
+}
+
+impl ReturnStatistic {
+    /// `returns` are the policy's own, if any are known. The columns about the quantity stay empty.
+    pub fn of(statistic: Statistic, risk: Risk, returns: &[f64]) -> Self {
+        let (name, at) = match statistic {
+            Statistic::Quantile(level) => ("quantile", level),
+            Statistic::Cvar(level) => ("cvar", level),
+            Statistic::Below(threshold) => ("below", threshold),
+        };
+        let mut returns: Vec<_> = returns.iter().map(|&value| (value, 1.0)).collect();
+        returns.sort_by(|first, second| first.0.total_cmp(&second.0));
+        Self {
+            statistic: name.into(),
+            at,
+            value: risk.value,
+            sampling_low: risk.bounds.map(|it| it.low),
+            sampling_high: risk.bounds.map(|it| it.high),
+            ess: risk.effective_episodes,
+            warning: risk.warning,
+            true_value: finite(statistic.of(&returns)),
+            ..Self::default()
+        }
     }
 }
 

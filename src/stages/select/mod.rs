@@ -28,6 +28,7 @@ const RANKING_FILE: &str = "ranking.parquet";
 const VERDICT_FILE: &str = "verdict.parquet";
 const GRADES_FILE: &str = "grades.parquet";
 const MOST_CANDIDATES: usize = 1000;
+const MOST_FOR_BVFT: usize = 300;
 
 /// Ranks value functions from their predictions on held-out logged data.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -38,6 +39,9 @@ pub struct Select {
     /// The k of `regret_at_k`.
     #[serde(default = "three")]
     k: Count,
+    /// Whether to score by `bvft`, the slowest selector. By default, for up to 300 candidates.
+    #[serde(default)]
+    bvft: Option<bool>,
 }
 
 fn three() -> Count {
@@ -120,6 +124,11 @@ struct Setting<'a> {
 }
 
 impl Select {
+    fn uses_bvft(&self, inputs: &Inputs) -> bool {
+        let are_few = inputs.group("scores").count() <= MOST_FOR_BVFT;
+        self.bvft.unwrap_or(are_few)
+    }
+
     fn settings<'a>(&self, inputs: &'a Inputs) -> Vec<Setting<'a>> {
         let mut settings: Vec<Setting> = Vec::new();
         for (index, member) in inputs.group("scores").enumerate() {
@@ -282,8 +291,15 @@ impl Kind for Select {
             .filter_map(|it| it.artifact.files.get(ROWS_FILE))
             .map(|file| file.size)
             .sum();
+        // Before the scores exist, their size is a guess.
+        let rows = if bytes > 0 {
+            bytes as f64 / count / 50.0
+        } else {
+            1e4
+        };
+        let per_pair = if self.uses_bvft(inputs) { 7e-9 } else { 1e-9 };
         Cost {
-            seconds: 0.02 + count * count * 1e-3,
+            seconds: 0.02 + rows * (per_pair * count * count + 1e-7 * count.min(32.0).powi(2)),
             memory: (64 << 20) + 4 * bytes,
             ..Cost::default()
         }
@@ -317,7 +333,12 @@ impl Kind for Select {
             discount: &discount,
         };
         let settings = self.settings(job.inputs);
-        let rankings = selectors::rank(&pool, reference.as_ref(), &|| job.host.progress(0, 1))?;
+        let rankings = selectors::rank(
+            &pool,
+            reference.as_ref(),
+            self.uses_bvft(job.inputs),
+            &|| job.host.progress(0, 1),
+        )?;
         let diagnosis = Diagnosis::of(&pool, &of_rows("action_gap")?);
         let advice = selectors::recommend(&rankings, &diagnosis);
         let recommended = advice.ok();

@@ -1,0 +1,129 @@
+//! The `behavior` stage.
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::checkpoints::{JobCheckpoints, engine};
+use super::facts::{ACTION_LABELS, BEHAVIOR_LOGP, Density, OBS_COLUMNS, SOURCE};
+use super::inputs::{
+    TRANSITIONS_FILE, inference_code, max_rows, metadata, pair_width, source, training_code,
+};
+use super::loading::read_logs;
+use crate::algorithms::behavior::{self, MOST_STEPS, Probabilities, Request, VERSION};
+use crate::domain::Logs;
+use crate::evaluation::statistics::{finite, mean};
+use crate::facts::Known;
+use crate::formats::table::{Rows, Table, table};
+use crate::formats::transitions::{self, Layout, Writer};
+use crate::kind::{Artifact, Cost, Facts, Inputs, Job, Kind, Output, Refusal, Role, Signature};
+
+const FIT_FILE: &str = "behavior_fit.parquet";
+
+/// Gives a dataset a `behavior_logp` that is estimated from its own rows.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct EstimateBehavior {
+    /// Seeds the folds, the weights and the batches.
+    #[serde(default)]
+    seed: u64,
+}
+
+table! {
+    pub struct BehaviorFit {
+        /// `counts`, `softmax` or `mixture`.
+        model: String,
+        /// The mean of the estimated `behavior_logp`. Each row's comes from a model that did not see its episode.
+        log_likelihood: f64,
+        /// The mean of the `behavior_logp` that it replaces, if there was one.
+        logged_log_likelihood: Option<f64>,
+        /// From 0 to 1. Predicted chances are put in ten bins, and this is the share of them that did not come true as often as predicted.
+        calibration_error: f64,
+    }
+}
+
+/// For the job's `dataset`, whose rows `logs` has.
+pub(super) fn estimate_behavior(job: &Job, logs: &Logs, seed: u64) -> Result<Probabilities> {
+    let dataset = job.inputs.get("dataset");
+    let engine = engine(job)?.on_the_cpu();
+    behavior::estimate(&Request {
+        logs,
+        is_discrete: dataset.fact(ACTION_LABELS).is_some(),
+        columns: &dataset.fact(OBS_COLUMNS).unwrap_or_default(),
+        seed,
+        engine,
+        checkpoints: &JobCheckpoints::new(job, engine, MOST_STEPS),
+    })
+}
+
+pub(super) fn behavior_code() -> [(&'static str, String); 2] {
+    [("behavior", VERSION.to_string()), training_code()]
+}
+
+/// Small logs stop training early.
+pub(super) fn behavior_seconds(dataset: &Artifact) -> f64 {
+    let rows = max_rows(dataset) as f64;
+    (5e-5 * rows).clamp(0.3, 6.0) + 1.5e-6 * rows
+}
+
+impl Kind for EstimateBehavior {
+    const SIGNATURE: Signature = Signature {
+        name: "behavior",
+        roles: &[Role::new("dataset", "dataset", "The logs.")],
+        sources: &[],
+        makes: "dataset",
+        outputs: &[
+            Output::table(TRANSITIONS_FILE, transitions::COLUMNS),
+            Output {
+                passed_on: false,
+                headline: &["model", "log_likelihood", "calibration_error"],
+                ..Output::table(FIT_FILE, BehaviorFit::COLUMNS)
+            },
+        ],
+    };
+
+    fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
+        let dataset = inputs.get("dataset");
+        let mut known = dataset.facts.clone();
+        known.set(SOURCE, source(dataset));
+        known.set(BEHAVIOR_LOGP, Density::Estimated);
+        Ok(known)
+    }
+
+    fn code(&self, _: &Inputs) -> Vec<(&'static str, String)> {
+        [&behavior_code()[..], &[inference_code()]].concat()
+    }
+
+    fn cost(&self, inputs: &Inputs) -> Cost {
+        let dataset = inputs.get("dataset");
+        Cost {
+            seconds: behavior_seconds(dataset),
+            memory: (64 << 20) + 2 * Logs::memory(max_rows(dataset), pair_width(dataset)),
+            ..Cost::default()
+        }
+    }
+
+    fn run(&self, job: &Job) -> Result<()> {
+        let path = job.input("dataset", TRANSITIONS_FILE)?;
+        let estimated = estimate_behavior(job, &read_logs(job, "dataset")?, self.seed)?;
+        let fit = BehaviorFit {
+            model: estimated.model.into(),
+            log_likelihood: mean(&estimated.logp),
+            logged_log_likelihood: finite(mean(&Table::open(&path)?.numbers("behavior_logp")?)),
+            calibration_error: estimated.calibration.error(),
+        };
+        BehaviorFit::write(&[fit], job.facts, job.host.create(FIT_FILE)?)?;
+
+        let mut writer = Writer::new(
+            &Layout::of_file(&path)?,
+            &metadata(job.facts),
+            job.host.create(TRANSITIONS_FILE)?,
+        )?;
+        let mut logp = estimated.logp.into_iter();
+        transitions::read(&path, |mut row| {
+            job.host.progress(MOST_STEPS, MOST_STEPS)?;
+            row.behavior_logp = logp.next();
+            writer.push(row)
+        })?;
+        writer.finish(transitions::is_broken(&path)?)
+    }
+}
