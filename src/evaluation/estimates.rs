@@ -20,6 +20,9 @@ pub const NOTABLE_SHARE: f64 = 1e-3;
 const MOST_LEFT_OUT: f64 = 0.05;
 /// A sort of episode that a sample lacks may still be so many of its size: the rule of three.
 const UNSEEN_EPISODES: f64 = 3.0;
+/// The mean weight may look so many standard errors too high, and hide what is missing. With less,
+/// intervals miss too often where rare and heavy episodes carry the reward.
+const HIDDEN_BY_NOISE: f64 = 1.5;
 /// A mean weight that is more standard errors than this from 1 is no accident.
 const SURPRISING: f64 = 3.5;
 
@@ -193,12 +196,14 @@ impl Evidence<'_> {
         }
         let diverged = self.estimators.iter().any(|it| it.diverged);
         let lack_of_support = self.lack_of_support();
-        let doubt = self.doubt(&whole, &resamples);
+        let mean_weights: Vec<_> = resamples.iter().map(|it| it.mean_weight).collect();
+        let weight_error = standard_deviation(&mean_weights).unwrap_or(0.0);
+        let doubt = self.doubt(&whole, weight_error);
         let returns = self.range_of_returns();
         // Heavy weights that were never drawn leave no trace in a bootstrap, but the others then
         // average less than 1.
         let unseen_share = libm::hypot(
-            (1.0 - whole.mean_weight).max(0.0),
+            (1.0 - whole.mean_weight + HIDDEN_BY_NOISE * weight_error).max(0.0),
             UNSEEN_EPISODES / whole.effective_episodes,
         );
 
@@ -262,8 +267,9 @@ impl Evidence<'_> {
         Ok(estimates)
     }
 
-    /// Why the methods with weights have no interval, if they have none.
-    fn doubt(&self, whole: &Values, resamples: &[Values]) -> Option<String> {
+    /// Why the methods with weights have no interval, if they have none. `standard_error` is that of the
+    /// mean weight.
+    fn doubt(&self, whole: &Values, standard_error: f64) -> Option<String> {
         let percent = 100.0 * whole.unlogged_share;
         let is_past_logs = whole.unlogged_share > NOTABLE_SHARE;
         if is_past_logs && self.estimators.is_empty() {
@@ -271,8 +277,6 @@ impl Evidence<'_> {
                 "{percent:.1}% of the horizon follows the episodes' cut: add `estimator`, or lower `horizon`"
             ));
         }
-        let mean_weights: Vec<_> = resamples.iter().map(|it| it.mean_weight).collect();
-        let standard_error = standard_deviation(&mean_weights).unwrap_or(0.0);
         let doubt = doubt_of_weights(whole.effective_episodes, whole.mean_weight, standard_error);
         if doubt.is_some() {
             return doubt;

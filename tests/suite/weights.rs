@@ -203,7 +203,6 @@ fn intervals_cover_the_truth_or_are_withheld_however_heavy_the_weights() {
         report += &format!("{target} from {behavior}: {misses} of {given} miss {truth}, {width}\n");
         is_sound &= misses <= 7 && given >= fewest;
     }
-    println!("{report}");
     assert!(is_sound, "{report}");
 }
 
@@ -220,7 +219,10 @@ fn an_action_that_the_logs_lack_gets_a_warning_and_no_interval() {
     }
     assert_contains(&warning([0.2, 0.0], 0.0), &["`1` at (1), where the logs"]);
     // Where no state comes twice, only the weights can tell.
-    assert_contains(&warning([0.2, 0.0], 0.1), &["weights average 0.8"]);
+    assert_contains(
+        &warning([0.2, 0.0], 0.1),
+        &["weights average", "seldom or never"],
+    );
 }
 
 #[test]

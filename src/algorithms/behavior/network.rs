@@ -26,6 +26,8 @@ const ROUNDS: [(&str, usize); 5] = [
     ("behavior-4", 3200),
     ("behavior-5", MOST_STEPS),
 ];
+/// So many are too short to show that there is nothing more to learn, so another always follows.
+const SURE_ROUNDS: usize = 2;
 /// A round that adds less than this to the mean held-out log likelihood is the last.
 const SMALL_GAIN: f64 = 1e-3;
 /// Of each fold, between rounds.
@@ -200,6 +202,10 @@ impl<'a> Examples<'a> {
             "the logged actions have no finite likelihood"
         );
         for (round, (part, steps)) in ROUNDS.into_iter().enumerate() {
+            // Deterministic behaviour would gain for ever, so small logs get no more updates than rows.
+            if round > SURE_ROUNDS && steps > self.logs.rows() {
+                break;
+            }
             let learners = states.into_iter().enumerate();
             let learners = learners.map(|(fold, state)| self.learner(fold, state, steps));
             let run = Run {
@@ -222,8 +228,7 @@ impl<'a> Examples<'a> {
                 best = networks;
                 best_likelihood += gain;
             }
-            // The first two rounds are too short to show that there is nothing more to learn.
-            if round >= 2 && (gain.is_nan() || gain < SMALL_GAIN) {
+            if round >= SURE_ROUNDS && (gain.is_nan() || gain < SMALL_GAIN) {
                 break;
             }
         }

@@ -6,8 +6,8 @@ use crate::kind::{Artifact, Inputs, Refusal};
 use crate::stages::facts::{ACTION_LABELS, NOISE, POLICY, Target};
 use crate::stages::inputs::{needs_network, same_horizon, same_target, target};
 
-pub const ADD_COLUMNS: &str = "put the target's action for each row's own observation in the logs, and add \
-     `policy: STAGE` with `STAGE: {load_policy: {path: LOGS, columns: NAME}}`";
+pub const ADD_COLUMNS: &str = "log the target's action at each row's own observation, and add \
+     `policy: STAGE` with `STAGE: {load_policy: {path: LOGS, columns: {action: COLUMN}}}`";
 
 /// The `policy` inputs, or else the dataset's own column.
 pub fn targets(inputs: &Inputs) -> Result<Vec<Target>, Refusal> {
