@@ -61,6 +61,13 @@ def study(tmp_path):
 
 
 @pytest.fixture
+def own_folder(tmp_path, monkeypatch):
+    """Works in an empty folder, whose store is its own."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("TRUSTBELL_CACHE", raising=False)
+
+
+@pytest.fixture
 def example(tmp_path):
     """A copy of an example, which finds the shipped policies where it expects them."""
 

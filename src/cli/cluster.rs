@@ -10,10 +10,11 @@ use anyhow::{Context, Result, bail};
 
 use super::arguments::{Run, StudyArguments};
 use super::exit::{INTERRUPTED, SUCCESS};
+use super::launch::Launch;
 use super::{signals, text};
 use crate::engine::Machine;
 use crate::engine::slurm::{self, Cluster, Profile, Worker};
-use crate::kind::Registration;
+use crate::kind::{Functions, Registration};
 use crate::manifest::resources::read_section;
 use crate::store::{Store, StudyId};
 use crate::study::machine;
@@ -21,8 +22,6 @@ use crate::study::machine;
 const PROFILE_FILE: &str = "trustbell-slurm.yaml";
 /// Set for the driver that `--detach` starts.
 const DETACHED: &str = "TRUSTBELL_DETACHED";
-/// It stays this program even when the file is replaced.
-const THIS_PROGRAM: &str = "/proc/self/exe";
 /// Slurm allows 30 s between its two signals, unless the site says otherwise.
 const WORKER_GRACE: Duration = Duration::from_secs(25);
 
@@ -48,7 +47,7 @@ pub fn usual_profile(manifest: &Path) -> Result<Option<PathBuf>> {
     Ok(usual.into_iter().find(|path| path.is_file()))
 }
 
-pub fn cluster(arguments: &Run) -> Result<Cluster> {
+pub fn cluster(arguments: &Run, launch: &Launch) -> Result<Cluster> {
     let usual = usual_profile(&arguments.targets.study.manifest)?;
     let profile = match arguments.profile.clone().or(usual) {
         Some(path) => read_section(&path, "profile")?,
@@ -56,7 +55,8 @@ pub fn cluster(arguments: &Run) -> Result<Cluster> {
     };
     Ok(Cluster {
         profile,
-        program: THIS_PROGRAM.into(),
+        program: launch.file.clone(),
+        loader: launch.loader.clone(),
     })
 }
 
@@ -69,12 +69,19 @@ pub fn is_detached_driver() -> Result<bool> {
     Ok(is_detached)
 }
 
-pub fn detach(store: &Store, study: &StudyId, out: &mut String) -> Result<u8> {
+pub fn detach(store: &Store, study: &StudyId, launch: &Launch, out: &mut String) -> Result<u8> {
     let log = store.open_driver_log(study)?;
     let path = text::path(&store.driver_log(study));
-    let mut driver = Command::new(THIS_PROGRAM)
-        .arg0("trustbell")
-        .args(std::env::args_os().skip(1))
+    let mut command;
+    if let Some((loader, options)) = launch.loader.split_first() {
+        command = Command::new(loader);
+        command.args(options).arg(&launch.file);
+    } else {
+        command = Command::new(&launch.file);
+        command.arg0("trustbell");
+    }
+    let mut driver = command
+        .args(&launch.arguments[1..])
         .env(DETACHED, "1")
         .stdin(Stdio::null())
         .stdout(log.try_clone()?)
@@ -140,6 +147,7 @@ pub fn work(folder: &Path, index: usize, kinds: &[Registration]) -> Result<u8> {
         engine: requested.engine.clone(),
         host: machine::host_name(),
         environment: std::env::vars_os().collect(),
+        functions: Functions::new(),
         checkpoint_interval: requested.checkpoint_interval,
         interrupt: signals::watch_for_interrupt(
             WORKER_GRACE,

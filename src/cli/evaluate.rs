@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::path::Path;
 
 use anyhow::Result;
+use serde::Serialize;
 use serde_json::Value;
 
 use super::arguments::Evaluate;
@@ -80,7 +81,27 @@ pub fn evaluate(
     Ok(SUCCESS)
 }
 
-fn write_answer(answer: &Answer, out: &mut String) -> Result<()> {
+/// The table and the verdict, as text.
+pub fn write_answer(answer: &Answer, out: &mut String) -> Result<()> {
+    let AnswerTable {
+        title,
+        header,
+        rows,
+    } = answer_table(answer);
+    let table = text::table(&header, &rows);
+    writeln!(out, "{title}\n\n{table}\n{}\n", answer.verdict)?;
+    Ok(())
+}
+
+/// An answer's values, as people read them.
+#[derive(Serialize)]
+pub struct AnswerTable {
+    title: String,
+    header: Vec<&'static str>,
+    rows: Vec<Vec<String>>,
+}
+
+pub fn answer_table(answer: &Answer) -> AnswerTable {
     let cells = |estimate: &Estimate| {
         let interval = match estimate.ci_low.zip(estimate.ci_high) {
             Some((low, high)) => format!("{} to {}", text::number(low), text::number(high)),
@@ -124,12 +145,11 @@ fn write_answer(answer: &Answer, out: &mut String) -> Result<()> {
         Some(steps) => format!("over {}", text::count(steps as usize, "step")),
         None => "with no time limit".into(),
     };
-    writeln!(
-        out,
-        "Expected return at a discount of {}, {horizon}\n",
+    let title = format!(
+        "Expected return at a discount of {}, {horizon}",
         answer.gamma
-    )?;
-    let header = [
+    );
+    let header = vec![
         "rank",
         "policy",
         "value",
@@ -138,8 +158,11 @@ fn write_answer(answer: &Answer, out: &mut String) -> Result<()> {
         "p_best",
         "actions",
     ];
-    writeln!(out, "{}\n{}\n", text::table(&header, &rows), answer.verdict)?;
-    Ok(())
+    AnswerTable {
+        title,
+        header,
+        rows,
+    }
 }
 
 fn question(arguments: &Evaluate, file: &EvaluationFile) -> Result<Question> {

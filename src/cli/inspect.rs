@@ -3,14 +3,13 @@
 use std::fmt::Write;
 
 use anyhow::Result;
-use serde_json::{Value, json};
 
 use super::arguments::{Check, Executor, GraphFormat};
 use super::exit::SUCCESS;
 use super::terminal::{Printout, notes};
 use super::{cluster, text};
-use crate::manifest::{Manifest, Origin, Stage, StageId};
-use crate::study::{Remark, Study, Venue};
+use crate::manifest::{Manifest, Stage, StageId};
+use crate::study::{Study, Venue};
 
 pub fn check(study: &Study, arguments: &Check, out: &mut Printout) -> Result<u8> {
     let venue = match arguments.executor {
@@ -21,7 +20,7 @@ pub fn check(study: &Study, arguments: &Check, out: &mut Printout) -> Result<u8>
     let notices = study.check(venue)?;
     let manifest = study.manifest();
     if arguments.json {
-        writeln!(out.results, "{:#}", as_json(manifest, &notices))?;
+        writeln!(out.results, "{:#}", study.to_json(&notices))?;
         return Ok(SUCCESS);
     }
     let rows: Vec<_> = manifest
@@ -42,22 +41,8 @@ pub fn check(study: &Study, arguments: &Check, out: &mut Printout) -> Result<u8>
     Ok(SUCCESS)
 }
 
-/// Each of a stage's axes, with the input that brought it. It has none if the stage names the axis itself.
-fn axes<'a>(
-    manifest: &'a Manifest,
-    stage: &'a Stage,
-) -> impl Iterator<Item = (&'a str, Option<&'a str>)> {
-    stage.axes.iter().map(|&(axis, origin)| {
-        let input = match origin {
-            Origin::Input(index) => Some(stage.inputs[index].0.as_str()),
-            Origin::Named => None,
-        };
-        (manifest.axes[axis].name.as_str(), input)
-    })
-}
-
 fn row(manifest: &Manifest, stage: &Stage) -> Vec<String> {
-    let axes = axes(manifest, stage).map(|(axis, input)| match input {
+    let axes = manifest.axes_of(stage).map(|(axis, input)| match input {
         Some(input) => format!("{axis} (from {input})"),
         None => axis.to_owned(),
     });
@@ -67,24 +52,6 @@ fn row(manifest: &Manifest, stage: &Stage) -> Vec<String> {
         stage.rows.len().to_string(),
         axes.collect::<Vec<_>>().join(", "),
     ]
-}
-
-fn as_json(manifest: &Manifest, notices: &[Remark]) -> Value {
-    let mut stages = serde_json::Map::new();
-    for stage in &manifest.stages {
-        let names: Value = axes(manifest, stage).map(|(axis, _)| axis).collect();
-        let origins: Value = axes(manifest, stage)
-            .filter_map(|(axis, input)| Some((axis, input?)))
-            .collect();
-        let entry = json!({
-            "kind": stage.kind_name(),
-            "instances": stage.rows.len(),
-            "axes": names,
-            "axes_from": origins,
-        });
-        stages.insert(stage.name.clone(), entry);
-    }
-    json!({"instances": manifest.instances.len(), "stages": stages, "notices": notices})
 }
 
 /// Stage names need no escaping. The labels of a `concat` can be any text, so its edges do not show them.

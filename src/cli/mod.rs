@@ -9,6 +9,7 @@ mod export;
 mod importer_flags;
 mod init;
 mod inspect;
+mod launch;
 mod maintain;
 mod progress;
 mod run;
@@ -34,12 +35,22 @@ use arguments::{Arguments, Command, StudyArguments};
 use exit::{BAD_CALL, FAILED, SUCCESS, bad_call};
 use terminal::{Printout, say};
 
+pub use evaluate::{AnswerTable, answer_table, write_answer};
+pub use launch::Launch;
+pub use progress::summary as progress_summary;
+
 /// The whole program, for a list of stage kinds.
 pub fn main(kinds: &[Registration]) -> ExitCode {
-    let Arguments { command, cache } = Arguments::parse();
+    main_as(&Launch::of_this_process(), kinds).into()
+}
+
+/// The same within another program, such as Python. Returns the exit code.
+pub fn main_as(launch: &Launch, kinds: &[Registration]) -> u8 {
+    let Arguments { command, cache } = Arguments::parse_from(&launch.arguments);
     let from_variable = std::env::var_os("TRUSTBELL_CACHE").filter(|value| !value.is_empty());
     let program = Program {
         kinds,
+        launch,
         cache: cache.or(from_variable.map(PathBuf::from)),
     };
     let mut out = Printout::default();
@@ -47,10 +58,10 @@ pub fn main(kinds: &[Registration]) -> ExitCode {
         .dispatch(command, &mut out)
         .unwrap_or_else(|error| complain(&error));
     match out.print() {
-        Ok(()) => code.into(),
+        Ok(()) => code,
         Err(error) => {
             say(&format!("error: cannot print the results: {error}"));
-            FAILED.into()
+            FAILED
         }
     }
 }
@@ -71,6 +82,7 @@ fn complain(error: &anyhow::Error) -> u8 {
 
 struct Program<'k> {
     kinds: &'k [Registration],
+    launch: &'k Launch,
     /// The store that the user chose.
     cache: Option<PathBuf>,
 }
@@ -83,7 +95,8 @@ impl<'k> Program<'k> {
             }
             Command::Init { path, study } => init::init(&path, study, self.kinds, &mut out.results),
             Command::Run(arguments) => {
-                run::run(&self.open(&arguments.targets.study)?, &arguments, out)
+                let study = self.open(&arguments.targets.study)?;
+                run::run(&study, &arguments, self.launch, out)
             }
             Command::Check(arguments) => {
                 inspect::check(&self.open(&arguments.study)?, &arguments, out)

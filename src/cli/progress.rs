@@ -144,7 +144,8 @@ impl Observer for Progress<'_> {
     }
 }
 
-fn summary(activity: &Activity) -> String {
+/// How a run stands, in one line.
+pub fn summary(activity: &Activity) -> String {
     let left = text::duration(activity.seconds_left.max(1.0).round());
     let summary = format!(
         "{} of {} done, about {left} left",

@@ -4,14 +4,14 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use anyhow::Result;
-use serde_json::{Value, json};
 
 use super::arguments::{Device, Executor, Run};
 use super::exit::{FAILED, INTERRUPTED, SUCCESS, bad_call};
+use super::launch::Launch;
 use super::progress::Progress;
 use super::terminal::{Printout, notes, say};
 use super::{cluster, show, signals, text};
-use crate::manifest::{InstanceId, Manifest};
+use crate::manifest::Manifest;
 use crate::nn::Engine;
 use crate::study::{Finished, PreparedRun, Remark, RunOptions, Study};
 
@@ -23,21 +23,21 @@ const JOBS_GO_ON: &str = "detached: the jobs that were sent go on. Run the same 
 const MOST_PRINTED_INSTANCES: usize = 100;
 const MOST_PRINTED_ROWS: usize = 300;
 
-pub fn run(study: &Study, arguments: &Run, out: &mut Printout) -> Result<u8> {
+pub fn run(study: &Study, arguments: &Run, launch: &Launch, out: &mut Printout) -> Result<u8> {
     let farewell = match arguments.executor {
         Executor::Local => HOW_TO_GO_ON,
         Executor::Slurm => JOBS_GO_ON,
     };
-    let prepared = study.prepare(options(arguments, farewell)?)?;
+    let prepared = study.prepare(options(arguments, launch, farewell)?)?;
     if arguments.detach && !cluster::is_detached_driver()? {
         out.notes.extend(notes(&prepared.notices()));
-        return cluster::detach(study.store(), study.id(), &mut out.results);
+        return cluster::detach(study.store(), study.id(), launch, &mut out.results);
     }
     let manifest = study.manifest();
     let notices = prepared.notices();
     let finished = run_with_progress(manifest, prepared, &notices, out)?;
     if arguments.json {
-        writeln!(out.results, "{:#}", as_json(manifest, &finished, &notices))?;
+        writeln!(out.results, "{:#}", finished.to_json(&notices))?;
     } else {
         if !finished.was_interrupted {
             write_tables(&finished, &mut out.results)?;
@@ -78,7 +78,7 @@ pub fn run_with_progress<'a>(
     Ok(finished)
 }
 
-fn options(arguments: &Run, farewell: &'static str) -> Result<RunOptions> {
+fn options(arguments: &Run, launch: &Launch, farewell: &'static str) -> Result<RunOptions> {
     let defaults = RunOptions::default();
     let engine = match (arguments.device, arguments.engine.as_deref()) {
         (Device::Cpu, engine) => engine.unwrap_or(&defaults.engine),
@@ -94,7 +94,7 @@ fn options(arguments: &Run, farewell: &'static str) -> Result<RunOptions> {
             return Err(bad_call(message, "add --executor slurm"));
         }
         Executor::Local => None,
-        Executor::Slurm => Some(cluster::cluster(arguments)?),
+        Executor::Slurm => Some(cluster::cluster(arguments, launch)?),
     };
     Ok(RunOptions {
         targets: arguments.targets.targets(),
@@ -106,34 +106,8 @@ fn options(arguments: &Run, farewell: &'static str) -> Result<RunOptions> {
         checkpoint_interval: Duration::from_secs_f64(arguments.checkpoint_every),
         cluster,
         interrupt: signals::watch_for_interrupt(GRACE, farewell)?,
+        ..RunOptions::default()
     })
-}
-
-fn as_json(manifest: &Manifest, finished: &Finished, notices: &[Remark]) -> Value {
-    let instance = |id: InstanceId| json!({"stage": manifest.stage_of(id).name, "labels": manifest.labels_of(id)});
-    let stages = manifest
-        .stages
-        .iter()
-        .map(|stage| (&stage.name, json!(finished.of_stage(stage))));
-    let failures = finished.failures().map(|(id, failure)| {
-        let mut entry = instance(id);
-        entry["error"] = json!(failure.error);
-        entry["log"] = json!(failure.log.as_ref().map(|log| log.to_string_lossy()));
-        entry
-    });
-    let differences = finished.differences().map(|(id, files)| {
-        let mut entry = instance(id);
-        entry["files"] = json!(files);
-        entry
-    });
-    let mut object = json!(finished.total());
-    object["stages"] = stages.collect();
-    object["failures"] = failures.collect();
-    object["differences"] = differences.collect();
-    object["notices"] = json!(notices);
-    object["remarks"] = json!(finished.remarks());
-    object["view"] = finished.view.to_string_lossy().into();
-    object
 }
 
 fn write_tables(finished: &Finished, out: &mut String) -> Result<()> {

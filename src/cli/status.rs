@@ -4,7 +4,6 @@ use std::fmt::Write;
 use std::num::NonZeroUsize;
 
 use anyhow::Result;
-use serde_json::{Value, json};
 
 use super::arguments::TargetArguments;
 use super::exit::SUCCESS;
@@ -30,7 +29,7 @@ pub fn status(
         ));
     }
     if json {
-        writeln!(out.results, "{:#}", as_json(&status, queued))?;
+        writeln!(out.results, "{:#}", status.to_json())?;
         return Ok(SUCCESS);
     }
     let header = ["stage", "cached", "will run", "may run", "time", "why"];
@@ -41,20 +40,6 @@ pub fn status(
         .map_or_else(machine::cores, NonZeroUsize::get);
     write_summary(&status, queued, jobs, &mut out.results)?;
     Ok(SUCCESS)
-}
-
-fn as_json(status: &Status, queued: &Queued) -> Value {
-    let stages = status.stages.iter().map(|stage| {
-        let mut entry = json!(stage.outlook);
-        entry["reasons"] = json!(stage.reasons);
-        (&stage.name, entry)
-    });
-    let mut object = json!(status.total);
-    object["stages"] = stages.collect();
-    object["is_being_run"] = status.is_being_run.into();
-    object["slurm"] =
-        json!({"pending": queued.pending, "running": queued.running, "arrays": queued.arrays});
-    object
 }
 
 fn row(

@@ -92,6 +92,26 @@ impl ObsColumns {
     }
 }
 
+/// A label as a number, which a truth value is too.
+pub fn label_number(label: &str) -> Option<f32> {
+    match label.to_lowercase().as_str() {
+        "false" => Some(0.0),
+        "true" => Some(1.0),
+        text => Some(text.parse::<f64>().ok()? as f32).filter(|number| number.is_finite()),
+    }
+}
+
+/// `1.0` finds `1`.
+pub fn place_of(label: &str, labels: &[String]) -> Option<usize> {
+    let exact = labels.iter().position(|other| other == label);
+    exact.or_else(|| {
+        let own = label_number(label)?;
+        labels
+            .iter()
+            .position(|other| label_number(other) == Some(own))
+    })
+}
+
 /// The first of them, if several are equal. For a discrete action, it is the action's number.
 pub fn place_of_largest(values: &[f32]) -> usize {
     let mut best = 0;

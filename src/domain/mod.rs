@@ -4,6 +4,7 @@ mod behavior;
 mod distribution;
 mod encoding;
 mod env;
+mod function;
 mod guest;
 mod head;
 mod horizon;
@@ -22,10 +23,11 @@ pub use behavior::Behavior;
 pub use distribution::{Distribution, Gaussian};
 pub use encoding::{Decoding, Encoding};
 pub use env::{Env, Episodes};
+pub use function::{Function, FunctionPolicy, Reply};
 pub use guest::{Feed, Fitting, Guest};
 pub use head::{Body, Head, HeadedPolicy, SUM_TOLERANCE, Spread};
 pub use horizon::{Discounting, Horizon};
-pub use labels::{ActionLabels, ObsColumn, ObsColumns, place_of_largest};
+pub use labels::{ActionLabels, ObsColumn, ObsColumns, label_number, place_of, place_of_largest};
 pub use logs::{Logs, Transition, Transitions};
 pub use perceptron::{
     Normalization, Perceptron, PerceptronPolicy, PolicyWeights, constant_log_std,

@@ -135,6 +135,10 @@ impl Host for LocalHost<'_> {
         &self.machine.environment
     }
 
+    fn function(&self, name: &str) -> Option<Shared> {
+        self.machine.functions.get(name).cloned()
+    }
+
     fn log(&self, text: &str) {
         lock(&self.said).log.push_str(text);
     }

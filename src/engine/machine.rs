@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use crate::kind::Environment;
+use crate::kind::{Environment, Functions};
 
 pub struct Machine {
     pub jobs: usize,
@@ -18,6 +18,7 @@ pub struct Machine {
     pub host: String,
     /// The process's variables. The engine reads none by itself.
     pub environment: Environment,
+    pub functions: Functions,
     pub checkpoint_interval: Duration,
     /// Set this to stop the run.
     pub interrupt: Arc<AtomicBool>,

@@ -29,6 +29,9 @@ pub type Shared = Arc<dyn Any + Send + Sync>;
 /// Environment variables, by name.
 pub type Environment = BTreeMap<OsString, OsString>;
 
+/// Code of the program that runs the study, by name. The kind that uses one knows its type.
+pub type Functions = BTreeMap<String, Shared>;
+
 /// What a running job may ask of whatever executes it.
 pub trait Host: Sync {
     fn path(&self, file: &StoredFile) -> PathBuf;
@@ -39,6 +42,8 @@ pub trait Host: Sync {
     fn scratch(&self) -> Result<PathBuf>;
     /// The variables of the process that runs the job. They are in no key, so a result must not depend on them.
     fn environment(&self) -> &Environment;
+    /// A function that the run was given. No key shows what it does, so the kind that asks for it must see to that.
+    fn function(&self, name: &str) -> Option<Shared>;
     /// Adds to the log that is kept if the job fails.
     fn log(&self, text: &str);
     /// Opens one of the products.

@@ -8,7 +8,7 @@ mod signature;
 
 pub use definition::{Cost, Kind, Refusal, Together};
 pub use inputs::{Artifact, Background, Input, Inputs, Labels, Remark, StoredFile};
-pub use job::{Environment, Host, Interrupted, Job, Shared};
+pub use job::{Environment, Functions, Host, Interrupted, Job, Shared};
 pub use registration::{Params, Registration, Work, schema_of};
 pub use signature::{ANY, Gathers, Output, Place, Products, Role, Signature};
 

@@ -16,7 +16,7 @@ use super::node::{Entry, find_path};
 use super::points::Point;
 use super::setup::Scope;
 use super::shape::Shaper;
-use super::stage::{Instance, InstanceId, Stage, StageId};
+use super::stage::{Instance, InstanceId, Origin, Stage, StageId};
 use super::{outline, overrides};
 use crate::kind::{Labels, Refusal, Registration};
 use crate::spelling::suggest;
@@ -123,6 +123,20 @@ impl<'k> Manifest<'k> {
     /// As it was written, without the files that it includes.
     pub fn text(&self) -> &str {
         &self.sources[0].text
+    }
+
+    /// Each of a stage's axes, with the input that brought it. It has none if the stage names the axis itself.
+    pub fn axes_of<'a>(
+        &'a self,
+        stage: &'a Stage,
+    ) -> impl Iterator<Item = (&'a str, Option<&'a str>)> {
+        stage.axes.iter().map(|&(axis, origin)| {
+            let input = match origin {
+                Origin::Input(index) => Some(stage.inputs[index].0.as_str()),
+                Origin::Named => None,
+            };
+            (self.axes[axis].name.as_str(), input)
+        })
     }
 
     /// The manifest's own files, and all that its stages name.

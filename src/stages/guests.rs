@@ -2,7 +2,7 @@
 //! Both sides are given by their facts.
 
 use super::facts::{ACTION_LABELS, ARE_CATEGORIES_GIVEN, ARE_LABELS_GIVEN, OBS_COLUMNS, OBS_WIDTH};
-use crate::domain::{ActionLabels, Feed, Fitting, ObsColumn};
+use crate::domain::{ActionLabels, Feed, Fitting, ObsColumn, label_number, place_of};
 use crate::facts::{Facts, Known};
 use crate::kind::Refusal;
 
@@ -22,26 +22,12 @@ pub fn fitting(policy: &Facts, host: &Facts, whose: &str) -> Result<Fitting, Ref
     })
 }
 
-/// A label as a number, which a truth value is too.
-fn number(label: &str) -> Option<f32> {
-    match label.to_lowercase().as_str() {
-        "false" => Some(0.0),
-        "true" => Some(1.0),
-        text => Some(text.parse::<f64>().ok()? as f32).filter(|number| number.is_finite()),
-    }
-}
-
-/// `1.0` finds `1`.
-pub fn place_of(label: &str, labels: &[String]) -> Option<usize> {
-    let exact = labels.iter().position(|other| other == label);
-    exact.or_else(|| {
-        let own = number(label)?;
-        labels.iter().position(|other| number(other) == Some(own))
-    })
-}
-
 fn numbers(column: &ObsColumn) -> Option<Vec<f32>> {
-    column.categories.iter().map(|it| number(it)).collect()
+    column
+        .categories
+        .iter()
+        .map(|it| label_number(it))
+        .collect()
 }
 
 /// The first few, as a list in a manifest.
@@ -212,7 +198,7 @@ impl Meeting<'_> {
         let whose = self.whose;
         let name = &own.name;
         if own.categories.is_empty() {
-            let numbers = host.categories.iter().map(|it| number(it));
+            let numbers = host.categories.iter().map(|it| label_number(it));
             if host.categories.is_empty() {
                 return Ok(Feed::AsItIs);
             }

@@ -10,7 +10,8 @@ mod dynamics;
 mod effort;
 mod estimate;
 mod evidence;
-mod facts;
+pub mod facts;
+mod function;
 mod guests;
 mod inputs;
 mod load_dataset;
@@ -34,6 +35,10 @@ mod td3;
 mod train;
 mod verdict;
 
+pub(crate) use inputs::{ESTIMATOR_FILE, POLICY_FILE};
+pub(crate) use loading::value_function_in;
+pub(crate) use policies::policy_in;
+
 use crate::kind::Registration;
 
 pub fn kinds() -> Vec<Registration> {
@@ -41,6 +46,7 @@ pub fn kinds() -> Vec<Registration> {
         Registration::of::<task::OwnTask>(),
         Registration::of::<td3::Td3>(),
         Registration::of::<load_policy::LoadPolicy>(),
+        Registration::of::<function::CallerFunction>(),
         Registration::of::<collect::Collect>(),
         Registration::of::<load_dataset::LoadDataset>(),
         Registration::of::<subset::Subset>(),

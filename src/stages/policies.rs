@@ -1,8 +1,9 @@
 //! Reads a stored policy, fitted to the logs or the task that it meets.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::facts::{ACTION_LABELS, ARE_LABELS_GIVEN, ENV, OBS_COLUMNS, OBS_WIDTH, SAMPLES};
+use super::function::{FUNCTION_FIELD, function_in};
 use super::guests::fitting;
 use super::inputs::{POLICY_FILE, world};
 use super::task::{is_declared, model_in};
@@ -61,11 +62,23 @@ pub fn read_policy(job: &Job, policy: &Artifact) -> Result<Box<dyn Policy>> {
 /// A policy that has a task is fitted to that, and any other to `host`.
 pub fn read_policy_for(job: &Job, policy: &Artifact, host: &Facts) -> Result<Box<dyn Policy>> {
     let file = TensorFile::read(&job.path(policy, POLICY_FILE)?)?;
-    let saved = SavedPolicy::from_file(&file)?;
+    match function_in(job, &file, &policy.facts, host)? {
+        Some(function) => Ok(Box::new(function)),
+        None => policy_in(&file, policy, host),
+    }
+}
+
+/// The same from the policy's file, outside any job.
+pub fn policy_in(file: &TensorFile, policy: &Artifact, host: &Facts) -> Result<Box<dyn Policy>> {
+    ensure!(
+        !file.metadata.contains_key(FUNCTION_FIELD),
+        "this policy is a function, which only the program that gave it holds: call that"
+    );
+    let saved = SavedPolicy::from_file(file)?;
     let bounds = match file.bounds()? {
         Some(bounds) => bounds,
         None if saved.head.is_discrete() => Vec::new(),
-        None => model_of(policy, &file)?.space.bounds,
+        None => model_of(policy, file)?.space.bounds,
     };
     match policy.fact(ENV) {
         Some(_) => fitted(saved, &bounds, &policy.facts),
@@ -85,6 +98,9 @@ pub fn read_policy_and_task(
 ) -> Result<(CompiledTask, Box<dyn Policy>)> {
     let file = TensorFile::read(&job.path(policy, POLICY_FILE)?)?;
     let task = model_of(policy, &file)?;
+    if let Some(function) = function_in(job, &file, &policy.facts, &policy.facts)? {
+        return Ok((task, Box::new(function)));
+    }
     let policy = fitted(
         SavedPolicy::from_file(&file)?,
         &task.space.bounds,

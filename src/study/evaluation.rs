@@ -16,7 +16,7 @@ pub type Parameters = Map<String, Value>;
 pub struct Question {
     /// Of `load_dataset`.
     pub logs: Parameters,
-    /// Of `load_policy`, with each policy's name.
+    /// Of `load_policy`, or without a `path` of `function`, with each policy's name.
     pub policies: Vec<(String, Parameters)>,
     pub gamma: f64,
     /// A number or `infinite`. Without it, the logs decide.
@@ -58,8 +58,12 @@ impl Question {
         ];
         let mut members = String::new();
         for (number, (name, parameters)) in (1..).zip(&self.policies) {
+            let kind = match parameters.contains_key("path") {
+                true => "load_policy",
+                false => "function",
+            };
             lines.push(format!(
-                "  policy_{number}:\n    load_policy: {}",
+                "  policy_{number}:\n    {kind}: {}",
                 flow_map(parameters)
             ));
             let _ = write!(

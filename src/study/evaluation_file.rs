@@ -83,9 +83,10 @@ impl EvaluationFile {
     ) -> Result<Study<'k>> {
         let manifest = signed(&question.manifest());
         let name = self.path.file_name().unwrap_or_default().to_string_lossy();
-        Study::from_text(&manifest, self.folder(), &name, options, kinds)?;
+        let study = Study::from_text(&manifest, self.folder(), &name, options, kinds)?;
         fs_err::write(&self.path, manifest)?;
-        Study::open(&self.path, options, kinds)
+        // It is not read back, since another evaluation of the same logs may be writing there.
+        Ok(study)
     }
 }
 

@@ -24,7 +24,7 @@ pub struct Tally {
 }
 
 pub struct Finished<'a> {
-    study: &'a Study<'a>,
+    pub(super) study: &'a Study<'a>,
     pub(super) selection: Selection,
     pub(super) outcomes: Vec<Outcome>,
     artifacts: Arc<Artifacts>,

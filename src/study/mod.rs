@@ -10,17 +10,20 @@
 //! Nothing here prints, exits, reads an environment variable or sets anything for the whole process, so any number
 //! of studies can be open and running at once. An error that is the caller's mistake is a `manifest::Error`.
 
+mod callable;
 mod check;
 mod evaluation;
 mod evaluation_file;
 mod export;
 mod finished;
+mod json;
 mod loaded;
 pub mod machine;
 mod run;
 mod status;
 mod sweep;
 
+pub use callable::Described;
 pub use check::Venue;
 pub use evaluation::{Answer, Estimate, MOST_POLICIES, Parameters, PolicyAnswer, Question};
 pub use evaluation_file::{EvaluationFile, check_policy_count, policy_names};

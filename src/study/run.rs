@@ -1,5 +1,6 @@
 //! Running a study.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -10,9 +11,10 @@ use anyhow::Result;
 use super::finished::Finished;
 use super::loaded::{Study, Targets};
 use super::machine;
+use crate::domain::Function;
 use crate::engine::slurm::{self, Cluster};
 use crate::engine::{self, Machine, Observer, Outcome, Selection, Settings};
-use crate::kind::Remark;
+use crate::kind::{Functions, Remark};
 use crate::manifest::Error;
 use crate::nn::Engine;
 
@@ -33,6 +35,8 @@ pub struct RunOptions {
     pub checkpoint_interval: Duration,
     /// Sends the jobs there, and not to this machine.
     pub cluster: Option<Cluster>,
+    /// What `function` stages call, by name.
+    pub functions: BTreeMap<String, Function>,
     /// Set this, from any thread, to stop the run. Jobs save their checkpoints first.
     pub interrupt: Arc<AtomicBool>,
 }
@@ -48,6 +52,7 @@ impl Default for RunOptions {
             fail_fast: false,
             checkpoint_interval: Duration::from_secs(30),
             cluster: None,
+            functions: BTreeMap::new(),
             interrupt: Arc::default(),
         }
     }
@@ -85,6 +90,10 @@ impl Study<'_> {
             self.ensure_it_fits(&selection)?;
             jobs = options.jobs.map_or_else(machine::cores, NonZeroUsize::get);
         }
+        let mut functions = Functions::new();
+        for (name, function) in options.functions {
+            functions.insert(name, Arc::new(function));
+        }
         let settings = Settings {
             study: self.id.clone(),
             machine: Machine {
@@ -95,6 +104,7 @@ impl Study<'_> {
                 engine: options.engine,
                 host: machine::host_name(),
                 environment: self.options.environment.clone(),
+                functions,
                 checkpoint_interval: options.checkpoint_interval,
                 interrupt: options.interrupt,
             },

@@ -17,7 +17,7 @@ use crate::formats::Metadata;
 use crate::formats::import::dataset::Vocabulary;
 use crate::formats::table::{self, Table};
 use crate::formats::transitions;
-use crate::kind::{Output, Remark, StoredFile};
+use crate::kind::{Artifact, Output, Remark, StoredFile};
 use crate::manifest::{Axis, Error, Row, Stage};
 use crate::spelling::suggest;
 
@@ -233,6 +233,24 @@ impl<'a> Sweep<'a> {
             .iter()
             .map(|member| self.path(member))
             .collect()
+    }
+
+    /// The one instance that the filters left, and where its file lies.
+    pub fn only(&self) -> Result<(&Artifact, PathBuf)> {
+        let ([member], 0) = (&self.members[..], self.missing) else {
+            let axes: Vec<_> = self
+                .study
+                .manifest()
+                .axes_of(self.stage)
+                .map(|(axis, _)| axis)
+                .collect();
+            let count = self.instances() + self.missing;
+            let message = format!("this fits {count} instances of `{}`", self.stage.name);
+            let help = format!("choose one value of each axis: {}", axes.join(", "));
+            return Err(Error::unplaced(message, help).into());
+        };
+        let artifact = self.artifacts[member.row.instance.0].as_ref();
+        Ok((artifact.context("it has no result")?, self.path(member)?))
     }
 
     fn path(&self, member: &Member) -> Result<PathBuf> {

@@ -226,6 +226,7 @@ fn other_values(schema: &Value, current: &Value) -> Vec<Value> {
 fn every_parameter_of_every_kind_changes_the_key() {
     let given = json!({
         "td3": {"env": "Hopper-v4"},
+        "function": {"name": "rule", "version": "first"},
         "oracle": {"noise": 0.1},
         "train": {"algorithm": "fqe"},
         "correlate": {"x": "mean_q", "y": "mean_q"},

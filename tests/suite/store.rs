@@ -153,6 +153,7 @@ fn report_of(project: &Project, store: &Store, jobs: usize) -> Result<engine::Re
             engine: String::new(),
             host: String::new(),
             environment: BTreeMap::new(),
+            functions: BTreeMap::new(),
             checkpoint_interval: Duration::MAX,
             interrupt: Arc::default(),
         },

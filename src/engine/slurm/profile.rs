@@ -1,5 +1,6 @@
 //! What a site needs and allows.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -13,6 +14,8 @@ pub struct Cluster {
     pub profile: Profile,
     /// This program, for the workers to run.
     pub program: PathBuf,
+    /// The command that runs that file, if it cannot run by itself.
+    pub loader: Vec<OsString>,
 }
 
 /// A site's settings for Slurm. A stage's own `resources` win over these.

@@ -81,7 +81,7 @@ impl<'a> Submission<'a> {
         let name = format!("trustbell-{}", writer.unique_name());
         let folder = writer.store().submission(&name);
         folder.add_program(writer, PROGRAM, &cluster.program, program)?;
-        folder.write_text(writer, SCRIPT, &script(&cluster.profile.setup))?;
+        folder.write_text(writer, SCRIPT, &script(cluster))?;
 
         let mut copies = HashMap::new();
         let mut keys = Vec::new();
@@ -199,9 +199,10 @@ fn bring_sources(
     Ok(())
 }
 
-/// The folder comes as an argument, so no path or label is ever part of the script. With `exec`, Slurm's signals
+/// The folder comes as an argument, so no path or label of a study is ever part of the script. With `exec`, Slurm's signals
 /// reach the worker.
-fn script(setup: &[String]) -> String {
+fn script(cluster: &Cluster) -> String {
+    let setup = &cluster.profile.setup;
     let shell = if setup.is_empty() {
         "/bin/sh"
     } else {
@@ -211,6 +212,9 @@ fn script(setup: &[String]) -> String {
     for line in setup {
         script += &format!("{line}\n");
     }
-    script
-        + &format!("exec \"$submission/{PROGRAM}\" work \"$submission\" \"$SLURM_ARRAY_TASK_ID\"\n")
+    script += "exec";
+    for word in &cluster.loader {
+        script += &format!(" '{}'", word.to_string_lossy().replace('\'', r"'\''"));
+    }
+    script + &format!(" \"$submission/{PROGRAM}\" work \"$submission\" \"$SLURM_ARRAY_TASK_ID\"\n")
 }

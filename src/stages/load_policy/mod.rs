@@ -6,7 +6,7 @@ mod perceptron;
 
 use anyhow::{Result, ensure};
 
-pub use parameters::LoadPolicy;
+pub use parameters::{Acting, LoadPolicy};
 
 use super::facts::{ACTION_LABELS, ENV, SAMPLES};
 use super::guests::fitting;

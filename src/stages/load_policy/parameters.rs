@@ -44,7 +44,7 @@ pub struct LoadPolicy {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Acting {
+pub enum Acting {
     Mode,
     Sample,
 }

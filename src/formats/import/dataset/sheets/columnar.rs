@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayRef, AsArray, LargeListArray, RecordBatch};
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Field};
 
-use super::arrow_file;
+use super::arrow_file::ArrowFile;
 use super::cells::{ColumnBuilder, Decimals};
 use super::parquet_parts::Part;
 use super::sheet::{Column, Reading, Request, Shape, Sheet, usual_width};
@@ -24,10 +24,10 @@ pub struct Columnar {
     budget: Budget,
 }
 
+/// Read as it is needed.
 enum Source {
-    /// Read as they are needed.
     Parquet(Vec<Part>),
-    Arrow(Vec<RecordBatch>),
+    Arrow(ArrowFile),
 }
 
 impl Source {
@@ -38,9 +38,9 @@ impl Source {
         mut visit: impl FnMut(&RecordBatch) -> Result<bool>,
     ) -> Result<()> {
         match self {
-            Self::Arrow(batches) => {
-                for batch in batches {
-                    if !visit(batch)? {
+            Self::Arrow(file) => {
+                for batch in file.batches()? {
+                    if !visit(&batch.context("it is damaged")?)? {
                         break;
                     }
                 }
@@ -82,9 +82,9 @@ impl Columnar {
     }
 
     pub fn arrow(path: &Path, budget: Budget) -> Result<Self> {
-        let batches = arrow_file::read(path, &budget)?;
-        let rows = batches.iter().map(RecordBatch::num_rows).sum();
-        Self::new(Source::Arrow(batches), rows, budget)
+        let file = ArrowFile::open(path, &budget)?;
+        let rows = file.rows;
+        Self::new(Source::Arrow(file), rows, budget)
     }
 
     fn new(source: Source, rows: usize, budget: Budget) -> Result<Self> {

@@ -1,0 +1,5 @@
+"""`python -m trustbell` is the `trustbell` command."""
+
+from trustbell._native import main
+
+raise SystemExit(main())
