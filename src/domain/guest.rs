@@ -15,6 +15,10 @@ pub enum Feed {
     AsItIs,
     /// A number for each category.
     Numbers(Vec<f32>),
+    /// A number becomes its place in this list.
+    Places(Vec<f32>),
+    /// A number says which of so many inputs is 1.
+    StateNumber(usize),
     /// So many inputs, and which of them is 1 for each category.
     OneHot {
         width: usize,
@@ -23,20 +27,35 @@ pub enum Feed {
 }
 
 impl Feed {
+    /// A value that no table has a row for.
+    pub const UNLISTED: f32 = f32::MIN_POSITIVE;
+
     pub fn width(&self) -> usize {
         match self {
-            Self::OneHot { width, .. } => *width,
+            Self::OneHot { width, .. } | Self::StateNumber(width) => *width,
             _ => 1,
         }
     }
 
-    fn write(&self, value: f32, inputs: &mut [f32]) {
+    /// Says whether the policy has an input for this value.
+    fn write(&self, value: f32, inputs: &mut [f32]) -> bool {
         let category = |count: usize| (value as usize).min(count - 1);
         match self {
             Self::AsItIs => inputs[0] = value,
             Self::Numbers(numbers) => inputs[0] = numbers[category(numbers.len())],
+            Self::Places(numbers) => {
+                let place = numbers.iter().position(|&number| number == value);
+                inputs[0] = place.map_or(Self::UNLISTED, |place| place as f32);
+            }
+            Self::StateNumber(width) => {
+                if value.fract() != 0.0 || !(0.0..*width as f32).contains(&value) {
+                    return false;
+                }
+                inputs[value as usize] = 1.0;
+            }
             Self::OneHot { places, .. } => inputs[places[category(places.len())]] = 1.0,
         }
+        true
     }
 }
 
@@ -75,17 +94,21 @@ impl Guest {
         })
     }
 
-    fn fed(&self, obs: &Matrix) -> Matrix {
+    /// The policy's inputs, and the rows that it has none for.
+    fn fed(&self, obs: &Matrix) -> (Matrix, Vec<usize>) {
         let width = self.inputs.iter().map(|(_, feed)| feed.width()).sum();
         let mut inputs = Matrix::zeros(obs.rows(), width);
+        let mut unknown = Vec::new();
         for row in 0..obs.rows() {
             let mut next = 0;
             for (column, feed) in &self.inputs {
-                feed.write(obs.row(row)[*column], &mut inputs.row_mut(row)[next..]);
+                if !feed.write(obs.row(row)[*column], &mut inputs.row_mut(row)[next..]) {
+                    unknown.push(row);
+                }
                 next += feed.width();
             }
         }
-        inputs
+        (inputs, unknown)
     }
 }
 
@@ -96,14 +119,15 @@ impl Policy for Guest {
 
     fn act(&self, obs: &Matrix, stream: &mut Stream, actions: &mut Actions) -> Result<()> {
         if !self.space.is_discrete() {
-            return self.policy.act(&self.fed(obs), stream, actions);
+            return self.policy.act(&self.fed(obs).0, stream, actions);
         }
         actions.draw_from(&self.distribution(obs)?, stream);
         Ok(())
     }
 
     fn distribution(&self, obs: &Matrix) -> Result<Distribution> {
-        let own = match self.policy.distribution(&self.fed(obs))? {
+        let (inputs, unknown) = self.fed(obs);
+        let own = match self.policy.distribution(&inputs)? {
             Distribution::Categorical(own) => own,
             continuous => return Ok(continuous),
         };
@@ -115,11 +139,17 @@ impl Policy for Guest {
                 }
             }
         }
+        for row in unknown {
+            chances.row_mut(row).fill(0.0);
+        }
         Ok(Distribution::Categorical(chances))
     }
 
     fn explain_gap(&self, obs: &[f32]) -> Option<Gap> {
-        let inputs = self.fed(&Matrix::from_values(1, obs.len(), obs));
+        let (inputs, unknown) = self.fed(&Matrix::from_values(1, obs.len(), obs));
+        if !unknown.is_empty() {
+            return Some(Gap::UnlistedState);
+        }
         if let Some(gap) = self.policy.explain_gap(inputs.row(0)) {
             return Some(gap);
         }

@@ -10,7 +10,7 @@ use crate::nn::{Isa, Matrix, fused};
 use crate::random::Stream;
 
 /// How far from 1 a row of probabilities may sum, by rounding.
-pub const SUM_TOLERANCE: f32 = 1e-3;
+pub const SUM_TOLERANCE: f32 = 2e-3;
 
 pub trait Body: Send + Sync {
     /// A row of outputs for each row of `obs`.
@@ -110,6 +110,24 @@ impl<B: Body> HeadedPolicy<B> {
             range: range.unwrap_or(self.range),
             ..self
         }
+    }
+
+    fn outputs<'a>(&self, obs: &Matrix, buffers: &'a mut Buffers) -> Result<&'a mut Matrix> {
+        let expected = match self.head {
+            Head::Index => 1,
+            Head::Gaussian(..) => 2 * self.space.width(),
+            _ => self.space.width(),
+        };
+        let outputs = self.body.outputs(obs, buffers)?;
+        if obs.rows() == 0 {
+            outputs.clear(expected);
+        }
+        ensure!(
+            outputs.cols() == expected,
+            "the policy gave {} numbers for an observation, and not {expected}",
+            outputs.cols()
+        );
+        Ok(outputs)
     }
 
     fn squash(&self, outputs: &mut Matrix, actions: &mut Matrix) {
@@ -215,7 +233,7 @@ impl<B: Body> Policy for HeadedPolicy<B> {
 
     fn act(&self, obs: &Matrix, stream: &mut Stream, actions: &mut Actions) -> Result<()> {
         if let Head::Actions(_) | Head::Scaled = self.head {
-            let outputs = self.body.outputs(obs, &mut actions.buffers)?;
+            let outputs = self.outputs(obs, &mut actions.buffers)?;
             self.squash(outputs, &mut actions.values);
             actions.log_densities.clear();
         } else {
@@ -226,7 +244,7 @@ impl<B: Body> Policy for HeadedPolicy<B> {
 
     fn distribution(&self, obs: &Matrix) -> Result<Distribution> {
         let mut buffers = Buffers::default();
-        let outputs = self.body.outputs(obs, &mut buffers)?;
+        let outputs = self.outputs(obs, &mut buffers)?;
         Ok(match self.head {
             Head::Actions(_) | Head::Scaled => {
                 let mut actions = Matrix::default();

@@ -105,7 +105,8 @@ pub fn label_number(label: &str) -> Option<f32> {
 pub fn place_of(label: &str, labels: &[String]) -> Option<usize> {
     let exact = labels.iter().position(|other| other == label);
     exact.or_else(|| {
-        let own = label_number(label)?;
+        // Larger whole numbers, such as codes, may differ and still round to the same f32.
+        let own = label_number(label).filter(|number| number.abs() < 16_777_216.0)?;
         labels
             .iter()
             .position(|other| label_number(other) == Some(own))

@@ -17,7 +17,7 @@ pub struct Normalization {
 }
 
 impl Normalization {
-    fn apply(&self, obs: &Matrix, inputs: &mut Matrix) {
+    pub fn apply(&self, obs: &Matrix, inputs: &mut Matrix) {
         let clip = self.clip.unwrap_or(f32::INFINITY);
         inputs.reshape(obs.rows(), obs.cols());
         for row in 0..obs.rows() {

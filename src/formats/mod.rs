@@ -4,6 +4,7 @@ pub mod cells;
 pub mod import;
 pub mod labelled;
 pub mod networks;
+pub mod onnx;
 pub mod policies;
 pub mod spreadsheet;
 pub mod table;

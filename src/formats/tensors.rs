@@ -175,6 +175,18 @@ impl TensorFile {
         is_there.then(|| self.field(name)).transpose()
     }
 
+    /// What the metadata's word under `name` stands for.
+    pub fn choice<T: Copy>(&self, name: &str, meanings: &[(&str, T)]) -> Result<Option<T>> {
+        let Some(given) = self.metadata.get(name) else {
+            return Ok(None);
+        };
+        if let Some(&(_, meaning)) = meanings.iter().find(|(word, _)| word == given) {
+            return Ok(Some(meaning));
+        }
+        let words: Vec<_> = meanings.iter().map(|(word, _)| *word).collect();
+        bail!("its `{name}` is `{given:.60}`, not `{}`", words.join("` or `"))
+    }
+
     pub fn set_field(&mut self, name: &str, value: impl ToString) {
         self.metadata.insert(name.to_owned(), value.to_string());
     }

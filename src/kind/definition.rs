@@ -1,5 +1,7 @@
 //! The `Kind` trait, and what its methods answer.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -26,6 +28,12 @@ pub trait Kind: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'stati
     /// Refuses parameters that contradict each other, and gives equal meanings one spelling.
     fn settle(&mut self) -> Result<(), Refusal> {
         Ok(())
+    }
+
+    /// Files that its sources bring along, such as a model's weights. Each has a name for `Host::source`,
+    /// and is a part of the key.
+    fn companions(&self) -> Vec<(String, PathBuf)> {
+        Vec::new()
     }
 
     /// What this instance writes. Only a kind whose parameters name its files needs to say.

@@ -1,6 +1,7 @@
 //! Kinds with their types forgotten, so that the engine can hold a list of them.
 
 use std::any::Any;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -60,6 +61,7 @@ pub struct Params {
     /// What was parsed, for another process to parse again.
     pub given: Value,
     pub products: Arc<Products>,
+    pub companions: Vec<(String, PathBuf)>,
 }
 
 /// An entry in the list of kinds that the engine is given.
@@ -90,6 +92,7 @@ fn parse<K: Kind>(given: Value) -> Result<Params, Refusal> {
         values: serde_json::to_value(&kind).map_err(refusal)?,
         given,
         products: Arc::new(kind.products()),
+        companions: kind.companions(),
         work: Box::new(Erased(kind)),
     })
 }

@@ -54,6 +54,7 @@ impl<'a> Scope<'a> {
             let span = find_path(&entries, &refusal.field).unwrap_or(outline.span);
             span.problem(refusal.message, refusal.help)
         })?;
+        files.extend(params.companions.iter().cloned());
         Ok(Setup {
             params: Arc::new(params),
             files: files.into(),

@@ -4,6 +4,7 @@
 use super::facts::{ACTION_LABELS, ARE_CATEGORIES_GIVEN, ARE_LABELS_GIVEN, OBS_COLUMNS, OBS_WIDTH};
 use crate::domain::{ActionLabels, Feed, Fitting, ObsColumn, label_number, place_of};
 use crate::facts::{Facts, Known};
+use crate::formats::import::dataset::{flag_of, listed};
 use crate::kind::Refusal;
 
 /// `whose` names the host, as in "the logs'".
@@ -22,26 +23,17 @@ pub fn fitting(policy: &Facts, host: &Facts, whose: &str) -> Result<Fitting, Ref
     })
 }
 
-fn numbers(column: &ObsColumn) -> Option<Vec<f32>> {
-    column
-        .categories
-        .iter()
-        .map(|it| label_number(it))
-        .collect()
+/// `load_dataset` reads a column of `yes` and `no` as numbers.
+fn number_or_flag(label: &str) -> Option<f32> {
+    label_number(label).or(flag_of(label).map(f32::from))
 }
 
-/// The first few, as a list in a manifest.
-fn listed<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
-    const MOST: usize = 12;
-    let mut names: Vec<_> = names.into_iter().map(String::as_str).collect();
-    if names.len() > MOST {
-        names.splice(MOST.., ["…"]);
-    }
-    format!("[{}]", names.join(", "))
+fn numbers(column: &ObsColumn) -> Option<Vec<f32>> {
+    column.categories.iter().map(|it| label_number(it)).collect()
 }
 
 fn names(columns: &[ObsColumn]) -> String {
-    listed(columns.iter().map(|column| &column.name))
+    listed(&Vec::from_iter(columns.iter().map(|it| it.name.clone())))
 }
 
 fn refusal(message: String, help: impl Into<String>) -> Refusal {
@@ -98,6 +90,7 @@ impl Meeting<'_> {
         let columns = self.host_columns();
         if let [column] = &columns[..]
             && let Some(feed) = one_hot_state_number(column, width)
+            && (self.policy.fact(ACTION_LABELS).is_some() || !column.categories.is_empty())
         {
             return Ok(vec![(0, feed)]);
         }
@@ -194,48 +187,51 @@ impl Meeting<'_> {
 
     /// A category that the table lacks becomes a value that it has no row for.
     fn table_feed(&self, own: &ObsColumn, host: &ObsColumn) -> Result<Feed, Refusal> {
-        const UNLISTED: f32 = f32::MIN_POSITIVE;
         let whose = self.whose;
         let name = &own.name;
-        if own.categories.is_empty() {
-            let numbers = host.categories.iter().map(|it| label_number(it));
-            if host.categories.is_empty() {
-                return Ok(Feed::AsItIs);
+        let unknown = |category: &str, help: String| {
+            refusal(format!("the policy has the unknown category `{category}` in `{name}`"), help)
+        };
+        match (&own.categories[..], &host.categories[..]) {
+            ([], []) => Ok(Feed::AsItIs),
+            ([], hosts) => {
+                let numbers = hosts.iter().map(|it| number_or_flag(it));
+                if numbers.clone().all(|number| number.is_none()) {
+                    let message = format!(
+                        "the policy has numbers in `{name}`, but {whose} categories are {}",
+                        listed(hosts)
+                    );
+                    return Err(refusal(message, "write the categories by their names"));
+                }
+                Ok(Feed::Numbers(numbers.map(|it| it.unwrap_or(Feed::UNLISTED)).collect()))
             }
-            if numbers.clone().all(|number| number.is_none()) {
-                let message = format!(
-                    "the policy has numbers in `{name}`, but {whose} categories are {}",
-                    listed(&host.categories)
-                );
-                return Err(refusal(message, "write the categories by their names"));
+            (owns, []) => {
+                let number = |category: &String| {
+                    number_or_flag(category).ok_or_else(|| unknown(category, format!("{whose} `{name}` holds numbers")))
+                };
+                Ok(Feed::Places(owns.iter().map(number).collect::<Result<_, _>>()?))
             }
-            return Ok(Feed::Numbers(
-                numbers.map(|it| it.unwrap_or(UNLISTED)).collect(),
-            ));
+            (owns, hosts) => {
+                let places: Vec<_> = hosts.iter().map(|it| place_of(it, owns)).collect();
+                // Rows for a category that happens not to be logged do no harm, unless they may be misspelt.
+                if places.contains(&None)
+                    && let Some(category) = owns.iter().find(|it| place_of(it, hosts).is_none())
+                {
+                    return Err(unknown(category, format!("{whose} categories are {}", listed(hosts))));
+                }
+                let code = |place: &Option<usize>| place.map_or(Feed::UNLISTED, |place| place as f32);
+                Ok(Feed::Numbers(places.iter().map(code).collect()))
+            }
         }
-        let places: Vec<_> = (host.categories.iter())
-            .map(|category| place_of(category, &own.categories))
-            .collect();
-        // Rows for a category that happens not to be logged do no harm, unless they may be misspelt.
-        let is_complete = !places.is_empty() && places.iter().all(Option::is_some);
-        let mut unknown =
-            (own.categories.iter()).filter(|it| place_of(it, &host.categories).is_none());
-        if let Some(unknown) = unknown.next().filter(|_| !is_complete) {
-            let message = format!("the policy has the unknown category `{unknown}` in `{name}`");
-            let help = match host.categories.is_empty() {
-                true => format!("{whose} `{name}` holds numbers"),
-                false => format!("{whose} categories are {}", listed(&host.categories)),
-            };
-            return Err(refusal(message, help));
-        }
-        let code = |place: &Option<usize>| place.map_or(UNLISTED, |place| place as f32);
-        Ok(Feed::Numbers(places.iter().map(code).collect()))
     }
 }
 
 /// As Stable-Baselines3 feeds a `Discrete` observation. The logs need not show every state.
 fn one_hot_state_number(column: &ObsColumn, width: usize) -> Option<Feed> {
-    let numbers = numbers(column).filter(|numbers| width > 1 && !numbers.is_empty())?;
+    let numbers = numbers(column).filter(|_| width > 1)?;
+    if numbers.is_empty() {
+        return Some(Feed::StateNumber(width));
+    }
     let is_place = |number: &f32| number.fract() == 0.0 && (0.0..width as f32).contains(number);
     numbers.iter().all(is_place).then(|| Feed::OneHot {
         width,

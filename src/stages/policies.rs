@@ -8,7 +8,7 @@ use super::guests::fitting;
 use super::inputs::{POLICY_FILE, world};
 use super::task::{is_declared, model_in};
 use crate::algorithms::lookup::TablePolicy;
-use crate::domain::{ActionSpace, Bounds, Guest, HeadedPolicy, Policy};
+use crate::domain::{Bounds, Guest, HeadedPolicy, Policy};
 use crate::facts::{Facts, Known};
 use crate::formats::policies::{SavedBody, SavedPolicy};
 use crate::formats::tensors::TensorFile;
@@ -30,13 +30,13 @@ pub fn own_facts(policy: &SavedPolicy) -> Facts {
 /// The policy, for the observations and actions that `host` describes. Only a continuous one needs `bounds`.
 pub fn fitted(saved: SavedPolicy, bounds: &[Bounds], host: &Facts) -> Result<Box<dyn Policy>> {
     let own = own_facts(&saved);
-    let space = match saved.action_labels() {
-        Some(labels) => ActionSpace::discrete(labels),
-        None => ActionSpace::new(bounds),
-    };
+    let space = saved.action_space(bounds);
     let policy: Box<dyn Policy> = match saved.body {
         SavedBody::Perceptron(perceptron) => {
             Box::new(HeadedPolicy::of(perceptron.freeze(), saved.head, space).within(saved.range))
+        }
+        SavedBody::Onnx(graph) => {
+            Box::new(HeadedPolicy::of(graph.body()?, saved.head, space).within(saved.range))
         }
         SavedBody::Table(table) => Box::new(TablePolicy::new(table, space)),
     };

@@ -93,6 +93,10 @@ fn actor<'a>(root: Object<'a>) -> Result<Vec<(&'a str, View<'a>)>> {
         }
         None => root,
     };
+    views(state_dict)
+}
+
+fn views<'a>(state_dict: Object<'a>) -> Result<Vec<(&'a str, View<'a>)>> {
     let mut views = Vec::new();
     for (name, value) in state_dict.entries() {
         let Some(view) = View::of(value)? else {
@@ -140,11 +144,16 @@ pub fn read(bytes: &[u8], budget: &Budget) -> Result<Tensors> {
     if is_old_form(bytes) {
         read_old_form(bytes, budget)
     } else {
-        read_zip(bytes, budget)
+        read_zip(bytes, None, budget)
     }
 }
 
-fn read_zip(bytes: &[u8], budget: &Budget) -> Result<Tensors> {
+/// One state dict from a dict of several.
+pub fn read_module(bytes: &[u8], module: &str, budget: &Budget) -> Result<Tensors> {
+    read_zip(bytes, Some(module), budget)
+}
+
+fn read_zip(bytes: &[u8], module: Option<&str>, budget: &Budget) -> Result<Tensors> {
     let mut archive = Archive::open(Cursor::new(bytes))?;
     let members = archive.names();
     let folder = members
@@ -161,7 +170,12 @@ fn read_zip(bytes: &[u8], budget: &Budget) -> Result<Tensors> {
     let data = archive.read(&format!("{folder}data.pkl"), usize::MAX, budget)?;
     let pickle = Pickle::parse(&mut &data[..])?;
     let mut tensors = Tensors::new();
-    for (name, view) in actor(pickle.root())? {
+    let root = pickle.root();
+    let views = match module {
+        Some(name) => views(root.get(name).with_context(|| format!("it has no `{name}`"))?)?,
+        None => actor(root)?,
+    };
+    for (name, view) in views {
         let member = format!("{folder}data/{}", view.storage);
         let storage = archive.read(&member, usize::MAX, budget)?;
         tensors.insert(name.to_owned(), view.read(&storage, budget)?);

@@ -3,14 +3,17 @@
 use std::path::Path;
 
 use super::parameters::{Acting, LoadPolicy};
+use super::table::table_policy;
 use crate::domain::{ActionLabels, Bounds};
 use crate::facts::{Facts, Known};
-use crate::formats::import::policy::{self, Sampling};
+use crate::formats::import::policy::{self, Ending, PolicyFile, Rows, Sampling};
 use crate::formats::policies::{SavedBody, SavedPolicy};
 use crate::kind::{Inputs, Refusal};
 use crate::sim::Task;
 use crate::stages::facts::ACTION_LABELS;
 use crate::stages::task::chosen;
+
+pub const LAYOUTS: &str = "docs/import.md lists the layouts";
 
 /// A file, with the manifest's answers filled in.
 pub struct Loaded {
@@ -20,36 +23,78 @@ pub struct Loaded {
     pub env: Option<String>,
     /// The facts of that task, or of the input `task`.
     pub task: Option<Facts>,
+    /// Only a table has any.
+    pub rows: Rows,
     pub remarks: Vec<String>,
 }
 
+/// Where the files that a stage names lie.
+pub struct Files<'a> {
+    pub policy: &'a Path,
+    pub vecnormalize: Option<&'a Path>,
+    pub weights: Option<&'a Path>,
+}
+
 impl LoadPolicy {
-    pub(super) fn load(
-        &self,
-        path: &Path,
-        vecnormalize: Option<&Path>,
-        inputs: &Inputs,
-    ) -> Result<Loaded, Refusal> {
-        let found = policy::read(path)
-            .map_err(|error| self.refusal("path", error, "docs/import.md lists the layouts"))?;
-        let env = self.env(found.env.as_deref(), inputs)?;
+    pub(super) fn load(&self, files: &Files, inputs: &Inputs) -> Result<Loaded, Refusal> {
+        let file = match self.wanted_columns() {
+            Some(wanted) => policy::read_columns(files.policy, &wanted),
+            None => {
+                let output_name = self.output_name.as_ref().map(|name| name.0.as_str());
+                policy::read(files.policy, files.weights, output_name)
+            }
+        };
+        let file = file.map_err(|error| self.refusal("path", error, LAYOUTS))?;
+        let stored_env = match &file {
+            PolicyFile::Perceptron(found) => found.env.as_deref(),
+            _ => None,
+        };
+        let env = self.env(stored_env, inputs)?;
         let task = chosen(env.as_deref(), inputs)?;
-        let mut remarks = Vec::from_iter(found.origin.map(|origin| format!("read as {origin}")));
-        remarks.extend(found.remarks.iter().cloned());
-        let named_task = env.as_deref().and_then(|env| Task::named(env).ok());
-        let perceptron = self.perceptron(&found, vecnormalize, named_task, &mut remarks)?;
-        let mut policy = SavedPolicy {
-            labels: found.labels,
-            range: found.range,
-            ..SavedPolicy::new(SavedBody::Perceptron(perceptron), found.head)
+        let mut remarks = Vec::new();
+        let mut sampling = Sampling::OnRequest;
+        let mut stored_bounds = None;
+        let mut rows = Rows::default();
+        let mut policy = match file {
+            PolicyFile::Perceptron(found) => {
+                remarks.extend(found.origin.map(|origin| format!("read as {origin}")));
+                remarks.extend(found.remarks.iter().cloned());
+                let task = env.as_deref().and_then(|env| Task::named(env).ok());
+                let perceptron = self.perceptron(&found, files.vecnormalize, task, &mut remarks)?;
+                sampling = found.sampling;
+                stored_bounds = found.bounds;
+                SavedPolicy {
+                    labels: found.labels,
+                    range: found.range,
+                    ..SavedPolicy::new(SavedBody::Perceptron(perceptron), found.head)
+                }
+            }
+            PolicyFile::Onnx(mut found) => {
+                if let Some(path) = files.vecnormalize {
+                    found.graph.normalization = self.statistics(path, found.graph.inputs)?;
+                }
+                // A final tanh may or may not stand for other bounds, which only the user knows.
+                if found.ending == Ending::Tanh && self.output.is_none() {
+                    stored_bounds = Some(vec![Bounds::UNIT; found.graph.actions]);
+                }
+                self.onnx_policy(found, task.as_ref())?
+            }
+            PolicyFile::Table(mut found) => {
+                remarks.append(&mut found.remarks);
+                sampling = Sampling::ByDefault;
+                stored_bounds = found.range.take().filter(|_| self.max_action.is_none());
+                rows = std::mem::take(&mut found.rows);
+                table_policy(found)
+            }
         };
         self.name_actions(&mut policy, task.as_ref())?;
-        remarks.extend(self.choose_acting(&mut policy, found.sampling)?);
+        remarks.extend(self.choose_acting(&mut policy, sampling)?);
         Ok(Loaded {
-            bounds: self.bounds(&policy, found.bounds)?,
+            bounds: self.bounds(&policy, stored_bounds)?,
             policy,
             env,
             task,
+            rows,
             remarks,
         })
     }
@@ -69,7 +114,10 @@ impl LoadPolicy {
     /// A task lists its actions in the order of their numbers.
     fn name_actions(&self, policy: &mut SavedPolicy, task: Option<&Facts>) -> Result<(), Refusal> {
         let count = policy.action_width();
-        let Some(given) = &self.labels else {
+        if let SavedBody::Table(_) = policy.body {
+            return Ok(());
+        }
+        let Some(labels) = self.given_labels() else {
             let of_task = task.and_then(|task| task.fact(ACTION_LABELS));
             if policy.head.is_discrete() && policy.labels.is_none() {
                 let numbered = ActionLabels::numbered(count);
@@ -81,10 +129,7 @@ impl LoadPolicy {
         if !policy.head.is_discrete() {
             return refusal("its actions are continuous".into(), "remove `labels`");
         }
-        let labels = ActionLabels(given.iter().map(|word| word.0.clone()).collect());
-        let mut numbered = labels.0.iter().enumerate();
-        let is_repeated = numbered.any(|(place, label)| labels.position(label) != Some(place));
-        if labels.0.len() != count || is_repeated {
+        if labels.0.len() != count {
             let cause = format!("it has {count} actions, and `labels` must name each once");
             return refusal(cause, "list them in the order of its outputs");
         }
@@ -157,13 +202,14 @@ impl LoadPolicy {
             ));
         }
         if let Some(given) = given {
-            self.same_bounds(&bounds, &given, "max_action", "`max_action` says")?;
+            self.same_bounds(policy, &bounds, &given, "max_action", "`max_action` says")?;
         }
         Ok(Some(bounds))
     }
 
     pub(super) fn same_bounds(
         &self,
+        policy: &SavedPolicy,
         own: &[Bounds],
         others: &[Bounds],
         field: &str,
@@ -178,8 +224,13 @@ impl LoadPolicy {
                     "its actions run from {} to {}, but {whose} {} to {}",
                     own.low, own.high, other.low, other.high
                 );
-                let help =
-                    "was it trained on another task, or behind a wrapper that rescales actions?";
+                let help = match policy.body {
+                    SavedBody::Onnx(_) if self.output.is_none() => {
+                        "add `output: scaled_actions` if -1 and 1 stand for the bounds, as in the SAC and TD3 of \
+                         Stable-Baselines3, or else `output: actions`"
+                    }
+                    _ => "was it trained on another task, or behind a wrapper that rescales actions?",
+                };
                 return Err(self.refusal(field, cause, help));
             }
         }

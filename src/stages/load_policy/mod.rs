@@ -1,29 +1,38 @@
 //! The `load_policy` stage.
 
 mod answers;
+mod onnx;
 mod parameters;
 mod perceptron;
+mod table;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
 pub use parameters::{Acting, LoadPolicy};
 
-use super::facts::{ACTION_LABELS, ENV, SAMPLES};
+use super::facts::{ACTION_LABELS, ENV, OBS_COLUMNS, SAMPLES};
 use super::guests::fitting;
 use super::inputs::{POLICY_FILE, env_code, env_step_seconds, inference_code, widths};
 use super::policies::{fitted, own_facts};
 use super::task::{OWN_TASK, add_task, chosen_model};
+use crate::algorithms::lookup::held_out_guess_error;
 use crate::algorithms::returns::total_return;
 use crate::domain::Policy;
 use crate::evaluation::statistics::{margin_of_mean, mean};
 use crate::facts::Known;
+use crate::formats::import::policy::weights_file;
+use crate::formats::policies::SavedBody;
 use crate::kind::{Cost, Facts, Inputs, Job, Kind, Output, Refusal, Signature};
 use crate::random::Streams;
 use crate::sim::{CompiledTask, Task};
-use answers::Loaded;
+use answers::{Files, LAYOUTS, Loaded};
 use parameters::Expected;
 
 const VERSION: u32 = 2;
+const WEIGHTS: &str = "weights";
 const TRIAL_EPISODES: usize = 10;
 /// How far from `expect_return` the mean may lie in any case, as a share of it.
 const TRIAL_MARGIN: f64 = 0.2;
@@ -55,6 +64,14 @@ impl LoadPolicy {
     fn check_against_task(&self, loaded: &Loaded, task: &Facts) -> Result<(), Refusal> {
         let env = &task.fact(ENV).unwrap_or_default();
         let field = if self.env.is_some() { "env" } else { "path" };
+        if self.columns.is_some() {
+            let cause = "it is known only at the logged observations, so it cannot be run in a simulator";
+            return Err(self.refusal(field, cause, "remove `env` or `task`"));
+        }
+        let table = match &loaded.policy.body {
+            SavedBody::Table(table) => Some(table),
+            _ => None,
+        };
         let own = own_facts(&loaded.policy);
         let is_discrete = loaded.policy.head.is_discrete();
         if is_discrete != task.fact(ACTION_LABELS).is_some() {
@@ -70,7 +87,7 @@ impl LoadPolicy {
         let (obs, actions) = widths(task);
         let fitting = fitting(&own, task, "the task's");
         let has_all_actions = outputs == actions || loaded.policy.labels.is_some();
-        if !has_all_actions || fitting.is_err() && inputs != obs {
+        if !has_all_actions || table.is_none() && fitting.is_err() && inputs != obs {
             let cause = format!(
                 "it maps {inputs} inputs to {outputs} outputs, but {env} has {obs} observations and {actions} actions"
             );
@@ -82,22 +99,21 @@ impl LoadPolicy {
             return Err(self.refusal(field, cause, help));
         }
         let fitting = fitting.map_err(|it| self.refusal(field, it.message, &it.help))?;
+        if let Some(table) = table {
+            self.refuse_unknown_states(table, &loaded.rows, &fitting)?;
+        }
         if let Some((known, places)) = fitting.actions
             && let Some(unknown) = places.iter().position(Option::is_none)
         {
             let label = &own.fact(ACTION_LABELS).unwrap_or_default().0[unknown];
-            let cause = format!("it has the action `{label}`, which {env} does not");
+            let place = loaded.rows.of_actions.get(unknown).map_or("it", String::as_str);
+            let cause = format!("{place} has the action `{label}`, which its task does not");
             return Err(self.refusal(field, cause, &format!("the task's actions are {known}")));
         }
         if let Some(bounds) = &loaded.bounds
             && let Ok(task) = Task::named(env).and_then(Task::compile)
         {
-            self.same_bounds(
-                bounds,
-                &task.space.bounds,
-                "env",
-                &format!("those of {env} from"),
-            )?;
+            self.same_bounds(&loaded.policy, bounds, &task.space.bounds, "env", &format!("those of {env} from"))?;
         }
         Ok(())
     }
@@ -140,11 +156,44 @@ impl Kind for LoadPolicy {
         outputs: &[Output::file(POLICY_FILE)],
     };
 
+    fn settle(&mut self) -> Result<(), Refusal> {
+        let labels = self.given_labels().unwrap_or_default().0;
+        if labels.len() != BTreeSet::from_iter(&labels).len() {
+            let message = "`labels` names an action twice";
+            return Err(Refusal::new("labels", message, "list each once"));
+        }
+        match &self.columns {
+            Some(columns) if columns.action.is_some() == columns.probabilities.is_some() => {
+                let message = "`columns` needs either `action` or `probabilities`";
+                return Err(Refusal::new("columns", message, "for example: `columns: {action: target_action}`"));
+            }
+            Some(_) => {}
+            None => {
+                let weights = weights_file(&self.path);
+                self.weights = weights.map_err(|error| self.refusal("path", error, LAYOUTS))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn companions(&self) -> Vec<(String, PathBuf)> {
+        Vec::from_iter(self.weights.clone().map(|path| (WEIGHTS.into(), path)))
+    }
+
     fn describe(&self, inputs: &Inputs) -> Result<Facts, Refusal> {
-        let loaded = self.load(&self.path, self.vecnormalize.as_deref(), inputs)?;
-        let own = own_facts(&loaded.policy);
+        let files = Files {
+            policy: &self.path,
+            vecnormalize: self.vecnormalize.as_deref(),
+            weights: self.weights.as_deref(),
+        };
+        let loaded = self.load(&files, inputs)?;
+        let mut own = own_facts(&loaded.policy);
         let Some(mut known) = loaded.task.clone() else {
             self.check_without_task(&loaded)?;
+            if !loaded.policy.head.is_discrete() {
+                // Beside continuous actions, this fact would say that a column holds categories.
+                own.remove(OBS_COLUMNS.name);
+            }
             return Ok(own);
         };
         self.check_against_task(&loaded, &known)?;
@@ -177,25 +226,32 @@ impl Kind for LoadPolicy {
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let vecnormalize = match self.vecnormalize {
-            Some(_) => Some(job.host.source("vecnormalize")?),
-            None => None,
+        let copy = |name, path: &Option<PathBuf>| path.as_ref().map(|_| job.host.source(name)).transpose();
+        let vecnormalize = copy("vecnormalize", &self.vecnormalize)?;
+        let weights = copy(WEIGHTS, &self.weights)?;
+        let files = Files {
+            policy: &job.host.source("path")?,
+            vecnormalize: vecnormalize.as_deref(),
+            weights: weights.as_deref(),
         };
         let Loaded {
-            policy,
+            mut policy,
             bounds,
+            rows,
             mut remarks,
             ..
-        } = self.load(
-            &job.host.source("path")?,
-            vecnormalize.as_deref(),
-            job.inputs,
-        )?;
+        } = self.load(&files, job.inputs)?;
+        let space = policy.action_space(bounds.as_deref().unwrap_or_default());
+        if let SavedBody::Table(table) = &mut policy.body
+            && self.columns.is_some()
+        {
+            table.guess_error = Some(held_out_guess_error(table, &rows.visits, &space));
+        }
         // Written afresh, so that the same policy saved another way reruns nothing downstream.
         let mut file = policy.to_file();
         if let Some(task) = chosen_model(job)? {
             let bounds = bounds.unwrap_or_default();
-            self.same_bounds(&bounds, &task.space.bounds, "task", "the task's from")?;
+            self.same_bounds(&policy, &bounds, &task.space.bounds, "task", "the task's from")?;
             if let Some(expected) = &self.expect_return {
                 let policy = fitted(policy, &task.space.bounds, job.facts)?;
                 remarks.push(expected.try_out(job, &task, &*policy)?);

@@ -71,27 +71,28 @@ impl LoadPolicy {
                 "remove `vecnormalize`",
             ));
         }
+        let statistics = self.statistics(path, found.weights.inputs())?;
+        if statistics.is_some() && found.trained_on == TrainedOn::Raw {
+            return Err(refusal(
+                "it was trained on raw observations, which `vecnormalize` would normalise",
+                "remove `vecnormalize`",
+            ));
+        }
+        Ok(statistics)
+    }
+
+    /// Those in the file `vecnormalize`, for a network with so many inputs.
+    pub(super) fn statistics(&self, path: &Path, inputs: usize) -> Result<Option<Normalization>, Refusal> {
         let statistics = policy::read_vecnormalize(path).map_err(|error| {
             let message = format!("cannot use `vecnormalize`: {error:#}");
-            Refusal::new(
-                "vecnormalize",
-                message,
-                "give the file of `VecNormalize.save`",
-            )
+            Refusal::new("vecnormalize", message, "give the file of `VecNormalize.save`")
         })?;
-        let inputs = found.weights.inputs();
         match statistics.as_ref().map(|statistics| statistics.mean.len()) {
             Some(width) if width != inputs => {
                 let cause = format!("it takes {inputs} inputs, but `vecnormalize` has {width}");
-                Err(refusal(
-                    &cause,
-                    "give the file that was saved with this model",
-                ))
+                let help = "give the file that was saved with this model";
+                Err(self.refusal("vecnormalize", cause, help))
             }
-            Some(_) if found.trained_on == TrainedOn::Raw => Err(refusal(
-                "it was trained on raw observations, which `vecnormalize` would normalise",
-                "remove `vecnormalize`",
-            )),
             _ => Ok(statistics),
         }
     }

@@ -216,7 +216,7 @@ impl<'a> Object<'a> {
         }))
     }
 
-    fn bytes(self) -> Result<Vec<u8>> {
+    pub fn bytes(self) -> Result<Vec<u8>> {
         match self.node().value {
             Value::Text(bytes) | Value::Bytes(bytes) => Ok(bytes.to_vec()),
             // Protocol 2 has no bytes, and writes them as Latin-1 text.

@@ -53,9 +53,6 @@ fn refuse_other_pickles(root: Object) -> Result<()> {
     if root.items().next().is_some() {
         bail!("it is a pickled list or tuple, and {ONLY_D4RL}");
     }
-    if has("torch") && has("config") {
-        bail!("it is a model of d3rlpy");
-    }
     if has("rewards") || has("reward") {
         bail!("it is a pickled dataset, and not a policy");
     }

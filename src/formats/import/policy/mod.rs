@@ -1,33 +1,79 @@
 //! Policies as other libraries save them.
 
 mod baselines;
+mod cells;
+mod columns;
+mod d3rlpy;
 mod d4rl;
 mod found;
 pub mod inputs;
 mod layouts;
+mod onnx;
 mod settings;
+mod table;
 mod vecnormalize;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
+pub use columns::Wanted;
 pub use found::{Found, Sampling, TrainedOn};
+pub use onnx::{Ending, FoundGraph};
+pub use table::{FoundTable, Rows};
 
 use super::array::Budget;
 use super::pickle::Pickle;
 use super::{FileType, guarded, torch};
 use crate::domain::Normalization;
-use crate::formats::policies::{SavedBody, SavedPolicy, choice};
+use crate::formats::policies::{SavedBody, SavedPolicy};
 use crate::formats::tensors::TensorFile;
 
 const LARGEST_FILE: u64 = 256 << 20;
 /// A dataset of any size may hold a policy, so the room to unpack stops growing at this size.
 const LARGEST_BUDGETED: u64 = 8 << 20;
 
-pub fn read(path: &Path) -> Result<Found> {
-    let budget = Budget::for_file(fs_err::metadata(path)?.len().min(LARGEST_BUDGETED));
+pub enum PolicyFile {
+    Perceptron(Found),
+    Onnx(FoundGraph),
+    Table(FoundTable),
+}
+
+/// Only an ONNX model may have `weights` in another file, and several outputs.
+pub fn read(path: &Path, weights: Option<&Path>, output_name: Option<&str>) -> Result<PolicyFile> {
+    Ok(match FileType::of(path)? {
+        FileType::Onnx => {
+            let weights = weights.map(whole_file).transpose()?.unwrap_or_default();
+            let model = whole_file(path)?;
+            PolicyFile::Onnx(guarded(|| onnx::read(&model, &weights, output_name))?)
+        }
+        FileType::Parquet
+        | FileType::Arrow
+        | FileType::ArrowStream
+        | FileType::Npz
+        | FileType::Text
+        | FileType::Json
+        | FileType::Gzip => PolicyFile::Table(guarded(|| table::read(path))?),
+        other => PolicyFile::Perceptron(read_perceptron(path, other)?),
+    })
+}
+
+/// A policy that the logs hold in some of their columns.
+pub fn read_columns(path: &Path, wanted: &Wanted) -> Result<PolicyFile> {
+    guarded(|| columns::read(path, wanted)).map(PolicyFile::Table)
+}
+
+/// The other file that an ONNX model keeps its weights in, if it does.
+pub fn weights_file(path: &Path) -> Result<Option<PathBuf>> {
     match FileType::of(path)? {
+        FileType::Onnx => guarded(|| onnx::weights_file(path, &whole_file(path)?)),
+        _ => Ok(None),
+    }
+}
+
+fn read_perceptron(path: &Path, file_type: FileType) -> Result<Found> {
+    let budget = Budget::for_file(fs_err::metadata(path)?.len().min(LARGEST_BUDGETED));
+    match file_type {
         FileType::Safetensors => own(&TensorFile::parse(&whole_file(path)?)?),
         FileType::StableBaselines3 => baselines::read(&whole_file(path)?, &budget),
         FileType::Hdf5 => guarded(|| d4rl::in_dataset(path, &budget)),
@@ -35,17 +81,15 @@ pub fn read(path: &Path) -> Result<Found> {
         FileType::Pickle => {
             let bytes = whole_file(path)?;
             if torch::is_old_form(&bytes) {
-                layouts::recognise(torch::read(&bytes, &budget)?)
-            } else {
-                d4rl::in_pickle(Pickle::parse(&mut &bytes[..])?.root(), &budget)
+                return layouts::recognise(torch::read(&bytes, &budget)?);
+            }
+            let pickle = Pickle::parse(&mut &bytes[..])?;
+            match d3rlpy::is_model(pickle.root()) {
+                true => d3rlpy::read(pickle.root(), &budget),
+                false => d4rl::in_pickle(pickle.root(), &budget),
             }
         }
         FileType::Folder => bail!("it is {}", name_folder(path)),
-        FileType::Onnx => bail!("it is an ONNX model: give the file that it was exported from"),
-        table @ (FileType::Parquet | FileType::Arrow | FileType::ArrowStream | FileType::Npz) => {
-            bail!("it is {table}, and logs go to `load_dataset`")
-        }
-        FileType::Text => bail!("it is plain text, and logs in CSV go to `load_dataset`"),
         other => bail!("it is {other}"),
     }
 }
@@ -90,7 +134,7 @@ fn own(file: &TensorFile) -> Result<Found> {
     );
     let policy = SavedPolicy::from_file(file)?;
     let SavedBody::Perceptron(perceptron) = policy.body else {
-        bail!("it is a stored table: give the file that it was read from");
+        bail!("it is a stored table or graph: give the file that it was read from");
     };
     let samplings = [
         ("mode", Sampling::OnRequest),
@@ -100,7 +144,7 @@ fn own(file: &TensorFile) -> Result<Found> {
         activation: Some(perceptron.activation),
         head: policy.head,
         log_std: perceptron.log_std,
-        sampling: choice(file, "actions", &samplings)?.unwrap_or(Sampling::OnRequest),
+        sampling: file.choice("actions", &samplings)?.unwrap_or(Sampling::OnRequest),
         labels: policy.labels,
         output_clip: perceptron.output_clip,
         normalization: perceptron.normalization,

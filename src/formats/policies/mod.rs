@@ -1,13 +1,13 @@
 //! Policies in safetensors files. docs/files.md describes the format.
 
+mod bodies;
+
 use anyhow::{Context, Result, bail, ensure};
 
+use super::onnx::OnnxGraph;
 use super::tensors::TensorFile;
-use crate::domain::{
-    ActionLabels, Bounds, Head, Normalization, Perceptron, PolicyTable, PolicyWeights, Spread,
-    Squash, constant_log_std, place_of_largest,
-};
-use crate::nn::{Activation, Layer, Matrix, Weights};
+use crate::domain::{ActionLabels, ActionSpace, Bounds, Head, Perceptron, PolicyTable, PolicyWeights, Spread, Squash, place_of_largest};
+use bodies::{GRAPH, LOG_STD_LAYER, TABLE_STATES, graph, perceptron, put_graph, put_perceptron, put_table, table};
 
 /// What a policy file holds, apart from its task and its bounds.
 #[derive(Clone)]
@@ -23,6 +23,7 @@ pub struct SavedPolicy {
 #[derive(Clone)]
 pub enum SavedBody {
     Perceptron(Perceptron),
+    Onnx(OnnxGraph),
     Table(PolicyTable),
 }
 
@@ -39,6 +40,7 @@ impl SavedPolicy {
     pub fn inputs(&self) -> usize {
         match &self.body {
             SavedBody::Perceptron(perceptron) => perceptron.weights.inputs(),
+            SavedBody::Onnx(graph) => graph.inputs,
             SavedBody::Table(table) => table.states.cols(),
         }
     }
@@ -47,6 +49,7 @@ impl SavedPolicy {
     pub fn action_width(&self) -> usize {
         match &self.body {
             SavedBody::Perceptron(perceptron) => perceptron.weights.outputs(),
+            SavedBody::Onnx(graph) => graph.actions,
             SavedBody::Table(table) => table.actions.cols(),
         }
     }
@@ -56,6 +59,14 @@ impl SavedPolicy {
         let numbered = || ActionLabels::numbered(self.action_width());
         let labels = || self.labels.clone().unwrap_or_else(numbered);
         self.head.is_discrete().then(labels)
+    }
+
+    /// Only continuous actions need `bounds`.
+    pub fn action_space(&self, bounds: &[Bounds]) -> ActionSpace {
+        match self.action_labels() {
+            Some(labels) => ActionSpace::discrete(labels),
+            None => ActionSpace::new(bounds),
+        }
     }
 
     /// Leaves out all that only sampling needs.
@@ -70,7 +81,7 @@ impl SavedPolicy {
                     chances[likeliest] = 1.0;
                 }
             }
-            SavedBody::Table(_) => {}
+            SavedBody::Table(_) | SavedBody::Onnx(_) => {}
         }
         self.head = self.head.at_mode();
     }
@@ -79,6 +90,7 @@ impl SavedPolicy {
         let mut file = TensorFile::default();
         match &self.body {
             SavedBody::Perceptron(perceptron) => put_perceptron(&mut file, perceptron),
+            SavedBody::Onnx(graph) => put_graph(&mut file, graph),
             SavedBody::Table(table) => put_table(&mut file, table),
         }
         put_head(&mut file, self.head);
@@ -93,9 +105,12 @@ impl SavedPolicy {
 
     /// Refuses a file with anything that the policy would not use, since it would then act differently.
     pub fn from_file(file: &TensorFile) -> Result<Self> {
-        let body = match file.shape("table.states") {
-            Some(_) => SavedBody::Table(table(file)?),
-            None => SavedBody::Perceptron(perceptron(file)?),
+        let body = if file.shape(TABLE_STATES).is_some() {
+            SavedBody::Table(table(file)?)
+        } else if file.shape(GRAPH).is_some() {
+            SavedBody::Onnx(graph(file)?)
+        } else {
+            SavedBody::Perceptron(perceptron(file)?)
         };
         let has_log_std = matches!(&body, SavedBody::Perceptron(it) if it.log_std.is_some());
         let policy = Self {
@@ -108,7 +123,7 @@ impl SavedPolicy {
         let used = policy.to_file();
         let is_of_task =
             |name: &str| name.starts_with("task.") || ["action_low", "action_high"].contains(&name);
-        for name in file.names().filter(|name| !is_of_task(name)) {
+        for name in file.names().filter(|&name| !is_of_task(name) && name != GRAPH) {
             ensure!(
                 used.shape(name).is_some() || has_log_std && LOG_STD_LAYER.contains(&name),
                 "it has a tensor `{name}`, which is no part of a policy"
@@ -124,7 +139,8 @@ impl SavedPolicy {
 
     fn check_widths(&self, file: &TensorFile) -> Result<()> {
         let count = self.action_width();
-        for (name, ranges) in [("action", &file.bounds()?), ("output", &self.range)] {
+        let bounds = file.bounds()?.filter(|_| !self.head.is_discrete());
+        for (name, ranges) in [("action", &bounds), ("output", &self.range)] {
             ensure!(
                 ranges.as_ref().is_none_or(|ranges| ranges.len() == count),
                 "`{name}_low` and `{name}_high` must give a range for each of {count} actions"
@@ -137,7 +153,7 @@ impl SavedPolicy {
             );
         }
         ensure!(
-            self.head != Head::Index,
+            self.head != Head::Index || matches!(self.body, SavedBody::Onnx(_)),
             "only an ONNX graph can have `output: index`"
         );
         Ok(())
@@ -226,7 +242,7 @@ fn put_head(file: &mut TensorFile, mut head: Head) {
 }
 
 fn head(file: &TensorFile, has_log_std: bool) -> Result<Head> {
-    let head = choice(file, "output", &OUTPUTS)?.context("its metadata has no `output`")?;
+    let head = file.choice("output", &OUTPUTS)?.context("its metadata has no `output`")?;
     if !has_log_std {
         return Ok(head);
     }
@@ -234,7 +250,7 @@ fn head(file: &TensorFile, has_log_std: bool) -> Result<Head> {
         bail!("it has `log_std`, so its `output` must be `tanh` or `clip`");
     };
     let squashes = [("clip", Squash::Clip), ("tanh", Squash::Tanh)];
-    let limit = choice(file, "log_std_limit", &squashes)?;
+    let limit = file.choice("log_std_limit", &squashes)?;
     let low = file.optional_field::<f32>("log_std_min")?;
     let high = file.optional_field::<f32>("log_std_max")?;
     let mut spread = match (low, high, limit) {
@@ -245,143 +261,7 @@ fn head(file: &TensorFile, has_log_std: bool) -> Result<Head> {
         _ => bail!("`log_std_min` and `log_std_max` must give a range together"),
     };
     let moments = [("before", false), ("after", true)];
-    spread.is_after_squash = choice(file, "noise", &moments)?.unwrap_or(false);
+    spread.is_after_squash = file.choice("noise", &moments)?.unwrap_or(false);
     Ok(Head::Gaussian(squash, spread))
 }
 
-/// What the metadata's word under `name` stands for.
-pub fn choice<T: Copy>(file: &TensorFile, name: &str, meanings: &[(&str, T)]) -> Result<Option<T>> {
-    let Some(given) = file.metadata.get(name) else {
-        return Ok(None);
-    };
-    match meanings.iter().find(|(word, _)| word == given) {
-        Some(&(_, meaning)) => Ok(Some(meaning)),
-        None => {
-            let words: Vec<_> = meanings.iter().map(|(word, _)| *word).collect();
-            bail!(
-                "its `{name}` is `{given:.60}`, not `{}`",
-                words.join("` or `")
-            )
-        }
-    }
-}
-
-const LOG_STD_LAYER: [&str; 2] = ["log_std.weight", "log_std.bias"];
-
-fn put_perceptron(file: &mut TensorFile, perceptron: &Perceptron) {
-    file.put_weights("", &perceptron.weights);
-    let activation = match perceptron.activation {
-        Activation::Relu => "relu",
-        Activation::Tanh => "tanh",
-    };
-    file.set_field("activation", activation);
-    if let Some(clip) = perceptron.output_clip {
-        file.set_field("output_clip", clip);
-    }
-    if let Some(Normalization { mean, std, clip }) = &perceptron.normalization {
-        file.put_list("obs_mean", mean);
-        file.put_list("obs_std", std);
-        if let Some(clip) = clip {
-            file.set_field("obs_clip", clip);
-        }
-    }
-    match &perceptron.log_std {
-        Some(layer) if layer.weight.iter().all(|&weight| weight == 0.0) => {
-            file.put_list("log_std", &layer.bias);
-        }
-        Some(layer) => {
-            let [weight, bias] = LOG_STD_LAYER;
-            file.put(weight, &[layer.outputs(), layer.inputs()], &layer.weight);
-            file.put_list(bias, &layer.bias);
-        }
-        None => {}
-    }
-}
-
-fn perceptron(file: &TensorFile) -> Result<Perceptron> {
-    let weights = file.weights("")?;
-    let activations = [("relu", Activation::Relu), ("tanh", Activation::Tanh)];
-    let activation = choice(file, "activation", &activations)?;
-    let output_clip = file.optional_field::<f32>("output_clip")?;
-    ensure!(
-        output_clip.is_none_or(|clip| clip > 0.0),
-        "`output_clip` must be positive"
-    );
-    Ok(Perceptron {
-        activation: activation.context("its metadata has no `activation`")?,
-        output_clip,
-        normalization: normalization(file, weights.inputs())?,
-        log_std: log_std(file, &weights)?,
-        weights,
-    })
-}
-
-fn log_std(file: &TensorFile, weights: &Weights) -> Result<Option<Layer>> {
-    let layer = match (file.shape("log_std"), file.shape(LOG_STD_LAYER[0])) {
-        (None, None) => return Ok(None),
-        (Some(_), None) => constant_log_std(weights, file.values("log_std")?),
-        (None, Some(_)) => file.named_layers(&["log_std".into()])?.layers.remove(0),
-        (Some(_), Some(_)) => bail!("it has both `log_std` and `log_std.weight`"),
-    };
-    let last = &weights.layers[weights.layers.len() - 1];
-    ensure!(
-        layer.bias.len() == last.bias.len() && layer.weight.len() == last.weight.len(),
-        "its `log_std` must have the shape of its last layer, or a value for each output"
-    );
-    Ok(Some(layer))
-}
-
-fn normalization(file: &TensorFile, width: usize) -> Result<Option<Normalization>> {
-    let clip = file.optional_field::<f32>("obs_clip")?;
-    if file.shape("obs_mean").is_none() && file.shape("obs_std").is_none() {
-        ensure!(
-            clip.is_none_or(|clip| clip == f32::INFINITY),
-            "it has `obs_clip` without `obs_mean` and `obs_std`"
-        );
-        return Ok(None);
-    }
-    let mean = file.values::<f64>("obs_mean")?;
-    let std = file.values::<f64>("obs_std")?;
-    ensure!(
-        mean.len() == width && std.len() == width,
-        "`obs_mean` and `obs_std` must have {width} values each"
-    );
-    ensure!(
-        std.iter().all(|&it| it > 0.0) && clip.is_none_or(|it| it > 0.0),
-        "`obs_std` and `obs_clip` must be positive"
-    );
-    Ok(Some(Normalization { mean, std, clip }))
-}
-
-fn put_table(file: &mut TensorFile, table: &PolicyTable) {
-    for (name, matrix) in [
-        ("table.states", &table.states),
-        ("table.actions", &table.actions),
-    ] {
-        file.put(name, &[matrix.rows(), matrix.cols()], &matrix.values());
-    }
-    file.set_field("columns", &table.columns);
-    if let Some(error) = table.guess_error {
-        file.set_field("guess_error", error);
-    }
-}
-
-fn table(file: &TensorFile) -> Result<PolicyTable> {
-    let matrix = |name: &str| match file.shape(name) {
-        Some(&[rows, cols]) if rows * cols > 0 => {
-            Ok(Matrix::from_values(rows, cols, &file.values(name)?))
-        }
-        _ => bail!("its `{name}` is not a matrix"),
-    };
-    let table = PolicyTable {
-        columns: file.field("columns")?,
-        states: matrix("table.states")?,
-        actions: matrix("table.actions")?,
-        guess_error: file.optional_field("guess_error")?,
-    };
-    ensure!(
-        table.states.rows() == table.actions.rows() && table.states.cols() == table.columns.0.len(),
-        "its `columns`, `table.states` and `table.actions` do not fit each other"
-    );
-    Ok(table)
-}
