@@ -93,9 +93,15 @@ pub enum Command {
 pub struct Evaluate {
     /// The logged transitions: a table, or a dataset of Minari, D4RL or d3rlpy
     pub logs: PathBuf,
-    /// The policies' files
-    #[arg(value_name = "POLICY", required = true)]
+    /// The policies' files: models, or tables
+    #[arg(value_name = "POLICY", required_unless_present_any = ["column", "probabilities"])]
     pub policies: Vec<PathBuf>,
+    /// A policy whose action at each row is in this column of the logs, or in these (repeatable)
+    #[arg(long, value_name = "NAME[,NAME]")]
+    pub column: Vec<String>,
+    /// A policy whose chance of each action is in these columns of the logs (repeatable)
+    #[arg(long, value_name = "NAME,NAME")]
+    pub probabilities: Vec<String>,
     /// The discount. 1 gives the plain return of an episode
     #[arg(long, default_value = "0.99")]
     pub gamma: f64,

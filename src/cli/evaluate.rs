@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::arguments::Evaluate;
 use super::exit::{FAILED, INTERRUPTED, SUCCESS, bad_call};
@@ -15,7 +15,7 @@ use super::terminal::{Printout, say};
 use super::{signals, text};
 use crate::kind::Registration;
 use crate::study::{
-    Answer, Estimate, EvaluationFile, Options, Parameters, Question, RunOptions,
+    Answer, Estimate, EvaluationFile, LONGEST_NAME, Options, Parameters, Question, RunOptions,
     check_policy_count, policy_names,
 };
 
@@ -166,31 +166,27 @@ pub fn answer_table(answer: &Answer) -> AnswerTable {
 }
 
 fn question(arguments: &Evaluate, file: &EvaluationFile) -> Result<Question> {
-    check_policy_count(arguments.policies.len())?;
-    let names = policy_names(&arguments.policies)?;
     let mut logs = Parameters::from_iter([("path".into(), file.spell(&arguments.logs)?)]);
     for Flag { parameter, text } in &arguments.importers.for_logs {
         logs.insert(parameter.clone(), flag_value(parameter, text, file)?);
     }
     let mut policies = Vec::new();
-    for (name, path) in names.iter().zip(&arguments.policies) {
-        let mut parameters = Parameters::from_iter([("path".into(), file.spell(path)?)]);
-        for Flag { parameter, text } in &arguments.importers.for_policies {
-            let addressed = names
-                .iter()
-                .find_map(|it| Some((it, text.strip_prefix(it)?.strip_prefix('=')?)));
-            match addressed {
-                Some((whom, text)) if whom == name => {
-                    parameters.insert(parameter.clone(), flag_value(parameter, text, file)?);
-                }
-                None if !parameters.contains_key(parameter) => {
-                    parameters.insert(parameter.clone(), flag_value(parameter, text, file)?);
-                }
-                _ => {}
-            }
-        }
-        policies.push((name.clone(), parameters));
+    for (name, path) in policy_names(&arguments.policies)?.into_iter().zip(&arguments.policies) {
+        policies.push((name, Parameters::from_iter([("path".into(), file.spell(path)?)])));
     }
+    let actions = arguments.column.iter().map(|text| ("action", text));
+    let probabilities = arguments.probabilities.iter().map(|text| ("probabilities", text));
+    for (part, text) in actions.chain(probabilities) {
+        let columns: Vec<_> = text.split(',').map(str::trim).collect();
+        let name = text[..text.floor_char_boundary(LONGEST_NAME)].to_owned();
+        if policies.iter().any(|(known, _)| *known == name) {
+            let message = format!("two policies would be called `{name}`");
+            return Err(bad_call(message, "give each once, or rename one"));
+        }
+        policies.push((name, policy_in_columns(&mut logs, part, &columns)?));
+    }
+    check_policy_count(policies.len())?;
+    add_policy_flags(&mut policies, &arguments.importers.for_policies, file)?;
     let horizon = arguments
         .horizon
         .as_ref()
@@ -202,6 +198,61 @@ fn question(arguments: &Evaluate, file: &EvaluationFile) -> Result<Question> {
         horizon: horizon.transpose()?,
         effort: arguments.effort.clone(),
     })
+}
+
+/// The parameters of a policy whose `part`, its action or its probabilities, is in these columns. It
+/// must read the logs as `logs` does, which is told to pass them over.
+fn policy_in_columns(logs: &mut Parameters, part: &str, names: &[&str]) -> Result<Parameters> {
+    if logs.contains_key("rescale_actions") {
+        let message = "--rescale-actions would not reach a policy that is in the logs' columns";
+        return Err(bad_call(message, "rescale both in the file"));
+    }
+    let mut columns = json!({part: names});
+    for (of_logs, own) in [("obs", "obs"), ("action", "logged_action")] {
+        if let Some(given) = logs.get("columns").and_then(|columns| columns.get(of_logs)) {
+            columns[own] = given.clone();
+        }
+    }
+    let mut policy = Parameters::from_iter([("path".into(), logs["path"].clone()), ("columns".into(), columns)]);
+    match logs.get("actions") {
+        Some(sort) if sort == "continuous" => policy.insert("output".into(), "actions".into()),
+        Some(labels) if labels.is_array() => policy.insert("labels".into(), labels.clone()),
+        _ => None,
+    };
+    let mut ignored = match logs.remove("ignore") {
+        Some(Value::Array(ignored)) => ignored,
+        other => Vec::from_iter(other),
+    };
+    ignored.extend(names.iter().map(|&name| Value::from(name)));
+    logs.insert("ignore".into(), ignored.into());
+    Ok(policy)
+}
+
+/// A flag is for every policy, unless its value starts with one's name and `=`. Then it comes first.
+fn add_policy_flags(policies: &mut [(String, Parameters)], flags: &[Flag], file: &EvaluationFile) -> Result<()> {
+    let names: Vec<_> = policies.iter().map(|(name, _)| name.clone()).collect();
+    for (name, parameters) in policies {
+        // Columns have no simulator, and no network to describe.
+        let is_in_columns = parameters.contains_key("columns");
+        let mut given = Parameters::new();
+        for Flag { parameter, text } in flags {
+            let addressed = names
+                .iter()
+                .find_map(|it| Some((it, text.strip_prefix(it)?.strip_prefix('=')?)));
+            let applies = !is_in_columns || ["actions", "labels", "max_action"].contains(&parameter.as_str());
+            match addressed {
+                Some((whom, text)) if whom == name => {
+                    given.insert(parameter.clone(), flag_value(parameter, text, file)?);
+                }
+                None if applies && !given.contains_key(parameter) => {
+                    given.insert(parameter.clone(), flag_value(parameter, text, file)?);
+                }
+                _ => {}
+            }
+        }
+        parameters.extend(given);
+    }
+    Ok(())
 }
 
 /// A flag's value is YAML, unless it names a file.

@@ -14,7 +14,7 @@ use crate::manifest::Error;
 const HEADER: &str =
     "# Written by `trustbell evaluate`, which leaves this file alone once it has been edited: ";
 /// An axis label's limit.
-const LONGEST_NAME: usize = 64;
+pub const LONGEST_NAME: usize = 64;
 
 /// A place where a manifest may be written: it holds nothing, or an unedited one.
 pub struct EvaluationFile {

@@ -26,7 +26,7 @@ mod sweep;
 pub use callable::Described;
 pub use check::Venue;
 pub use evaluation::{Answer, Estimate, MOST_POLICIES, Parameters, PolicyAnswer, Question};
-pub use evaluation_file::{EvaluationFile, check_policy_count, policy_names};
+pub use evaluation_file::{EvaluationFile, LONGEST_NAME, check_policy_count, policy_names};
 pub use export::Exported;
 pub use finished::{Finished, Tally};
 pub use loaded::{Options, Study, Targets, find_store, open_store};

@@ -62,7 +62,7 @@ def test_actions_are_those_of_stable_baselines(study, algorithm, env, normalized
         ("SAC", {"policy_kwargs": {"activation_fn": torch.nn.ELU}}, "`ELU`"),
         ("SAC", {"policy_kwargs": {"activation_fn": ReLU}}, "`test_policies.ReLU`"),
         ("RecurrentPPO", {"policy": "MlpLstmPolicy"}, "`RecurrentActorCriticPolicy`"),
-        ("PPO", {"env": "CartPole-v1"}, "`Discrete`"),
+        ("PPO", {"env": "CartPole-v1"}, "its actions are discrete"),
         ("TD3", {"env": "Walker2d-v5"}, "17 inputs to 6 outputs"),
     ],
 )
