@@ -171,11 +171,20 @@ fn question(arguments: &Evaluate, file: &EvaluationFile) -> Result<Question> {
         logs.insert(parameter.clone(), flag_value(parameter, text, file)?);
     }
     let mut policies = Vec::new();
-    for (name, path) in policy_names(&arguments.policies)?.into_iter().zip(&arguments.policies) {
-        policies.push((name, Parameters::from_iter([("path".into(), file.spell(path)?)])));
+    for (name, path) in policy_names(&arguments.policies)?
+        .into_iter()
+        .zip(&arguments.policies)
+    {
+        policies.push((
+            name,
+            Parameters::from_iter([("path".into(), file.spell(path)?)]),
+        ));
     }
     let actions = arguments.column.iter().map(|text| ("action", text));
-    let probabilities = arguments.probabilities.iter().map(|text| ("probabilities", text));
+    let probabilities = arguments
+        .probabilities
+        .iter()
+        .map(|text| ("probabilities", text));
     for (part, text) in actions.chain(probabilities) {
         let columns: Vec<_> = text.split(',').map(str::trim).collect();
         let name = text[..text.floor_char_boundary(LONGEST_NAME)].to_owned();
@@ -213,7 +222,10 @@ fn policy_in_columns(logs: &mut Parameters, part: &str, names: &[&str]) -> Resul
             columns[own] = given.clone();
         }
     }
-    let mut policy = Parameters::from_iter([("path".into(), logs["path"].clone()), ("columns".into(), columns)]);
+    let mut policy = Parameters::from_iter([
+        ("path".into(), logs["path"].clone()),
+        ("columns".into(), columns),
+    ]);
     match logs.get("actions") {
         Some(sort) if sort == "continuous" => policy.insert("output".into(), "actions".into()),
         Some(labels) if labels.is_array() => policy.insert("labels".into(), labels.clone()),
@@ -229,7 +241,11 @@ fn policy_in_columns(logs: &mut Parameters, part: &str, names: &[&str]) -> Resul
 }
 
 /// A flag is for every policy, unless its value starts with one's name and `=`. Then it comes first.
-fn add_policy_flags(policies: &mut [(String, Parameters)], flags: &[Flag], file: &EvaluationFile) -> Result<()> {
+fn add_policy_flags(
+    policies: &mut [(String, Parameters)],
+    flags: &[Flag],
+    file: &EvaluationFile,
+) -> Result<()> {
     let names: Vec<_> = policies.iter().map(|(name, _)| name.clone()).collect();
     for (name, parameters) in policies {
         // Columns have no simulator, and no network to describe.
@@ -239,7 +255,8 @@ fn add_policy_flags(policies: &mut [(String, Parameters)], flags: &[Flag], file:
             let addressed = names
                 .iter()
                 .find_map(|it| Some((it, text.strip_prefix(it)?.strip_prefix('=')?)));
-            let applies = !is_in_columns || ["actions", "labels", "max_action"].contains(&parameter.as_str());
+            let applies =
+                !is_in_columns || ["actions", "labels", "max_action"].contains(&parameter.as_str());
             match addressed {
                 Some((whom, text)) if whom == name => {
                     given.insert(parameter.clone(), flag_value(parameter, text, file)?);

@@ -44,8 +44,7 @@ fn parameters(kind: &str) -> Vec<(String, String)> {
 
 /// Whether a value is for this kind, where both have a parameter of its name.
 fn is_for(kind: &str, parameter: &str, text: &str) -> bool {
-    let describes_logs = ["continuous", "discrete"].contains(&text)
-        || text.starts_with('[');
+    let describes_logs = ["continuous", "discrete"].contains(&text) || text.starts_with('[');
     match parameter {
         ACTIONS => describes_logs == (kind == LOGS),
         "columns" => kind == LOGS,

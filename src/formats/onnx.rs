@@ -29,7 +29,10 @@ pub struct OnnxGraph {
 impl OnnxGraph {
     pub fn body(&self) -> Result<OnnxBody> {
         let mut body = OnnxBody::load(self.bytes.clone())?;
-        ensure!(body.inputs() == self.inputs, "its graph has other inputs than it states");
+        ensure!(
+            body.inputs() == self.inputs,
+            "its graph has other inputs than it states"
+        );
         body.takes_batches = self.takes_batches;
         body.normalization.clone_from(&self.normalization);
         Ok(body)
@@ -50,7 +53,9 @@ impl OnnxBody {
     /// A first axis without a fixed length is taken to count observations.
     pub fn load(bytes: Vec<u8>) -> Result<Self> {
         // The optimiser would start a thread for each core, and finds little to gain in a policy.
-        let model = ModelOptions::with_all_ops().enable_optimization(false).load(bytes)?;
+        let model = ModelOptions::with_all_ops()
+            .enable_optimization(false)
+            .load(bytes)?;
         let (&[input], [_]) = (model.input_ids(), model.output_ids()) else {
             bail!("its graph does not have one input and one output");
         };
@@ -64,7 +69,9 @@ impl OnnxBody {
                 _ => bail!("only the first axis of its input may have no fixed length"),
             }
         }
-        let size = shape.iter().try_fold(1_usize, |size, &length| size.checked_mul(length));
+        let size = shape
+            .iter()
+            .try_fold(1_usize, |size, &length| size.checked_mul(length));
         ensure!(
             size.is_some_and(|size| size <= 1 << 20),
             "its input has more than a million values"
@@ -97,7 +104,12 @@ impl OnnxBody {
         self.run_in(&POOL.with(Arc::clone), rows, inputs)
     }
 
-    fn run_in(&self, pool: &Arc<ThreadPool>, rows: usize, inputs: &[f32]) -> Result<(Vec<f32>, bool)> {
+    fn run_in(
+        &self,
+        pool: &Arc<ThreadPool>,
+        rows: usize,
+        inputs: &[f32],
+    ) -> Result<(Vec<f32>, bool)> {
         let batch = self.has_batch_axis.then_some(rows);
         let shape: Vec<_> = batch.iter().chain(&self.shape).copied().collect();
         let input = if self.takes_integers {

@@ -184,7 +184,10 @@ impl TensorFile {
             return Ok(Some(meaning));
         }
         let words: Vec<_> = meanings.iter().map(|(word, _)| *word).collect();
-        bail!("its `{name}` is `{given:.60}`, not `{}`", words.join("` or `"))
+        bail!(
+            "its `{name}` is `{given:.60}`, not `{}`",
+            words.join("` or `")
+        )
     }
 
     pub fn set_field(&mut self, name: &str, value: impl ToString) {

@@ -190,7 +190,10 @@ impl Meeting<'_> {
         let whose = self.whose;
         let name = &own.name;
         let unknown = |category: &str, help: String| {
-            refusal(format!("the policy has the unknown category `{category}` in `{name}`"), help)
+            refusal(
+                format!("the policy has the unknown category `{category}` in `{name}`"),
+                help,
+            )
         };
         match (&own.categories[..], &host.categories[..]) {
             ([], []) => Ok(Feed::AsItIs),
@@ -203,13 +206,18 @@ impl Meeting<'_> {
                     );
                     return Err(refusal(message, "write the categories by their names"));
                 }
-                Ok(Feed::Numbers(numbers.map(|it| it.unwrap_or(Feed::UNLISTED)).collect()))
+                Ok(Feed::Numbers(
+                    numbers.map(|it| it.unwrap_or(Feed::UNLISTED)).collect(),
+                ))
             }
             (owns, []) => {
                 let number = |category: &String| {
-                    number_or_flag(category).ok_or_else(|| unknown(category, format!("{whose} `{name}` holds numbers")))
+                    number_or_flag(category)
+                        .ok_or_else(|| unknown(category, format!("{whose} `{name}` holds numbers")))
                 };
-                Ok(Feed::Places(owns.iter().map(number).collect::<Result<_, _>>()?))
+                Ok(Feed::Places(
+                    owns.iter().map(number).collect::<Result<_, _>>()?,
+                ))
             }
             (owns, hosts) => {
                 let places: Vec<_> = hosts.iter().map(|it| place_of(it, owns)).collect();
@@ -217,9 +225,13 @@ impl Meeting<'_> {
                 if places.contains(&None)
                     && let Some(category) = owns.iter().find(|it| place_of(it, hosts).is_none())
                 {
-                    return Err(unknown(category, format!("{whose} categories are {}", listed(hosts))));
+                    return Err(unknown(
+                        category,
+                        format!("{whose} categories are {}", listed(hosts)),
+                    ));
                 }
-                let code = |place: &Option<usize>| place.map_or(Feed::UNLISTED, |place| place as f32);
+                let code =
+                    |place: &Option<usize>| place.map_or(Feed::UNLISTED, |place| place as f32);
                 Ok(Feed::Numbers(places.iter().map(code).collect()))
             }
         }

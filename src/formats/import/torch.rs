@@ -172,7 +172,10 @@ fn read_zip(bytes: &[u8], module: Option<&str>, budget: &Budget) -> Result<Tenso
     let mut tensors = Tensors::new();
     let root = pickle.root();
     let views = match module {
-        Some(name) => views(root.get(name).with_context(|| format!("it has no `{name}`"))?)?,
+        Some(name) => views(
+            root.get(name)
+                .with_context(|| format!("it has no `{name}`"))?,
+        )?,
         None => actor(root)?,
     };
     for (name, view) in views {

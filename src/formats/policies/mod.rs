@@ -6,8 +6,14 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::onnx::OnnxGraph;
 use super::tensors::TensorFile;
-use crate::domain::{ActionLabels, ActionSpace, Bounds, Head, Perceptron, PolicyTable, PolicyWeights, Spread, Squash, place_of_largest};
-use bodies::{GRAPH, LOG_STD_LAYER, TABLE_STATES, graph, perceptron, put_graph, put_perceptron, put_table, table};
+use crate::domain::{
+    ActionLabels, ActionSpace, Bounds, Head, Perceptron, PolicyTable, PolicyWeights, Spread,
+    Squash, place_of_largest,
+};
+use bodies::{
+    GRAPH, LOG_STD_LAYER, TABLE_STATES, graph, perceptron, put_graph, put_perceptron, put_table,
+    table,
+};
 
 /// What a policy file holds, apart from its task and its bounds.
 #[derive(Clone)]
@@ -123,7 +129,10 @@ impl SavedPolicy {
         let used = policy.to_file();
         let is_of_task =
             |name: &str| name.starts_with("task.") || ["action_low", "action_high"].contains(&name);
-        for name in file.names().filter(|&name| !is_of_task(name) && name != GRAPH) {
+        for name in file
+            .names()
+            .filter(|&name| !is_of_task(name) && name != GRAPH)
+        {
             ensure!(
                 used.shape(name).is_some() || has_log_std && LOG_STD_LAYER.contains(&name),
                 "it has a tensor `{name}`, which is no part of a policy"
@@ -242,7 +251,9 @@ fn put_head(file: &mut TensorFile, mut head: Head) {
 }
 
 fn head(file: &TensorFile, has_log_std: bool) -> Result<Head> {
-    let head = file.choice("output", &OUTPUTS)?.context("its metadata has no `output`")?;
+    let head = file
+        .choice("output", &OUTPUTS)?
+        .context("its metadata has no `output`")?;
     if !has_log_std {
         return Ok(head);
     }
@@ -264,4 +275,3 @@ fn head(file: &TensorFile, has_log_std: bool) -> Result<Head> {
     spread.is_after_squash = file.choice("noise", &moments)?.unwrap_or(false);
     Ok(Head::Gaussian(squash, spread))
 }
-

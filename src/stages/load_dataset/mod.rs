@@ -49,6 +49,9 @@ pub struct LoadDataset {
     #[serde(default)]
     #[schemars(schema_with = "columns_schema")]
     columns: BTreeMap<Field, OneOrMany<Word>>,
+    /// Columns to pass over, whatever their names suggest, such as those of a target policy.
+    #[serde(default)]
+    ignore: Option<OneOrMany<Word>>,
     /// The discrete actions in their order, `discrete` to make each logged value one, or `continuous` for amounts that happen to be whole numbers.
     #[serde(default)]
     actions: Option<ActionChoice>,
@@ -119,8 +122,10 @@ impl LoadDataset {
             );
         }
         let task = self.env.as_ref().and_then(|env| Task::named(&env.0).ok());
+        let ignored = self.ignore.iter().flat_map(OneOrMany::all);
         Options {
             columns,
+            ignored: ignored.map(|name| name.0.clone()).collect(),
             time_limit: self.time_limit.as_ref().map(|limit| limit.0),
             order: self.order,
             interleaved: self.interleaved.as_ref().map(|count| count.0),

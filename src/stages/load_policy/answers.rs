@@ -229,7 +229,9 @@ impl LoadPolicy {
                         "add `output: scaled_actions` if -1 and 1 stand for the bounds, as in the SAC and TD3 of \
                          Stable-Baselines3, or else `output: actions`"
                     }
-                    _ => "was it trained on another task, or behind a wrapper that rescales actions?",
+                    _ => {
+                        "was it trained on another task, or behind a wrapper that rescales actions?"
+                    }
                 };
                 return Err(self.refusal(field, cause, help));
             }

@@ -65,7 +65,8 @@ impl LoadPolicy {
         let env = &task.fact(ENV).unwrap_or_default();
         let field = if self.env.is_some() { "env" } else { "path" };
         if self.columns.is_some() {
-            let cause = "it is known only at the logged observations, so it cannot be run in a simulator";
+            let cause =
+                "it is known only at the logged observations, so it cannot be run in a simulator";
             return Err(self.refusal(field, cause, "remove `env` or `task`"));
         }
         let table = match &loaded.policy.body {
@@ -106,14 +107,24 @@ impl LoadPolicy {
             && let Some(unknown) = places.iter().position(Option::is_none)
         {
             let label = &own.fact(ACTION_LABELS).unwrap_or_default().0[unknown];
-            let place = loaded.rows.of_actions.get(unknown).map_or("it", String::as_str);
+            let place = loaded
+                .rows
+                .of_actions
+                .get(unknown)
+                .map_or("it", String::as_str);
             let cause = format!("{place} has the action `{label}`, which its task does not");
             return Err(self.refusal(field, cause, &format!("the task's actions are {known}")));
         }
         if let Some(bounds) = &loaded.bounds
             && let Ok(task) = Task::named(env).and_then(Task::compile)
         {
-            self.same_bounds(&loaded.policy, bounds, &task.space.bounds, "env", &format!("those of {env} from"))?;
+            self.same_bounds(
+                &loaded.policy,
+                bounds,
+                &task.space.bounds,
+                "env",
+                &format!("those of {env} from"),
+            )?;
         }
         Ok(())
     }
@@ -165,7 +176,11 @@ impl Kind for LoadPolicy {
         match &self.columns {
             Some(columns) if columns.action.is_some() == columns.probabilities.is_some() => {
                 let message = "`columns` needs either `action` or `probabilities`";
-                return Err(Refusal::new("columns", message, "for example: `columns: {action: target_action}`"));
+                return Err(Refusal::new(
+                    "columns",
+                    message,
+                    "for example: `columns: {action: target_action}`",
+                ));
             }
             Some(_) => {}
             None => {
@@ -226,7 +241,8 @@ impl Kind for LoadPolicy {
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        let copy = |name, path: &Option<PathBuf>| path.as_ref().map(|_| job.host.source(name)).transpose();
+        let copy =
+            |name, path: &Option<PathBuf>| path.as_ref().map(|_| job.host.source(name)).transpose();
         let vecnormalize = copy("vecnormalize", &self.vecnormalize)?;
         let weights = copy(WEIGHTS, &self.weights)?;
         let files = Files {
@@ -251,7 +267,13 @@ impl Kind for LoadPolicy {
         let mut file = policy.to_file();
         if let Some(task) = chosen_model(job)? {
             let bounds = bounds.unwrap_or_default();
-            self.same_bounds(&policy, &bounds, &task.space.bounds, "task", "the task's from")?;
+            self.same_bounds(
+                &policy,
+                &bounds,
+                &task.space.bounds,
+                "task",
+                "the task's from",
+            )?;
             if let Some(expected) = &self.expect_return {
                 let policy = fitted(policy, &task.space.bounds, job.facts)?;
                 remarks.push(expected.try_out(job, &task, &*policy)?);

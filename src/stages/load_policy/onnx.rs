@@ -43,7 +43,9 @@ impl LoadPolicy {
                 return ask("add `output: actions` if it is the number of an action");
             }
             (None, _) if count.is_some() && self.actions == Some(Acting::Sample) => {
-                return ask("add `output: logits`, `output: probabilities`, or `output: values` for Q-values");
+                return ask(
+                    "add `output: logits`, `output: probabilities`, or `output: values` for Q-values",
+                );
             }
             // The largest is taken, whichever they are.
             (None, _) if count.is_some() => Head::Values,
@@ -61,8 +63,13 @@ impl LoadPolicy {
                 _ => None,
             };
             graph.actions = own.or(count).filter(|&count| count > 0).ok_or_else(|| {
-                let cause = "it gives the number of an action, and nothing shows how many there are";
-                self.refusal("path", cause, "list them, such as `labels: [0, 1, 2]`, or add `env`")
+                let cause =
+                    "it gives the number of an action, and nothing shows how many there are";
+                self.refusal(
+                    "path",
+                    cause,
+                    "list them, such as `labels: [0, 1, 2]`, or add `env`",
+                )
             })?;
         } else if head.is_discrete() && width == 1 {
             let cause = "it has one output, and not one for each action";

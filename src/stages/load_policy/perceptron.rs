@@ -82,10 +82,18 @@ impl LoadPolicy {
     }
 
     /// Those in the file `vecnormalize`, for a network with so many inputs.
-    pub(super) fn statistics(&self, path: &Path, inputs: usize) -> Result<Option<Normalization>, Refusal> {
+    pub(super) fn statistics(
+        &self,
+        path: &Path,
+        inputs: usize,
+    ) -> Result<Option<Normalization>, Refusal> {
         let statistics = policy::read_vecnormalize(path).map_err(|error| {
             let message = format!("cannot use `vecnormalize`: {error:#}");
-            Refusal::new("vecnormalize", message, "give the file of `VecNormalize.save`")
+            Refusal::new(
+                "vecnormalize",
+                message,
+                "give the file of `VecNormalize.save`",
+            )
         })?;
         match statistics.as_ref().map(|statistics| statistics.mean.len()) {
             Some(width) if width != inputs => {

@@ -32,7 +32,12 @@ impl LoadPolicy {
         let columns = self.columns.as_ref()?;
         let mut logged = BTreeMap::new();
         logged.extend(columns.obs.as_ref().map(|it| (Field::Obs, names(it))));
-        logged.extend(columns.logged_action.as_ref().map(|it| (Field::Action, names(it))));
+        logged.extend(
+            columns
+                .logged_action
+                .as_ref()
+                .map(|it| (Field::Action, names(it))),
+        );
         Some(Wanted {
             logged,
             target: names(columns.action.as_ref().or(columns.probabilities.as_ref())?),
@@ -56,7 +61,10 @@ impl LoadPolicy {
             let is_unknown = |&state: &usize| !known.contains(&table.states.row(state)[column]);
             if let Some(state) = (0..table.states.rows()).find(is_unknown) {
                 let described = table.columns.describe(table.states.row(state));
-                let cause = format!("{} has {described}, which is no state of its task", rows.of_states[state]);
+                let cause = format!(
+                    "{} has {described}, which is no state of its task",
+                    rows.of_states[state]
+                );
                 return Err(self.refusal("path", cause, "correct that row, or remove it"));
             }
         }

@@ -28,6 +28,17 @@ pub fn choose(options: &Options, known: &[String]) -> Result<Choices> {
     Ok(choices)
 }
 
+/// The columns that a user's name stands for.
+pub fn existing(name: &str, known: &[String]) -> Result<Vec<String>> {
+    let columns = matching(name, known)?;
+    ensure!(
+        !columns.is_empty(),
+        "it has no column `{name}`; {}",
+        suggest(name, known)
+    );
+    Ok(columns)
+}
+
 /// A field that the user said `none` for gets an empty list.
 fn chosen_by_user(options: &Options, known: &[String]) -> Result<Choices> {
     let mut choices = Choices::new();
@@ -37,13 +48,7 @@ fn chosen_by_user(options: &Options, known: &[String]) -> Result<Choices> {
             .iter()
             .filter(|&name| name != "none" || known.contains(name))
         {
-            let columns = matching(name, known)?;
-            ensure!(
-                !columns.is_empty(),
-                "it has no column `{name}`; {}",
-                suggest(name, known)
-            );
-            chosen.extend(columns);
+            chosen.extend(existing(name, known)?);
         }
     }
     Ok(choices)

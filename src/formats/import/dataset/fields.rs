@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::choices::{Choices, choose};
+use super::choices::{Choices, choose, existing};
 use super::field::Field;
 use super::labels::{Coding, Subject, Survey, Vocabulary};
 use super::log::Log;
@@ -37,7 +37,11 @@ pub struct Fields {
 
 impl Fields {
     pub fn find(sheet: &mut dyn Sheet, options: &Options) -> Result<Self> {
-        let known = sheet.names();
+        let mut known = sheet.names();
+        for name in &options.ignored {
+            let columns = existing(name, &sheet.names())?;
+            known.retain(|column| !columns.contains(column));
+        }
         let mut choices = choose(options, &known)?;
         let chances = CHANCE_FIELDS.map(|field| Some((field, choices.remove(&field)?)));
         let mut fields = Self {

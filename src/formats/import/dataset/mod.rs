@@ -33,11 +33,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
+pub(super) use choices::choose;
 pub use field::Field;
 pub use findings::Findings;
-pub use labels::{Vocabulary, listed};
+pub use labels::{MOST_ACTIONS, MOST_CATEGORIES, Vocabulary, listed};
+pub(super) use names::member_name;
 pub use options::{Actions, Late, Options, Resets, RowOrder, TaskEndings, Terminals};
-pub use sheets::label_of_text;
+pub use sheets::{flag_of, label_of_text};
 pub use units::{Rescaling, check_action_units};
 
 use super::guarded;
@@ -112,7 +114,7 @@ impl DatasetFile {
     fn episodic(mut episodic: Episodic, options: Options) -> Result<Self> {
         ensure!(
             !options.describes_a_table(),
-            "it names its own columns and episodes: remove `columns`, `time_limit`, `order`, `interleaved` and `resets`"
+            "it names its own columns and episodes: remove `columns`, `ignore`, `time_limit`, `order`, `interleaved` and `resets`"
         );
         ensure!(
             options.terminals != Some(Terminals::LastRows),

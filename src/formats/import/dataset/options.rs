@@ -14,6 +14,8 @@ use crate::domain::ActionLabels;
 pub struct Options {
     /// The user's own names. `none` says that there is no such column.
     pub columns: BTreeMap<Field, Vec<String>>,
+    /// Columns that are no part of a step, whatever their names.
+    pub ignored: Vec<String>,
     pub time_limit: Option<usize>,
     pub order: Option<RowOrder>,
     /// The number of environments that take turns.
@@ -44,6 +46,7 @@ impl Options {
     /// Whether it has an answer that only a flat table can need.
     pub fn describes_a_table(&self) -> bool {
         !self.columns.is_empty()
+            || !self.ignored.is_empty()
             || self.time_limit.is_some()
             || self.order.is_some()
             || self.interleaved.is_some()

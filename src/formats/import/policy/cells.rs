@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use anyhow::{Result, bail, ensure};
 
 use crate::domain::{ActionLabels, ObsColumn, ObsColumns, SUM_TOLERANCE};
-use crate::formats::import::dataset::sheets::{Column, Reading, Request, Sheet, is_missing, label_of_number};
+use crate::formats::import::dataset::sheets::{
+    Column, Reading, Request, Sheet, is_missing, label_of_number,
+};
 use crate::formats::import::dataset::{MOST_ACTIONS, MOST_CATEGORIES, member_name};
 use crate::nn::Matrix;
 
@@ -37,7 +39,10 @@ pub fn read_numbers_or_words(sheet: &mut dyn Sheet, names: &[String]) -> Result<
 
 pub fn same_rows<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Result<usize> {
     let rows: Vec<_> = columns.into_iter().map(Column::rows).collect();
-    ensure!(rows.iter().all(|&count| count == rows[0]), "its columns differ in length");
+    ensure!(
+        rows.iter().all(|&count| count == rows[0]),
+        "its columns differ in length"
+    );
     ensure!(rows[0] > 0, "it has no rows");
     Ok(rows[0])
 }
@@ -53,7 +58,9 @@ impl Labelled {
     pub fn of(column: &Column) -> Self {
         let mut by_bits = HashMap::new();
         for value in column.values.iter().filter(|value| !value.is_nan()) {
-            by_bits.entry(value.to_bits()).or_insert_with(|| column.label(*value));
+            by_bits
+                .entry(value.to_bits())
+                .or_insert_with(|| column.label(*value));
         }
         by_bits.retain(|_, label| !is_missing(label));
         let number = |label: &String| label.parse().unwrap_or(f64::INFINITY);
@@ -63,7 +70,11 @@ impl Labelled {
         labels.dedup();
         let mut place_by_bits = HashMap::new();
         for (bits, label) in by_bits {
-            place_by_bits.extend(labels.binary_search_by(|it| order(it, &label)).map(|it| (bits, it)));
+            place_by_bits.extend(
+                labels
+                    .binary_search_by(|it| order(it, &label))
+                    .map(|it| (bits, it)),
+            );
         }
         let place = |value: &f64| place_by_bits.get(&value.to_bits()).copied();
         Self {
@@ -113,7 +124,11 @@ pub fn observations(names: &[String], columns: &[Column]) -> Result<(ObsColumns,
             categories.len() <= MOST_CATEGORIES,
             "`{name}` has more than {MOST_CATEGORIES} categories"
         );
-        let values = if numbers.is_empty() { &column.values } else { &numbers };
+        let values = if numbers.is_empty() {
+            &column.values
+        } else {
+            &numbers
+        };
         let first = described.len();
         for (row, values) in values.chunks_exact(column.width.max(1)).enumerate() {
             for (state, &value) in states.row_mut(row)[first..].iter_mut().zip(values) {
@@ -135,7 +150,10 @@ pub fn observations(names: &[String], columns: &[Column]) -> Result<(ObsColumns,
 
 /// Makes rounded chances sum to 1. An error completes the sentence "the probabilities …".
 pub fn normalize(chances: &mut [f32]) -> Result<()> {
-    if let Some(wrong) = chances.iter().find(|it| !(0.0..=1.0 + SUM_TOLERANCE).contains(*it)) {
+    if let Some(wrong) = chances
+        .iter()
+        .find(|it| !(0.0..=1.0 + SUM_TOLERANCE).contains(*it))
+    {
         bail!("include {wrong}, which is not between 0 and 1");
     }
     let sum: f64 = chances.iter().copied().map(f64::from).sum();

@@ -5,11 +5,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::cells::{Labelled, normalize, observations, read_numbers_or_words, read_words, same_rows};
+use super::cells::{
+    Labelled, normalize, observations, read_numbers_or_words, read_words, same_rows,
+};
 use super::table::{FoundTable, Rows};
 use crate::domain::{ActionLabels, Bounds, PolicyTable, StateIndex};
 use crate::formats::import::dataset::sheets::{self, Column, Request, Sheet};
-use crate::formats::import::dataset::{Field, MOST_ACTIONS, choose_columns, listed};
+use crate::formats::import::dataset::{Field, MOST_ACTIONS, Options, choose, listed};
 use crate::nn::Matrix;
 
 /// A library may round one action in two ways, by its place in a batch.
@@ -37,12 +39,19 @@ pub fn read(path: &Path, wanted: &Wanted) -> Result<FoundTable> {
     let mut given = wanted.logged.clone();
     // As a field of their own, the policy's columns are taken for no other.
     given.insert(Field::NextAction, wanted.target.clone());
-    let mut chosen = choose_columns(&given, &sheet.names())?;
+    let options = Options {
+        columns: given,
+        ..Options::default()
+    };
+    let mut chosen = choose(&options, &sheet.names())?;
     let mut take = |field| chosen.remove(&field).unwrap_or_default();
     let target_names = take(Field::NextAction);
     let logged_names = take(Field::Action);
     let obs_names = take(Field::Obs);
-    ensure!(!target_names.is_empty(), "`columns` names none of its columns");
+    ensure!(
+        !target_names.is_empty(),
+        "`columns` names none of its columns"
+    );
     ensure!(
         !obs_names.is_empty(),
         "no column looks like `obs`: add `obs: [...]` to `columns`, as `load_dataset` has it"
@@ -101,7 +110,10 @@ pub fn read(path: &Path, wanted: &Wanted) -> Result<FoundTable> {
             *sum += f64::from(value);
         }
     }
-    ensure!(!visits.is_empty(), "no row has both an observation and the policy's action");
+    ensure!(
+        !visits.is_empty(),
+        "no row has both an observation and the policy's action"
+    );
 
     let mut means = Matrix::zeros(visits.len(), choices.rows.cols());
     for (state, sums) in sums.iter().enumerate() {
@@ -109,9 +121,13 @@ pub fn read(path: &Path, wanted: &Wanted) -> Result<FoundTable> {
             *mean = (sum / visits[state] as f64) as f32;
         }
     }
-    let averaged = "it differs between rows with the same observation, and is taken to be their mean";
+    let averaged =
+        "it differs between rows with the same observation, and is taken to be their mean";
     Ok(FoundTable {
-        range: choices.labels.is_none().then(|| range(&means, logged.as_ref())),
+        range: choices
+            .labels
+            .is_none()
+            .then(|| range(&means, logged.as_ref())),
         table: PolicyTable {
             columns,
             states: index.obs,
@@ -119,7 +135,10 @@ pub fn read(path: &Path, wanted: &Wanted) -> Result<FoundTable> {
             guess_error: None,
         },
         labels: choices.labels,
-        rows: Rows { visits, ..Rows::default() },
+        rows: Rows {
+            visits,
+            ..Rows::default()
+        },
         remarks: Vec::from_iter(is_averaged.then(|| averaged.into())),
     })
 }
@@ -134,9 +153,21 @@ fn read_actions(sheet: &mut dyn Sheet, names: &[String]) -> Result<Option<Column
     if !column.words.is_empty() {
         let labelled = Labelled::of(&column);
         let numbers = labelled.numbers();
-        let value = |place: usize| numbers.as_ref().map_or(place as f64, |numbers| numbers[place]);
-        column.values = labelled.places.iter().map(|it| it.map_or(f64::NAN, value)).collect();
-        column.words = if numbers.is_some() { Vec::new() } else { labelled.labels };
+        let value = |place: usize| {
+            numbers
+                .as_ref()
+                .map_or(place as f64, |numbers| numbers[place])
+        };
+        column.values = labelled
+            .places
+            .iter()
+            .map(|it| it.map_or(f64::NAN, value))
+            .collect();
+        column.words = if numbers.is_some() {
+            Vec::new()
+        } else {
+            labelled.labels
+        };
     }
     Ok(Some(column))
 }
@@ -155,12 +186,21 @@ fn as_matrix(column: &Column) -> Matrix {
 
 /// As `load_dataset` decides it: text, or a few whole numbers.
 fn looks_discrete(column: &Column) -> bool {
-    let are_whole = column.values.iter().all(|it| it.is_nan() || it.fract() == 0.0);
+    let are_whole = column
+        .values
+        .iter()
+        .all(|it| it.is_nan() || it.fract() == 0.0);
     column.width == 1
-        && (!column.words.is_empty() || are_whole && Labelled::of(column).labels.len() <= MOST_ACTIONS)
+        && (!column.words.is_empty()
+            || are_whole && Labelled::of(column).labels.len() <= MOST_ACTIONS)
 }
 
-fn actions(sheet: &mut dyn Sheet, names: &[String], logged: Option<&Column>, wanted: &Wanted) -> Result<Choices> {
+fn actions(
+    sheet: &mut dyn Sheet,
+    names: &[String],
+    logged: Option<&Column>,
+    wanted: &Wanted,
+) -> Result<Choices> {
     let column = read_actions(sheet, names)?.context("it has no such column")?;
     let is_discrete = wanted.labels.is_some()
         || !column.words.is_empty()
@@ -198,7 +238,12 @@ fn actions(sheet: &mut dyn Sheet, names: &[String], logged: Option<&Column>, wan
     })
 }
 
-fn probabilities(sheet: &mut dyn Sheet, names: &[String], logged: Option<&Column>, wanted: &Wanted) -> Result<Choices> {
+fn probabilities(
+    sheet: &mut dyn Sheet,
+    names: &[String],
+    logged: Option<&Column>,
+    wanted: &Wanted,
+) -> Result<Choices> {
     let mut rows = as_matrix(&read_numbers(sheet, names)?);
     let count = rows.cols();
     ensure!(
@@ -227,14 +272,31 @@ fn probabilities(sheet: &mut dyn Sheet, names: &[String], logged: Option<&Column
 }
 
 /// The action that each probability is for: the one in its column's name, or else its number.
-fn labels_of_columns(names: &[String], count: usize, logged: Option<&Column>) -> Result<ActionLabels> {
+fn labels_of_columns(
+    names: &[String],
+    count: usize,
+    logged: Option<&Column>,
+) -> Result<ActionLabels> {
     let logged = logged.filter(|column| column.width == 1);
-    let taken = logged.map(|column| Labelled::of(column).labels).unwrap_or_default();
+    let taken = logged
+        .map(|column| Labelled::of(column).labels)
+        .unwrap_or_default();
     let spelled_as_logged = |part: &str| {
-        let is_alike = |label: &&String| label.replace(' ', "_").eq_ignore_ascii_case(&part.replace(' ', "_"));
-        taken.iter().find(is_alike).map_or(part, String::as_str).to_owned()
+        let is_alike = |label: &&String| {
+            label
+                .replace(' ', "_")
+                .eq_ignore_ascii_case(&part.replace(' ', "_"))
+        };
+        taken
+            .iter()
+            .find(is_alike)
+            .map_or(part, String::as_str)
+            .to_owned()
     };
-    let in_names: Vec<_> = distinct_parts(names).into_iter().map(spelled_as_logged).collect();
+    let in_names: Vec<_> = distinct_parts(names)
+        .into_iter()
+        .map(spelled_as_logged)
+        .collect();
     let covers_taken = |labels: &[String]| taken.iter().all(|label| labels.contains(label));
     if in_names.len() == count && !taken.is_empty() && covers_taken(&in_names) {
         return Ok(ActionLabels(in_names));
@@ -245,7 +307,11 @@ fn labels_of_columns(names: &[String], count: usize, logged: Option<&Column>) ->
     }
     bail!(
         "nothing shows which action each probability is for: list them in the columns' order, such as `labels: {}`",
-        listed(if taken.is_empty() { &numbered.0 } else { &taken })
+        listed(if taken.is_empty() {
+            &numbered.0
+        } else {
+            &taken
+        })
     )
 }
 
@@ -255,22 +321,33 @@ fn distinct_parts(names: &[String]) -> Vec<&str> {
     let first = names[0].as_str();
     let is_shared_start = |&end: &usize| {
         let is_boundary = |name: &String| {
-            let is_after_word = !first[..end].ends_with(char::is_alphanumeric) && !first[..end].ends_with('-');
-            let is_before_number = !first[..end].ends_with(|it: char| it.is_ascii_digit() || it == '-')
+            let is_after_word =
+                !first[..end].ends_with(char::is_alphanumeric) && !first[..end].ends_with('-');
+            let is_before_number = !first[..end]
+                .ends_with(|it: char| it.is_ascii_digit() || it == '-')
                 && name[end..].starts_with(|it: char| it.is_ascii_digit());
             is_after_word || is_before_number
         };
-        names.iter().all(|name| name.len() > end && name.starts_with(&first[..end]) && is_boundary(name))
+        names
+            .iter()
+            .all(|name| name.len() > end && name.starts_with(&first[..end]) && is_boundary(name))
     };
     let boundaries = || first.char_indices().map(|(place, _)| place);
     let start = boundaries().rfind(is_shared_start).unwrap_or(0);
     let is_shared_end = |ending: &&str| {
         !ending.starts_with(char::is_alphanumeric)
-            && names.iter().all(|name| name.len() > start + ending.len() && name.ends_with(ending))
+            && names
+                .iter()
+                .all(|name| name.len() > start + ending.len() && name.ends_with(ending))
     };
-    let ending = boundaries().map(|place| &first[place..]).find(is_shared_end);
+    let ending = boundaries()
+        .map(|place| &first[place..])
+        .find(is_shared_end);
     let cut = ending.map_or(0, str::len);
-    names.iter().map(|name| &name[start..name.len() - cut]).collect()
+    names
+        .iter()
+        .map(|name| &name[start..name.len() - cut])
+        .collect()
 }
 
 /// The least range that holds both the policy's actions and the logged ones.
@@ -279,8 +356,12 @@ fn range(actions: &Matrix, logged: Option<&Column>) -> Vec<Bounds> {
     for component in 0..actions.cols() {
         let own = (0..actions.rows()).map(|row| actions.row(row)[component]);
         let logged = logged.into_iter().filter(|it| it.words.is_empty());
-        let logged = logged.flat_map(|it| (0..it.rows()).map(move |row| it.row(row)[component] as f32));
-        let values: Vec<_> = own.chain(logged).filter(|value| value.is_finite()).collect();
+        let logged =
+            logged.flat_map(|it| (0..it.rows()).map(move |row| it.row(row)[component] as f32));
+        let values: Vec<_> = own
+            .chain(logged)
+            .filter(|value| value.is_finite())
+            .collect();
         let low = values.iter().copied().fold(f32::MAX, f32::min);
         let high = values.iter().copied().fold(f32::MIN, f32::max);
         let margin = if low < high { 0.0 } else { 1.0 + low.abs() };

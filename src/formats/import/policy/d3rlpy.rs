@@ -37,13 +37,20 @@ pub fn is_model(root: Object) -> bool {
 }
 
 pub fn read(root: Object, budget: &Budget) -> Result<Found> {
-    let settings = root.get("config").and_then(Object::text).unwrap_or_default();
-    let settings = python_json(settings).context("it is a model of d3rlpy, whose `config` is not JSON")?;
+    let settings = root
+        .get("config")
+        .and_then(Object::text)
+        .unwrap_or_default();
+    let settings =
+        python_json(settings).context("it is a model of d3rlpy, whose `config` is not JSON")?;
     let algorithm = type_of(&settings["config"]);
     let options = &settings["config"]["params"];
     let (actor, module) = actor(algorithm, options)?;
     ensure!(
-        matches!(settings["observation_shape"].as_array().map(Vec::as_slice), Some([Value::Number(_)])),
+        matches!(
+            settings["observation_shape"].as_array().map(Vec::as_slice),
+            Some([Value::Number(_)])
+        ),
         "its observations are images or tuples, and not one vector: {EXPORT}"
     );
     let encoder = options.get("actor_encoder_factory");
@@ -76,18 +83,26 @@ fn actor(algorithm: &str, options: &Value) -> Result<(Actor, &'static str)> {
         "sac" | "cql" | "cal_ql" => (Actor::TanhGaussian, "policy"),
         "iql" => (Actor::Gaussian([-5.0, 2.0]), "policy"),
         "awac" => (Actor::Gaussian([-6.0, 0.0]), "policy"),
-        "bc" if options["policy_type"] == "stochastic" => (Actor::Gaussian([-4.0, 15.0]), "imitator"),
+        "bc" if options["policy_type"] == "stochastic" => {
+            (Actor::Gaussian([-4.0, 15.0]), "imitator")
+        }
         "bc" => (Actor::Deterministic, "imitator"),
         "discrete_sac" => (Actor::Categorical, "policy"),
         "discrete_bc" => (Actor::Categorical, "imitator"),
         "dqn" | "double_dqn" | "discrete_cql" | "nfq" => (Actor::Greedy, "q_funcs"),
         "decision_transformer" | "discrete_decision_transformer" | "tacr" => {
-            bail!("it is d3rlpy's `{algorithm}`, which acts on the history and not on an observation")
+            bail!(
+                "it is d3rlpy's `{algorithm}`, which acts on the history and not on an observation"
+            )
         }
         "bcq" | "bear" | "crr" => {
-            bail!("it is d3rlpy's `{algorithm}`, which picks among random actions: write its actions as `columns` of the logs")
+            bail!(
+                "it is d3rlpy's `{algorithm}`, which picks among random actions: write its actions as `columns` of the logs"
+            )
         }
-        "fqe" => bail!("it is d3rlpy's `fqe`, which is no policy: give the policy that it evaluates"),
+        "fqe" => {
+            bail!("it is d3rlpy's `fqe`, which is no policy: give the policy that it evaluates")
+        }
         _ => bail!("it is d3rlpy's `{algorithm:.60}`, which does not act by one network: {EXPORT}"),
     })
 }
@@ -102,7 +117,9 @@ fn encoder_activation(factory: &Value) -> Result<Activation> {
     let name = options["activation"].as_str().unwrap_or("relu");
     let last = options["last_activation"].as_str().unwrap_or(name);
     ensure!(
-        options["use_layer_norm"] != true && options["exclude_last_activation"] != true && last == name,
+        options["use_layer_norm"] != true
+            && options["exclude_last_activation"] != true
+            && last == name,
         "its encoder has layer normalisation or another last activation, which cannot be run: {EXPORT}"
     );
     activation(name).map_err(|error| anyhow::anyhow!("{error}: {EXPORT}"))
@@ -151,13 +168,23 @@ fn greedy(tensors: &mut Tensors, settings: &Value) -> Result<Found> {
         critics.push(take_network(tensors, &format!("{}.", critics.len()), "_fc")?.0);
     }
     let shape = |critic: &Weights| -> Vec<_> {
-        critic.layers.iter().map(|it| (it.inputs(), it.outputs())).collect()
+        critic
+            .layers
+            .iter()
+            .map(|it| (it.inputs(), it.outputs()))
+            .collect()
     };
     ensure!(
-        critics.iter().all(|critic| shape(critic) == shape(&critics[0])),
+        critics
+            .iter()
+            .all(|critic| shape(critic) == shape(&critics[0])),
         "its critics differ in shape"
     );
-    let size: usize = critics[0].layers.iter().map(|layer| layer.weight.len()).sum();
+    let size: usize = critics[0]
+        .layers
+        .iter()
+        .map(|layer| layer.weight.len())
+        .sum();
     ensure!(
         size * critics.len() * critics.len() <= 64 << 20,
         "it has too many critics to run as one network: {EXPORT}"
@@ -197,7 +224,11 @@ impl BatchNorm {
 
     /// d3rlpy puts it after the activation, so it becomes a part of the next layer.
     fn fold_into(&self, next: &mut Layer) {
-        for (row, bias) in next.weight.chunks_exact_mut(self.scale.len()).zip(&mut next.bias) {
+        for (row, bias) in next
+            .weight
+            .chunks_exact_mut(self.scale.len())
+            .zip(&mut next.bias)
+        {
             let mut sum = f64::from(*bias);
             for ((weight, scale), shift) in row.iter_mut().zip(&self.scale).zip(&self.shift) {
                 sum += f64::from(*weight) * shift;
@@ -209,10 +240,15 @@ impl BatchNorm {
 }
 
 /// An encoder and the layer `last`, with the normalisation that came before that layer.
-fn take_network(tensors: &mut Tensors, prefix: &str, last: &str) -> Result<(Weights, Option<BatchNorm>)> {
-    let (norms, mut names): (Vec<_>, Vec<_>) = numbered(tensors, &format!("{prefix}_encoder._layers."))
-        .into_iter()
-        .partition(|name| tensors.contains_key(&format!("{name}.running_mean")));
+fn take_network(
+    tensors: &mut Tensors,
+    prefix: &str,
+    last: &str,
+) -> Result<(Weights, Option<BatchNorm>)> {
+    let (norms, mut names): (Vec<_>, Vec<_>) =
+        numbered(tensors, &format!("{prefix}_encoder._layers."))
+            .into_iter()
+            .partition(|name| tensors.contains_key(&format!("{name}.running_mean")));
     names.push(format!("{prefix}{last}"));
     let mut weights = take_layers(tensors, &names)?;
     let mut last_norm = None;
@@ -246,18 +282,26 @@ fn normalization(scaler: &Value, width: usize) -> Result<Option<Normalization>> 
         "none" => return Ok(None),
         "standard" => {
             let deviations = values("std")?.into_iter().zip(values("eps")?);
-            (values("mean")?, deviations.map(|(std, eps)| std + eps).collect())
+            (
+                values("mean")?,
+                deviations.map(|(std, eps)| std + eps).collect(),
+            )
         }
         "min_max" => {
             let ends = values("minimum")?.into_iter().zip(values("maximum")?);
-            ends.map(|(low, high)| ((high + low) / 2.0, (high - low) / 2.0)).unzip()
+            ends.map(|(low, high)| ((high + low) / 2.0, (high - low) / 2.0))
+                .unzip()
         }
         other => bail!("its observation scaler is `{other:.60}`, which cannot be run: {EXPORT}"),
     };
     if let Some(column) = std.iter().position(|&deviation| deviation <= 0.0) {
         bail!("its scaler divides observation {column} by zero, so d3rlpy itself gives no action");
     }
-    Ok(Some(Normalization { mean, std, clip: None }))
+    Ok(Some(Normalization {
+        mean,
+        std,
+        clip: None,
+    }))
 }
 
 /// A scaler is fitted to the logged actions, so its range is seldom exactly the task's.

@@ -144,7 +144,9 @@ fn own(file: &TensorFile) -> Result<Found> {
         activation: Some(perceptron.activation),
         head: policy.head,
         log_std: perceptron.log_std,
-        sampling: file.choice("actions", &samplings)?.unwrap_or(Sampling::OnRequest),
+        sampling: file
+            .choice("actions", &samplings)?
+            .unwrap_or(Sampling::OnRequest),
         labels: policy.labels,
         output_clip: perceptron.output_clip,
         normalization: perceptron.normalization,

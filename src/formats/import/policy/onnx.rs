@@ -13,7 +13,14 @@ use super::layouts::listed;
 use crate::formats::onnx::{OnnxBody, OnnxGraph};
 
 /// Operators that leave the meaning of their first input as it is.
-const RESHAPING: [&str; 6] = ["Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast"];
+const RESHAPING: [&str; 6] = [
+    "Identity",
+    "Reshape",
+    "Flatten",
+    "Squeeze",
+    "Unsqueeze",
+    "Cast",
+];
 const TRIAL_ROWS: usize = 7;
 
 pub struct FoundGraph {
@@ -43,14 +50,19 @@ fn graph_of(model: &mut ModelProto) -> Result<&mut GraphProto> {
 
 fn external_field<'a>(tensor: &'a TensorProto, key: &str) -> Option<&'a str> {
     let mut entries = tensor.external_data.iter();
-    entries.find(|entry| entry.key.as_deref() == Some(key))?.value.as_deref()
+    entries
+        .find(|entry| entry.key.as_deref() == Some(key))?
+        .value
+        .as_deref()
 }
 
 /// The file beside the model that holds its weights, as PyTorch writes one by default.
 pub fn weights_file(path: &Path, bytes: &[u8]) -> Result<Option<PathBuf>> {
     let mut model = parse(bytes)?;
     let tensors = graph_of(&mut model)?.initializer.iter();
-    let names: BTreeSet<_> = tensors.filter_map(|it| external_field(it, "location")).collect();
+    let names: BTreeSet<_> = tensors
+        .filter_map(|it| external_field(it, "location"))
+        .collect();
     let Some(&name) = names.first() else {
         return Ok(None);
     };
@@ -75,7 +87,9 @@ pub fn read(bytes: &[u8], weights: &[u8], output_name: Option<&str>) -> Result<F
     take_in_weights(graph, weights)?;
     let has_batch_axis = free_batch_axis(graph)?;
     let last = last_step(graph, &output);
-    let operator = last.and_then(|node| node.op_type.clone()).unwrap_or_default();
+    let operator = last
+        .and_then(|node| node.op_type.clone())
+        .unwrap_or_default();
     let operand = last.and_then(|node| node.input.first().cloned());
 
     let bytes = model.write_buf()?;
@@ -124,7 +138,8 @@ fn acting_output(graph: &GraphProto, given: Option<&str>) -> Result<String> {
         // Stable-Baselines3's policies give an action, a value and a log probability.
         (None, [action, value, log_probability])
             if !names.iter().any(is_action)
-                && axes(value).is_some_and(|axes| matches!(axes, [_, it] if it.dim_value == Some(1)))
+                && axes(value)
+                    .is_some_and(|axes| matches!(axes, [_, it] if it.dim_value == Some(1)))
                 && axes(log_probability).is_some_and(|axes| axes.len() == 1) =>
         {
             Some(name(action))
@@ -165,7 +180,9 @@ fn keep_only(graph: &mut GraphProto, output: &str) {
         is_needed
     });
     graph.node.reverse();
-    graph.initializer.retain(|it| needed.remove(it.name.as_deref().unwrap_or_default()));
+    graph
+        .initializer
+        .retain(|it| needed.remove(it.name.as_deref().unwrap_or_default()));
     graph.input.retain(|input| needed.contains(name(input)));
     graph.value_info.clear();
     graph.output = vec![ValueInfoProto {
@@ -191,8 +208,14 @@ fn take_in_weights(graph: &mut GraphProto, weights: &[u8]) -> Result<()> {
         if tensor.data_location != Some(DataLocation::EXTERNAL) {
             continue;
         }
-        let number = |key| external_field(tensor, key).map(str::parse::<usize>).transpose();
-        let rest = weights.get(number("offset")?.unwrap_or(0)..).unwrap_or_default();
+        let number = |key| {
+            external_field(tensor, key)
+                .map(str::parse::<usize>)
+                .transpose()
+        };
+        let rest = weights
+            .get(number("offset")?.unwrap_or(0)..)
+            .unwrap_or_default();
         let length = number("length")?.unwrap_or(rest.len());
         let bytes = rest.get(..length).filter(|_| length <= room);
         let bytes = bytes.context("the file of its weights is cut short, or is another model's")?;
@@ -264,13 +287,17 @@ impl Trial {
         ensure!(!first.is_empty(), "its output is empty");
         let singly = body.run_singly(&obs)?;
         let is_close = |(a, b): (&f32, &f32)| (a - b).abs() <= 1e-5 * (1.0 + a.abs());
-        let agrees = |batch: Vec<f32>| batch.len() == singly.len() && batch.iter().zip(&singly).all(is_close);
+        let agrees = |batch: Vec<f32>| {
+            batch.len() == singly.len() && batch.iter().zip(&singly).all(is_close)
+        };
         Ok(Self {
             inputs,
             outputs: first.len(),
             gives_integers,
             takes_batches: has_batch_axis
-                && body.run(TRIAL_ROWS, &obs).is_ok_and(|(batch, _)| agrees(batch)),
+                && body
+                    .run(TRIAL_ROWS, &obs)
+                    .is_ok_and(|(batch, _)| agrees(batch)),
         })
     }
 }

@@ -39,7 +39,10 @@ pub fn read(path: &Path) -> Result<FoundTable> {
     let mut names = sheet.names();
     let mut take = |wanted: &[&str]| {
         let is_wanted = |name: &String| wanted.contains(&name.to_lowercase().as_str());
-        names.iter().position(is_wanted).map(|place| names.remove(place))
+        names
+            .iter()
+            .position(is_wanted)
+            .map(|place| names.remove(place))
     };
     ensure!(
         take(&["reward", "rewards"]).is_none(),
@@ -87,7 +90,8 @@ pub fn read(path: &Path) -> Result<FoundTable> {
         if let Some(column) = obs.row(row).iter().position(|value| !value.is_finite()) {
             bail!("`{}` has no value in {}", columns.0[column].name, place());
         }
-        let chosen = actions.places[row].with_context(|| format!("`{action}` has no value in {}", place()))?;
+        let chosen = actions.places[row]
+            .with_context(|| format!("`{action}` has no value in {}", place()))?;
         let number = index.add(obs.row(row));
         if number == chances.rows() {
             chances.push_row().fill(0.0);
@@ -101,13 +105,28 @@ pub fn read(path: &Path) -> Result<FoundTable> {
         if let Some(earlier) = row_of_entry.insert(entry, row) {
             let (earlier, place, state) = (sheet.place(earlier), place(), state());
             match probabilities {
-                Some(_) => bail!("{earlier} and {place} both list `{}` at {state}", labels.0[chosen]),
-                None => bail!("{earlier} and {place} both list {state}: keep one, or add a column `probability`"),
+                Some(_) => bail!(
+                    "{earlier} and {place} both list `{}` at {state}",
+                    labels.0[chosen]
+                ),
+                None => bail!(
+                    "{earlier} and {place} both list {state}: keep one, or add a column `probability`"
+                ),
             }
         }
-        let chance = probabilities.as_ref().map_or(1.0, |column| column.values[row]);
-        ensure!(!chance.is_nan(), "its probability has no value in {}", place());
-        ensure!(chance >= 0.0, "its probability in {} is negative: {chance}", place());
+        let chance = probabilities
+            .as_ref()
+            .map_or(1.0, |column| column.values[row]);
+        ensure!(
+            !chance.is_nan(),
+            "its probability has no value in {}",
+            place()
+        );
+        ensure!(
+            chance >= 0.0,
+            "its probability in {} is negative: {chance}",
+            place()
+        );
         chances.row_mut(number)[chosen] = chance as f32;
     }
     for (number, place) in places.of_states.iter().enumerate() {
