@@ -12,7 +12,10 @@ def refusal(study, **load):
 
 def collected(study, **load):
     """What the policy saw and did on some steps in its task."""
-    stages = {"policy": {"load_policy": load}, "data": {"collect": {"policy": "policy", "transitions": 200, "noise": 0}}}
+    stages = {
+        "policy": {"load_policy": load},
+        "data": {"collect": {"policy": "policy", "transitions": 200, "noise": 0}},
+    }
     said, data = study.write(stages).run(), study.table("data")
     return np.stack(data.obs), np.stack(data.action), said
 

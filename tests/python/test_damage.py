@@ -7,6 +7,7 @@ import shutil
 import struct
 import zipfile
 
+import d3rlpy
 import h5py
 import makers
 import numpy as np
@@ -17,6 +18,7 @@ from conftest import HOPPER
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "40"))
 LIMITS = {"memory": 500 << 20, "timeout": 60}
 POLICIES = ["model.zip", "actor", "old_actor", "protocol2.pkl", "protocol5.pkl", "policy.hdf5", "own.safetensors"]
+POLICIES += ["model.onnx", "model.d3"]
 DATASETS = ["d4rl.hdf5", "d3rlpy.h5", "logs.npz", "logs.csv", "logs.parquet", "logs.arrow"]
 DATASETS += ["logs.feather", "logs.csv.gz", "logs.jsonl"]
 FILES = [*POLICIES, "vecnormalize.pkl", *DATASETS]
@@ -33,6 +35,11 @@ def originals(tmp_path_factory):
     for name in ("protocol2.pkl", "protocol5.pkl", "policy.hdf5"):
         makers.d4rl_policy(folder / name, makers.actor("fc0", "fc1", "last_fc"))
     shutil.copy(HOPPER, folder / "own.safetensors")
+    actor = torch.nn.Sequential(torch.nn.Linear(11, 3), torch.nn.Tanh())
+    torch.onnx.export(actor, torch.ones(1, 11), folder / "model.onnx", dynamo=False)
+    cloned = d3rlpy.algos.BCConfig(encoder_factory=d3rlpy.models.VectorEncoderFactory([2])).create()
+    cloned.create_impl((11,), 3)
+    cloned.save(str(folder / "model.d3"))
     makers.d4rl_dataset(folder / "d4rl.hdf5", steps)
     makers.d3rlpy_dataset(folder / "d3rlpy.h5", steps)
     np.savez(folder / "logs.npz", **{name: np.stack(steps[name]) for name in steps})
@@ -124,6 +131,7 @@ def test_huge_claims_are_refused(study, originals):
         "actor": repeated.getvalue(),
         "logs.arrow": (originals / "logs.arrow").read_bytes()[:-10] + b"\xff\xff\xff\x7fARROW1",
         "protocol5.pkl": b"\x80\x05\x8e" + struct.pack("<Q", 1 << 50),
+        "model.onnx": b"\x08\x09\x12\xff\xff\xff\xff\xff\x7f",
         "own.safetensors": struct.pack("<Q", 1 << 50) + b"{}",
     }
     for name, content in files.items():

@@ -169,11 +169,11 @@ ACTIONS = preprocessing.MinMaxActionScaler(np.array([-1.5]), np.array([1.9]))
 
 
 def d3(study, config, actions=1):
+    torch.manual_seed(0)
     algorithm = config.create()
     algorithm.create_impl((3,), actions)
-    for module in algorithm.impl.modules.get_torch_modules():
+    for module in algorithm.impl.modules.get_torch_modules().values():
         shaken(module)
-    for module in algorithm.impl.modules.get_torch_modules():
         for name, buffer in module.named_buffers():
             if "running" in name:
                 buffer += torch.rand_like(buffer)
@@ -206,7 +206,7 @@ def test_continuous_actions_are_those_of_d3rlpy(study, monkeypatch, config):
 @pytest.mark.parametrize(
     "config",
     [
-        algos.DQNConfig(encoder_factory=NORMALISED, observation_scaler=STANDARD),
+        algos.DQNConfig(encoder_factory=VectorEncoderFactory([12, 8], use_batch_norm=True), observation_scaler=MIN_MAX),
         algos.DoubleDQNConfig(encoder_factory=SMALL, n_critics=3),
         algos.DiscreteCQLConfig(encoder_factory=SMALL, n_critics=2, q_func_factory=QRQFunctionFactory(n_quantiles=5)),
         algos.DiscreteSACConfig(actor_encoder_factory=SMALL, observation_scaler=MIN_MAX),

@@ -81,7 +81,9 @@ def test_an_output_that_could_mean_several_things_is_asked_about(study):
     np.testing.assert_allclose(chances, outputs.softmax(1), atol=1e-5)
 
 
-@pytest.mark.parametrize(("algorithm", "env"), [("PPO", CARTPOLE), ("PPO", PENDULUM), ("DQN", CARTPOLE), ("SAC", PENDULUM)])
+@pytest.mark.parametrize(
+    ("algorithm", "env"), [("PPO", CARTPOLE), ("PPO", PENDULUM), ("DQN", CARTPOLE), ("SAC", PENDULUM)]
+)
 def test_exports_of_stable_baselines(study, algorithm, env):
     model = getattr(stable_baselines3, algorithm)("MlpPolicy", env, seed=0, policy_kwargs={"net_arch": [16]})
     acting = model.policy.actor if algorithm == "SAC" else model.policy

@@ -40,11 +40,11 @@ def test_a_table_is_matched_by_names_and_sampled(study):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("0.75", "0.7", "at (obs_1 = icu, obs_0 = 1), which begin in line 2, sum to 0.95"),
-        ("wait,0.5", "wait,-0.5", "line 6 is negative"),
-        ("wait,0.5", "wait,", "no value in line 6"),
-        ("1,treat", "1,wait", "line 2 and line 3 both list `wait`"),
-        ("home,1,", ",1,", "`obs_1` has no value in line 4"),
+        ("0.75", "0.7", "at (obs_1 = icu, obs_0 = 1), which begin in row 0 (line 2), sum to 0.95"),
+        ("wait,0.5", "wait,-0.5", "row 4 (line 6) is negative"),
+        ("wait,0.5", "wait,", "no value in row 4 (line 6)"),
+        ("1,treat", "1,wait", "row 0 (line 2) and row 1 (line 3) both list `wait`"),
+        ("home,1,", ",1,", "`obs_1` has no value in row 2 (line 4)"),
         ("home", "Home", "unknown category `Home` in `obs_1`"),
         ("obs_1", "ward", "has no column `obs_1`"),
         ("probability", "chance", "has a column `chance`, which is not among the logs' observations"),
@@ -65,7 +65,9 @@ def test_columns_of_probabilities_are_named_by_their_actions(study):
     load["columns"] = {"probabilities": ["first", "second"]}
     assert "`labels: [treat, wait]`" in refusal(study, **load)
     np.testing.assert_array_equal(next_actions(study, labels=["wait", "treat"], **load), CHANCES)
-    assert "in line 2 sum to 1.1" in refusal(study, path="logs.csv", columns={"probabilities": ["first", "second", "third"]})
+    assert "in row 0 (line 2) sum to 1.1" in refusal(
+        study, path="logs.csv", columns={"probabilities": ["first", "second", "third"]}
+    )
 
 
 def test_a_column_of_discrete_actions_is_averaged_over_equal_observations(study):
@@ -90,9 +92,13 @@ def test_a_column_of_continuous_actions_is_exact_where_logged_and_guessed_elsewh
         stated = float(file.metadata()["guess_error"])
     assert stated == pytest.approx(abs(actions - target)[500:].mean(), rel=0.4)
 
-    assert "cannot be run in a simulator" in refusal(study, path="logs.csv", columns={"action": "target"}, env="Pendulum-v1")
+    assert "cannot be run in a simulator" in refusal(
+        study, path="logs.csv", columns={"action": "target"}, env="Pendulum-v1"
+    )
     pandas.concat([logs[:3], logs[:1].assign(target=5)]).to_csv(study.folder / "twice.csv", index=False)
-    assert "line 2 and line 5 have the same observation" in refusal(study, path="twice.csv", columns={"action": "target"})
+    assert "row 0 (line 2) and row 3 (line 5) have the same observation" in refusal(
+        study, path="twice.csv", columns={"action": "target"}
+    )
 
 
 def test_evaluate_takes_tables_and_columns_together(study):
@@ -102,7 +108,9 @@ def test_evaluate_takes_tables_and_columns_together(study):
     best = np.where(ward == "icu", "treat", "wait")
     logs = {"ward": ward, "action": action, "reward": 1.0 * (action == best), "terminal": 1, "episode": range(2000)}
     treats = np.where(ward == "icu", 0.8, 0.4)
-    pandas.DataFrame(logs | {"action_b": best, "p_wait": 1 - treats, "p_treat": treats}).to_csv(study.folder / "logs.csv", index=False)
+    pandas.DataFrame(logs | {"action_b": best, "p_wait": 1 - treats, "p_treat": treats}).to_csv(
+        study.folder / "logs.csv", index=False
+    )
     (study.folder / "treat.csv").write_text("ward,action\nicu,treat\nhome,treat\n")
     flags = ["--column", "action_b", "--probabilities", "p_wait,p_treat", "--columns", "{obs: ward}"]
 

@@ -9,6 +9,7 @@ mod found;
 pub mod inputs;
 mod layouts;
 mod onnx;
+mod protobuf;
 mod settings;
 mod table;
 mod vecnormalize;

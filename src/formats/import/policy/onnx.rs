@@ -10,6 +10,7 @@ use rten_onnx::onnx::{
 };
 
 use super::layouts::listed;
+use super::protobuf::parse_model;
 use crate::formats::onnx::{OnnxBody, OnnxGraph};
 
 /// Operators that leave the meaning of their first input as it is.
@@ -41,7 +42,11 @@ pub enum Ending {
 }
 
 fn parse(bytes: &[u8]) -> Result<ModelProto> {
-    ModelProto::parse_buf(bytes).context("it is not a whole ONNX model")
+    const DAMAGED: &str = "it is not a whole ONNX model";
+    let model = parse_model(bytes).context(DAMAGED)?;
+    // A file that is cut short may still parse, but lacks this, which comes after the graph.
+    ensure!(!model.opset_import.is_empty(), DAMAGED);
+    Ok(model)
 }
 
 fn graph_of(model: &mut ModelProto) -> Result<&mut GraphProto> {
