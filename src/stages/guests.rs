@@ -1,7 +1,7 @@
 //! Matches a policy's actions and inputs to those of its host: the logs or the task that it meets.
 //! Both sides are given by their facts.
 
-use super::facts::{ACTION_LABELS, ARE_CATEGORIES_GIVEN, ARE_LABELS_GIVEN, OBS_COLUMNS, OBS_WIDTH};
+use super::facts::{ACTION_LABELS, ACTION_WIDTH, ARE_CATEGORIES_GIVEN, ARE_LABELS_GIVEN, OBS_COLUMNS, OBS_WIDTH};
 use crate::domain::{ActionLabels, Feed, Fitting, ObsColumn, label_number, place_of};
 use crate::facts::{Facts, Known};
 use crate::formats::import::dataset::{flag_of, listed};
@@ -50,6 +50,17 @@ impl Meeting<'_> {
     fn actions(&self) -> Result<Option<(ActionLabels, Vec<Option<usize>>)>, Refusal> {
         let own = self.policy.fact(ACTION_LABELS);
         let Some((own, hosts)) = own.zip(self.host.fact(ACTION_LABELS)) else {
+            let widths = self
+                .policy
+                .fact(ACTION_WIDTH)
+                .zip(self.host.fact(ACTION_WIDTH));
+            if let Some((own, hosts)) = widths.filter(|(own, hosts)| own != hosts) {
+                let message = format!(
+                    "the policy's actions have {own} components, but {} have {hosts}",
+                    self.whose
+                );
+                return Err(refusal(message, "give both the same actions"));
+            }
             return Ok(None);
         };
         let is_table = self.policy.fact(OBS_COLUMNS).is_some();

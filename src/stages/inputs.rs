@@ -192,7 +192,7 @@ pub fn same_world(inputs: &Inputs) -> Result<Facts, Refusal> {
     Ok(known)
 }
 
-/// A discrete policy without a task is a guest: it has its own names for actions and columns, and is
+/// A table or a discrete policy without a task is a guest: it has its own names for actions and columns, and is
 /// fitted to the other inputs' when it is read. So they need not agree with it.
 fn without_guests(inputs: &Inputs) -> Result<Inputs, Refusal> {
     let is_discrete = |input: &Input| input.artifact.facts.contains_key(ACTION_LABELS.name);
@@ -210,7 +210,8 @@ fn without_guests(inputs: &Inputs) -> Result<Inputs, Refusal> {
         return Err(Refusal::new(&*discrete.role, message, help));
     }
     let is_guest = |input: &&Input| {
-        input.products.makes == "policy" && is_discrete(input) && input.artifact.fact(ENV).is_none()
+        let has_names = is_discrete(input) || input.artifact.facts.contains_key(OBS_COLUMNS.name);
+        input.products.makes == "policy" && has_names && input.artifact.fact(ENV).is_none()
     };
     let hosts: Vec<_> = inputs
         .0

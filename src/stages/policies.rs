@@ -29,7 +29,15 @@ pub fn own_facts(policy: &SavedPolicy) -> Facts {
 
 /// The policy, for the observations and actions that `host` describes. Only a continuous one needs `bounds`.
 pub fn fitted(saved: SavedPolicy, bounds: &[Bounds], host: &Facts) -> Result<Box<dyn Policy>> {
-    let own = own_facts(&saved);
+    fitted_as(&own_facts(&saved), saved, bounds, host)
+}
+
+fn fitted_as(
+    own: &Facts,
+    saved: SavedPolicy,
+    bounds: &[Bounds],
+    host: &Facts,
+) -> Result<Box<dyn Policy>> {
     let space = saved.action_space(bounds);
     let policy: Box<dyn Policy> = match saved.body {
         SavedBody::Perceptron(perceptron) => {
@@ -43,7 +51,7 @@ pub fn fitted(saved: SavedPolicy, bounds: &[Bounds], host: &Facts) -> Result<Box
     if host.fact(OBS_WIDTH).is_none() {
         return Ok(policy);
     }
-    Ok(Guest::fit(policy, fitting(&own, host, "the logs'")?))
+    Ok(Guest::fit(policy, fitting(own, host, "the logs'")?))
 }
 
 fn model_of(policy: &Artifact, file: &TensorFile) -> Result<CompiledTask> {
@@ -80,10 +88,11 @@ pub fn policy_in(file: &TensorFile, policy: &Artifact, host: &Facts) -> Result<B
         None if saved.head.is_discrete() => Vec::new(),
         None => model_of(policy, file)?.space.bounds,
     };
-    match policy.fact(ENV) {
-        Some(_) => fitted(saved, &bounds, &policy.facts),
-        None => fitted(saved, &bounds, host),
+    if policy.fact(ENV).is_some() {
+        return fitted(saved, &bounds, &policy.facts);
     }
+    // By its facts, a network that a `command` trained takes categories as its dataset numbered them.
+    fitted_as(&policy.facts, saved, &bounds, host)
 }
 
 /// The job's `policy` input, if it has one.

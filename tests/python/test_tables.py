@@ -101,6 +101,12 @@ def test_a_column_of_continuous_actions_is_exact_where_logged_and_guessed_elsewh
     )
 
 
+def test_continuous_actions_in_a_column_may_depend_on_text(study):
+    doses = [0.5, 1.5, 2.5, 0.25] * 3
+    write_logs(study, STATES, [0.2, 2.7], target=doses)
+    np.testing.assert_array_equal(next_actions(study, path="logs.csv", columns={"action": "target"})[:, 0], doses)
+
+
 def test_evaluate_takes_tables_and_columns_together(study):
     """Episodes have one step, which pays 1 for treating in the ICU or waiting at home."""
     rng = np.random.default_rng(0)

@@ -13,7 +13,7 @@ use anyhow::{Result, ensure};
 
 pub use parameters::{Acting, LoadPolicy};
 
-use super::facts::{ACTION_LABELS, ENV, OBS_COLUMNS, SAMPLES};
+use super::facts::{ACTION_LABELS, ENV, SAMPLES};
 use super::guests::fitting;
 use super::inputs::{POLICY_FILE, env_code, env_step_seconds, inference_code, widths};
 use super::policies::{fitted, own_facts};
@@ -202,13 +202,9 @@ impl Kind for LoadPolicy {
             weights: self.weights.as_deref(),
         };
         let loaded = self.load(&files, inputs)?;
-        let mut own = own_facts(&loaded.policy);
+        let own = own_facts(&loaded.policy);
         let Some(mut known) = loaded.task.clone() else {
             self.check_without_task(&loaded)?;
-            if !loaded.policy.head.is_discrete() {
-                // Beside continuous actions, this fact would say that a column holds categories.
-                own.remove(OBS_COLUMNS.name);
-            }
             return Ok(own);
         };
         self.check_against_task(&loaded, &known)?;
