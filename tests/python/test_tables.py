@@ -130,3 +130,23 @@ def test_evaluate_takes_tables_and_columns_together(study):
     expected = {"action_b": 1, "treat": icu, "p_wait,p_treat": 0.8 * icu + 0.6 * (1 - icu)}
     assert values() == pytest.approx(expected, abs=0.02)
     assert values("--actions", "mode") == pytest.approx(expected | {"p_wait,p_treat": 1}, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("home,go\naway,rest", None),
+        ("home,go", "no row for 1 of its task's states, [away]"),
+        ("home,go\naway,sleep", "row 1 (line 3) has the action `sleep`, which its task does not"),
+        ("home,go\naway,rest\nlost,go", "row 2 (line 4) has (state = lost), which is no state of its task"),
+    ],
+)
+def test_a_table_is_checked_against_its_task(study, rows, message):
+    (study.folder / "table.csv").write_text(f"state,action\n{rows}\n")
+    mdp = {"home": {"wait": {"reward": 1, "next": "home"}, "go": {"next": "away"}}, "away": {"rest": {"reward": 8}}}
+    stages = {
+        "task": {"task": {"start": "home", "time_limit": 3, "mdp": mdp}},
+        "policy": {"load_policy": {"path": "table.csv", "task": "task", "expect_return": [8, 8]}},
+    }
+    study.write(stages)
+    assert "episodes is 8.0" in study.run() if message is None else message in study.refusal()

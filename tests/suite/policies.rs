@@ -28,25 +28,22 @@ fn a_file_that_is_no_policy_is_called_what_it_is() {
     foreign_tensors.put_list("encoder.weight", &[1f32]);
     let cases: [(&[u8], &str); 21] = [
         (b"", "it is empty"),
-        (b"\x08\x0a\x12\x07tf2onnx\x1a\x00", "an ONNX model"),
-        (b"\x08\x09\x3a\x00", "an ONNX model"),
+        (b"\x08\x0a\x12\x07tf2onnx\x1a\x00", "not a whole ONNX model"),
+        (b"\x08\x09\x3a\x00", "not a whole ONNX model"),
         (
             b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n",
             "`git lfs pull`",
         ),
         (b"\n\n<!DOCTYPE html>\n<html lang=\"en\">", "an HTML page"),
         (b"<?xml version=\"1.0\"?>\n<mujoco/>", "an MJCF model"),
-        (b"{\"weights\": [[0.5]]}", "it is JSON"),
         (
-            b"[s],obs,action\n0,1,2\n",
-            "logs in CSV go to `load_dataset`",
+            b"{\"weights\": [[0.5]]}",
+            "a table without a column `action`",
         ),
-        (
-            b"PAR1\x15\x04\x15\x00",
-            "a Parquet table, and logs go to `load_dataset`",
-        ),
+        (b"[s],obs,reward\n0,1,2\n", "logs go to `load_dataset`"),
+        (b"PAR1\x15\x04\x15\x00", "cannot be read as a table"),
         (b"\x93NUMPY\x01\x00v\x00{'descr'", "one NumPy array"),
-        (b"\x1f\x8b\x08\x00", "compressed with gzip"),
+        (b"\x1f\x8b\x08\x00", "not a whole gzip file"),
         (b"\x1c\x00\x00\x00TFL3", "TensorFlow Lite"),
         (b"\x07\x00\x9c\x41", "binary data of an unknown format"),
         (&tar, "a tar archive"),
@@ -66,7 +63,7 @@ fn a_file_that_is_no_policy_is_called_what_it_is() {
             &zip_of(&["best/data", "best/policy.pth"]),
             "zip the files without the folder",
         ),
-        (&zip_of(&["obs.npy", "action.npy"]), "an NPZ file"),
+        (&zip_of(&["obs.npy", "action.npy"]), "table"),
         (&zip_of(&["m/data.pkl", "m/constants.pkl"]), "TorchScript"),
         (&zip_of(&["README.md"]), "unpack it first"),
     ];

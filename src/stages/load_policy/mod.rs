@@ -270,8 +270,11 @@ impl Kind for LoadPolicy {
                 "task",
                 "the task's from",
             )?;
+            let policy = fitted(policy, &task.space.bounds, job.facts)?;
+            if let Some(task) = task.tabular() {
+                table::refuse_missing_states(&*policy, task)?;
+            }
             if let Some(expected) = &self.expect_return {
-                let policy = fitted(policy, &task.space.bounds, job.facts)?;
                 remarks.push(expected.try_out(job, &task, &*policy)?);
             }
             add_task(job, &task, &mut file)?;

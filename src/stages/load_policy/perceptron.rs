@@ -119,7 +119,7 @@ impl LoadPolicy {
                 CAUSE,
                 "add `vecnormalize: PATH`, or `raw_observations: true` if only rewards were normalised",
             )),
-            (_, Some(task)) if found.has_float32_space && !task.has_float32_observations() => Err(self.refusal(
+            (_, Some(task)) if found.has_float32_space && !found.head.is_discrete() && !task.has_float32_observations() => Err(self.refusal(
                 "path",
                 format!(
                     "its observations were float32 and those of {task} are float64, so a wrapper changed them, as \

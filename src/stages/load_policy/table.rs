@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::ensure;
+
 use super::parameters::{LoadPolicy, OutputSort};
-use crate::domain::{Distribution, Feed, Fitting, Head, PolicyTable, Squash};
-use crate::formats::import::dataset::Field;
+use crate::domain::{Distribution, Feed, Fitting, Gap, Head, Policy, PolicyTable, Squash};
+use crate::formats::import::dataset::{Field, listed};
 use crate::formats::import::policy::{FoundTable, Rows, Wanted};
 use crate::formats::policies::{SavedBody, SavedPolicy};
 use crate::kind::Refusal;
+use crate::sim::tabular::TabularTask;
 use crate::stages::parameters::{OneOrMany, Word};
 
 fn names(words: &OneOrMany<Word>) -> Vec<String> {
@@ -25,6 +28,23 @@ pub fn table_policy(found: FoundTable) -> SavedPolicy {
         labels: found.labels,
         ..SavedPolicy::new(SavedBody::Table(found.table), head)
     }
+}
+
+/// A table needs a row for each state in which an episode of its task may have to act.
+pub fn refuse_missing_states(policy: &dyn Policy, task: &TabularTask) -> anyhow::Result<()> {
+    let mut missing = Vec::new();
+    for state in task.acting_states() {
+        if policy.explain_gap(&[state as f32]) == Some(Gap::UnlistedState) {
+            missing.push(task.states[state].clone());
+        }
+    }
+    ensure!(
+        missing.is_empty(),
+        "the policy's table has no row for {} of its task's states, {}: add what it does there",
+        missing.len(),
+        listed(&missing)
+    );
+    Ok(())
 }
 
 impl LoadPolicy {

@@ -35,7 +35,7 @@ pub struct Rows {
 }
 
 pub fn read(path: &Path) -> Result<FoundTable> {
-    let mut sheet = sheets::open(path)?;
+    let mut sheet = sheets::open(path).context("it cannot be read as a table")?;
     let mut names = sheet.names();
     let mut take = |wanted: &[&str]| {
         let is_wanted = |name: &String| wanted.contains(&name.to_lowercase().as_str());
