@@ -136,7 +136,7 @@ def test_evaluate_takes_tables_and_columns_together(study):
     ("rows", "message"),
     [
         ("home,go\naway,rest", None),
-        ("home,go", "no row for 1 of its task's states, [away]"),
+        ("home,go", "can reach the states [away], and its table has no row"),
         ("home,go\naway,sleep", "row 1 (line 3) has the action `sleep`, which its task does not"),
         ("home,go\naway,rest\nlost,go", "row 2 (line 4) has (state = lost), which is no state of its task"),
     ],

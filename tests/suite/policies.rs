@@ -63,7 +63,7 @@ fn a_file_that_is_no_policy_is_called_what_it_is() {
             &zip_of(&["best/data", "best/policy.pth"]),
             "zip the files without the folder",
         ),
-        (&zip_of(&["obs.npy", "action.npy"]), "table"),
+        (&zip_of(&["obs.npy", "action.npy"]), "not a NumPy array"),
         (&zip_of(&["m/data.pkl", "m/constants.pkl"]), "TorchScript"),
         (&zip_of(&["README.md"]), "unpack it first"),
     ];

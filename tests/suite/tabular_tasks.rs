@@ -143,7 +143,7 @@ fn a_table_is_the_same_task_as_the_manifest() {
 #[test]
 fn a_policy_without_an_action_where_it_can_arrive_is_an_error() {
     for (policy, message) in [
-        ("home,go\n", "(state = away), and its table has no row"),
+        ("home,go\n", "[away], and its table has no row"),
         (
             "home,go\naway,go\n",
             "the action `go` is taken in the state `away`",

@@ -91,24 +91,6 @@ impl TabularTask {
         Ok(branches)
     }
 
-    /// The states in which some episode has to act, in order.
-    pub fn acting_states(&self) -> Vec<usize> {
-        let mut is_reached: Vec<_> = self.start.iter().map(|&chance| chance > 0.0).collect();
-        let reached =
-            |is_reached: &[bool]| (0..is_reached.len()).filter(|&it| is_reached[it]).collect();
-        let mut open: Vec<_> = reached(&is_reached);
-        while let Some(state) = open.pop() {
-            let actions = 0..self.actions.0.len();
-            for branch in actions.flat_map(|action| self.branches(state, action)) {
-                if !branch.terminal && !is_reached[branch.next] {
-                    is_reached[branch.next] = true;
-                    open.push(branch.next);
-                }
-            }
-        }
-        reached(&is_reached)
-    }
-
     /// Those that the state has.
     pub fn actions_of(&self, state: usize) -> Vec<usize> {
         let all = 0..self.actions.0.len();

@@ -271,7 +271,7 @@ impl Kind for LoadPolicy {
                 "the task's from",
             )?;
             let policy = fitted(policy, &task.space.bounds, job.facts)?;
-            if let Some(task) = task.tabular() {
+            if let Some(task) = task.tabular().filter(|_| !rows.of_states.is_empty()) {
                 table::refuse_missing_states(&*policy, task)?;
             }
             if let Some(expected) = &self.expect_return {

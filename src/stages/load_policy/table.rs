@@ -10,6 +10,7 @@ use crate::formats::import::dataset::{Field, listed};
 use crate::formats::import::policy::{FoundTable, Rows, Wanted};
 use crate::formats::policies::{SavedBody, SavedPolicy};
 use crate::kind::Refusal;
+use crate::nn::Matrix;
 use crate::sim::tabular::TabularTask;
 use crate::stages::parameters::{OneOrMany, Word};
 
@@ -30,18 +31,29 @@ pub fn table_policy(found: FoundTable) -> SavedPolicy {
     }
 }
 
-/// A table needs a row for each state in which an episode of its task may have to act.
+/// A table needs a row for each state in which its own actions can leave it to act.
 pub fn refuse_missing_states(policy: &dyn Policy, task: &TabularTask) -> anyhow::Result<()> {
+    let mut is_reached: Vec<_> = task.start.iter().map(|&chance| chance > 0.0).collect();
+    let mut open: Vec<_> = (0..is_reached.len()).filter(|&it| is_reached[it]).collect();
     let mut missing = Vec::new();
-    for state in task.acting_states() {
-        if policy.explain_gap(&[state as f32]) == Some(Gap::UnlistedState) {
+    while let Some(state) = open.pop() {
+        let obs = [state as f32];
+        if policy.explain_gap(&obs) == Some(Gap::UnlistedState) {
             missing.push(task.states[state].clone());
+        }
+        let distribution = policy.distribution(&Matrix::from_values(1, 1, &obs))?;
+        let chances = distribution.parameters().row(0);
+        let actions = (0..chances.len()).filter(|&action| chances[action] > 0.0);
+        for branch in actions.flat_map(|action| task.branches(state, action)) {
+            if !branch.terminal && !is_reached[branch.next] {
+                is_reached[branch.next] = true;
+                open.push(branch.next);
+            }
         }
     }
     ensure!(
         missing.is_empty(),
-        "the policy's table has no row for {} of its task's states, {}: add what it does there",
-        missing.len(),
+        "the policy can reach the states {}, and its table has no row for them: add what it does there",
         listed(&missing)
     );
     Ok(())
