@@ -1,7 +1,9 @@
 //! Matches a policy's actions and inputs to those of its host: the logs or the task that it meets.
 //! Both sides are given by their facts.
 
-use super::facts::{ACTION_LABELS, ACTION_WIDTH, ARE_CATEGORIES_GIVEN, ARE_LABELS_GIVEN, OBS_COLUMNS, OBS_WIDTH};
+use super::facts::{
+    ACTION_LABELS, ACTION_WIDTH, ARE_CATEGORIES_GIVEN, ARE_LABELS_GIVEN, OBS_COLUMNS, OBS_WIDTH,
+};
 use crate::domain::{ActionLabels, Feed, Fitting, ObsColumn, label_number, place_of};
 use crate::facts::{Facts, Known};
 use crate::formats::import::dataset::{flag_of, listed};
@@ -29,7 +31,11 @@ fn number_or_flag(label: &str) -> Option<f32> {
 }
 
 fn numbers(column: &ObsColumn) -> Option<Vec<f32>> {
-    column.categories.iter().map(|it| label_number(it)).collect()
+    column
+        .categories
+        .iter()
+        .map(|it| label_number(it))
+        .collect()
 }
 
 fn names(columns: &[ObsColumn]) -> String {
