@@ -27,9 +27,9 @@ class Recipe:
 
 
 RECIPES = {
-    "CartPole-v1": Recipe(1024, 5e-4, 0.98, [50]),
-    "Acrobot-v1": Recipe(2048, 1e-3, 0.99, [60]),
-    "Pendulum-v1": Recipe(4096, 2e-3, 0.9, [50]),
+    "CartPole-v1": Recipe(1024, 5e-4, 0.98, [1, 3, 4, 6, 7, 8, 10, 15, 42]),
+    "Acrobot-v1": Recipe(2048, 1e-3, 0.99, [2, 4, 7, 9, 13, 16, 22, 27, 41]),
+    "Pendulum-v1": Recipe(4096, 2e-3, 0.9, [1, 7, 9, 10, 11, 12, 13, 15, 44]),
 }
 
 

@@ -59,12 +59,12 @@ pub const COLUMNS: &[[&str; 3]] = &[
     [
         "qpos",
         "list of float64",
-        "MuJoCo's positions before the step. Imported data may lack them.",
+        "The joints' positions before the step. Imported data may lack them.",
     ],
     [
         "qvel",
         "list of float64",
-        "MuJoCo's velocities before the step. Likewise.",
+        "The joints' velocities before the step. Likewise.",
     ],
     [
         "warmstart",
@@ -74,7 +74,7 @@ pub const COLUMNS: &[[&str; 3]] = &[
     [
         "carried",
         "list of float64",
-        "What else a step needs of the one before, such as where its forward reward is measured from.",
+        "What else a step needs of the one before, such as where its forward reward is measured from. In a tabular task, the state's number.",
     ],
 ];
 
