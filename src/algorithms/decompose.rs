@@ -7,12 +7,14 @@
 //! If the target samples, εₜ has the expectation of Q(sₜ₊₁, ·) over its actions. With random paths, both
 //! sides are means over several of them.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use rayon::prelude::*;
 
 use super::distances::Distances;
 use super::trainer::Progress;
-use crate::domain::{Policy, Transition, ValueFunction, distribution_at};
+use crate::domain::{Policy, Transition, ValueFunction, distribution_at, place_of_largest};
 use crate::evaluation::errors::Divergence;
 use crate::nn::Matrix;
 use crate::random::Streams;
@@ -29,6 +31,40 @@ pub const BANDS: [(f64, &str); 5] = [
     (8.0, "4 to 8"),
     (f64::INFINITY, "over 8"),
 ];
+
+/// How far pairs are from the training data.
+pub enum Remoteness {
+    Measured(Distances),
+    /// A tabular task's states are neither near nor far, so a pair is either among these or infinitely remote.
+    Listed(HashSet<(usize, usize)>),
+}
+
+fn state_and_action(pair: &[f32]) -> (usize, usize) {
+    (pair[0] as usize, place_of_largest(&pair[1..]))
+}
+
+impl Remoteness {
+    pub fn new(task: &CompiledTask, training: &Matrix) -> Self {
+        if task.tabular().is_none() {
+            return Self::Measured(Distances::new(training));
+        }
+        let pairs = (0..training.rows()).map(|row| state_and_action(training.row(row)));
+        Self::Listed(pairs.collect())
+    }
+
+    fn of(&self, pairs: &Matrix) -> Vec<f64> {
+        match self {
+            Self::Measured(distances) => distances.of(pairs),
+            Self::Listed(seen) => {
+                let distance = |row| match seen.contains(&state_and_action(pairs.row(row))) {
+                    true => 0.0,
+                    false => f64::INFINITY,
+                };
+                (0..pairs.rows()).map(distance).collect()
+            }
+        }
+    }
+}
 
 /// Means over the test rows.
 #[derive(Clone, Copy, Default)]
@@ -86,7 +122,7 @@ pub struct Decomposer<'a> {
     pub model: &'a CompiledTask,
     pub policy: &'a dyn Policy,
     pub q: &'a ValueFunction,
-    pub distances: &'a Distances,
+    pub distances: &'a Remoteness,
     pub divergence: Divergence,
     /// The steps that get a part of their own.
     pub steps: usize,

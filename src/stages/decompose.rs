@@ -16,8 +16,7 @@ use super::parameters::{Episodes, Positive, Steps};
 use super::policies::policy_in_task;
 use super::provenance::Provenance;
 use super::starts::{needs_states, read_starts, rollouts, tolerance};
-use crate::algorithms::decompose::{BANDS, Decomposer, Decomposition, VERSION};
-use crate::algorithms::distances::Distances;
+use crate::algorithms::decompose::{BANDS, Decomposer, Decomposition, Remoteness, VERSION};
 use crate::domain::{Discounting, Logs};
 use crate::evaluation::statistics::finite;
 use crate::facts::Known;
@@ -67,7 +66,7 @@ table! {
 
 table! {
     pub struct ByDistance {
-        /// From the nearest training row, in multiples of what is usual for training rows. The last row is `remainder`.
+        /// From the nearest training row, in multiples of what is usual for training rows. In a tabular task, the first band has the pairs that were trained on, and `over 8` the others. The last row is `remainder`.
         distance: String,
         /// The mean over test rows of the sum of γᵗ εₜ at this distance. The column sums to the mean value error.
         part: Option<f64>,
@@ -222,7 +221,7 @@ impl Kind for Decompose {
             model: &model,
             policy: &*policy,
             q: &q,
-            distances: &Distances::new(&training.pairs),
+            distances: &Remoteness::new(&model, &training.pairs),
             divergence: Provenance::of(job, estimator)?.divergence(&training, q.discounting),
             steps: self.horizon.0,
             samples: job.facts.fact(SAMPLES) == Some(true),

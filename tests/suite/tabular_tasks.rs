@@ -115,6 +115,26 @@ fn estimates_are_graded_against_the_exact_value() {
 }
 
 #[test]
+fn a_decomposition_sets_apart_the_pairs_that_were_not_trained_on() {
+    let stages = "  idler: {load_policy: {path: idler.csv, task: task}}
+  waits: {collect: {policy: idler, transitions: 9}}
+  first: {collect: {policy: idler, transitions: 1}}
+  q: {train: {algorithm: brm, policy: policy, dataset: waits, gamma: 0.9, steps: 2, hidden: [4], batch_size: 4}}
+  parts: {decompose: {estimator: q, policy: policy, dataset: first, training: waits, rollouts: 1000}}
+";
+    let project = project(&format!("{STUDY}{stages}"));
+    project.write("idler.csv", "state,action\nhome,wait\n");
+    project.run("");
+    // After the first wait, the discounted steps at home, of which half are waits, and those away.
+    let at_home = 0.9 / (1.0 - 0.9 * 0.625);
+    let away = at_home * 0.9 * 0.375;
+    let waits = (1.0 + at_home / 2.0) / (1.0 + at_home + away);
+    let shares = project.column("parts/by_distance.parquet", "occupancy");
+    assert!((shares[0] - waits).abs() < 0.03, "{shares:?}");
+    assert!((shares[0] + shares[4] - 1.0).abs() < 1e-9, "{shares:?}");
+}
+
+#[test]
 fn noise_is_uniform_among_the_actions_that_a_state_has() {
     let project = project(&edited(STUDY, "transitions:", "noise: 0.5, transitions:"));
     project.write("policy.csv", "state,action\nhome,go\naway,rest\n");

@@ -230,7 +230,9 @@ fn policy(job: &Job, given: &TensorFile) -> Result<TensorFile> {
         let sibling = TensorFile::read(&job.path(&sibling.artifact, POLICY_FILE)?)?;
         file.put_file("task.", &sibling.file("task."));
         file.set_field("task", sibling.field::<String>("task")?);
-        file.put_bounds(&sibling.bounds()?.unwrap_or_default());
+        if let Some(bounds) = sibling.bounds()? {
+            file.put_bounds(&bounds);
+        }
     } else if Task::named(env).is_err() {
         file.metadata.remove("env");
         if policy.head.is_discrete() {
