@@ -116,21 +116,27 @@ fn estimates_are_graded_against_the_exact_value() {
 
 #[test]
 fn a_decomposition_sets_apart_the_pairs_that_were_not_trained_on() {
-    let stages = "  idler: {load_policy: {path: idler.csv, task: task}}
-  waits: {collect: {policy: idler, transitions: 9}}
+    let stages = "  logs: {load_dataset: {path: logs.csv, task: task}}
+  q: {train: {algorithm: brm, policy: policy, dataset: logs, gamma: 0.9, steps: 2, hidden: [4], batch_size: 4}}
+  parts: {decompose: {estimator: q, policy: policy, dataset: first, training: logs, rollouts: 1000}}
+  idler: {load_policy: {path: idler.csv, task: task}}
   first: {collect: {policy: idler, transitions: 1}}
-  q: {train: {algorithm: brm, policy: policy, dataset: waits, gamma: 0.9, steps: 2, hidden: [4], batch_size: 4}}
-  parts: {decompose: {estimator: q, policy: policy, dataset: first, training: waits, rollouts: 1000}}
 ";
-    let project = project(&format!("{STUDY}{stages}"));
+    let project = project(&edited(&format!("{STUDY}{stages}"), "rest:", "wait:"));
+    project.write("policy.csv", edited(POLICY, "rest", "wait"));
     project.write("idler.csv", "state,action\nhome,wait\n");
+    let logs = "episode,state,action,reward,next_state,terminal\n\
+        0,home,wait,1,home,0\n0,home,go,0,home,0\n0,home,wait,1,home,0\n";
+    project.write("logs.csv", logs);
     project.run("");
-    // After the first wait, the discounted steps at home, of which half are waits, and those away.
+    // The discounted steps in each state, after the first wait.
     let at_home = 0.9 / (1.0 - 0.9 * 0.625);
     let away = at_home * 0.9 * 0.375;
-    let waits = (1.0 + at_home / 2.0) / (1.0 + at_home + away);
     let shares = project.column("parts/by_distance.parquet", "occupancy");
-    assert!((shares[0] - waits).abs() < 0.03, "{shares:?}");
+    assert!(
+        (shares[4] - away / (1.0 + at_home + away)).abs() < 0.02,
+        "{shares:?}"
+    );
     assert!((shares[0] + shares[4] - 1.0).abs() < 1e-9, "{shares:?}");
 }
 
