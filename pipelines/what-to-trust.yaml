@@ -17,13 +17,15 @@ axes:
   practice: [2000, 10_000, 20_000, 40_000, 80_000]
 
 vars:
+  # Of `auto`.
+  effort: standard
+  test_rows: 1000
   labels:
     value_mae_norm: Value error
     test_noise: Test data
     test_noise=0: on-policy
     test_noise=0.3: noise 0.3
     paper: the paper's
-    algorithm=none: fqe
     value_bias: Mean value error
     judged_on: Noise of the held-out rows
     part: Part of the mean value error
@@ -35,7 +37,7 @@ stages:
   data:
     collect: {policy: policy, noise: $noise, transitions: 200_000}
   test:
-    collect: {policy: policy, noise: $test_noise, transitions: 50_000, keep: 1000}
+    collect: {policy: policy, noise: $test_noise, transitions: 50_000, keep: $test_rows}
   truth:
     oracle: {policy: policy, dataset: test}
 
@@ -54,8 +56,10 @@ stages:
       learning_rate: 1e-3
       tau: 0.02
       snapshots: 1
+  auto_q:
+    train: {algorithm: auto, effort: $effort, policy: policy, dataset: *noisy, seed: $seed}
   estimators:
-    concat: {size: {paper: paper_q, small: small_q}}
+    concat: {size: {paper: paper_q, small: small_q, auto: auto_q}}
   errors:
     score: &graded
       estimator: estimators
@@ -81,7 +85,7 @@ stages:
   blind:
     score: {estimator: candidates, policy: policy, dataset: held_out}
   reference:
-    score: {estimator: &ensemble {stage: small_q, where: {algorithm: ensemble}}, policy: policy, dataset: held_out}
+    score: {estimator: auto_q, policy: policy, dataset: held_out}
   sighted:
     score: {<<: *graded, estimator: candidates, dataset: &on_policy {stage: test, where: {test_noise: 0}}, oracle: *on_policy_truth}
   ranking:
@@ -104,7 +108,7 @@ stages:
   returns:
     returns: {policy: policy}
   values:
-    estimate: {estimator: *ensemble, policy: policy, dataset: episodes, returns: returns, over: seed}
+    estimate: {estimator: {stage: small_q, where: {algorithm: ensemble}}, policy: policy, dataset: episodes, returns: returns, over: seed}
 
   # Which policy is best? Reacher's episodes have 50 steps, which favours importance sampling.
   learner:

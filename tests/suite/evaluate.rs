@@ -51,13 +51,13 @@ fn evaluate(logs: &str, actions: &[(&str, f32)], options: &str) -> (Project, Val
     (project, answer)
 }
 
-fn policy<'a>(answer: &'a Value, name: &str) -> &'a Value {
+pub fn policy<'a>(answer: &'a Value, name: &str) -> &'a Value {
     let mut policies = answer["policies"].as_array().unwrap().iter();
     policies.find(|policy| policy["name"] == name).unwrap()
 }
 
 #[track_caller]
-fn assert_holds(estimate: &Value, truth: f64, widest: f64) {
+pub fn assert_holds(estimate: &Value, truth: f64, widest: f64) {
     let [low, high] = ["ci_low", "ci_high"].map(|end| estimate[end].as_f64().unwrap_or(f64::NAN));
     assert!(
         low <= truth && truth <= high && high - low < widest,
