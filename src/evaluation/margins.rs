@@ -9,6 +9,8 @@ use crate::domain::{Discounting, Logs};
 
 /// Above this strain, a policy is said to have left the logs.
 pub const UNFAMILIAR: f64 = 3.0;
+/// Beyond a margin of so many stakes, the logs say no more than the size of their rewards does.
+pub const HOPELESS: f64 = 1.25;
 /// Standard errors in a 95% interval.
 pub const NORMAL_95: f64 = 1.96;
 /// Standard deviations between members in a margin.
@@ -227,6 +229,10 @@ fn excess_distance(members: &[MemberReturns]) -> f64 {
 }
 
 impl Opinion {
+    pub fn is_hopeless(&self, stake: f64) -> bool {
+        self.margin > HOPELESS * stake + 1e-4 * self.value.abs()
+    }
+
     pub fn of_rollouts(members: &[MemberReturns], fit: &Fit, stake: f64) -> Self {
         let weights: Vec<_> = members.iter().map(MemberReturns::weight).collect();
         let returns: Vec<_> = members.iter().map(|it| it.smooth.clone()).collect();

@@ -1,6 +1,6 @@
 //! From each method's estimates to one value for each policy, and to which policy is better than which.
 
-use super::margins::{MemberReturns, NORMAL_95, Opinion, Pooled, Source};
+use super::margins::{HOPELESS, MemberReturns, NORMAL_95, Opinion, Pooled, Source};
 use super::ranking::ranks_of_values;
 use super::statistics::Interval;
 use crate::random::Streams;
@@ -8,8 +8,6 @@ use crate::random::Streams;
 pub const VERSION: u32 = 2;
 /// Support is good up to this margin, as a share of the stake.
 const GOOD: f64 = 0.25;
-/// Beyond this margin, the logs say no more than the size of their rewards does.
-const HOPELESS: f64 = 1.25;
 /// Two policies in one model share part of their bias, and an order can be right where a difference
 /// is not. So only this much of the biases counts against a pair.
 const UNSHARED_BIAS: f64 = 0.5;
@@ -62,9 +60,7 @@ impl Case {
         let is_bounded = |it: &&Opinion| it.value.is_finite() && it.margin.is_finite();
         let bounded: Vec<_> = self.opinions.iter().filter(is_bounded).collect();
         let surest = bounded.iter().min_by(|a, b| a.margin.total_cmp(&b.margin));
-        let Some(surest) =
-            surest.filter(|it| it.margin <= HOPELESS * self.stake + 1e-6 * it.value.abs())
-        else {
+        let Some(surest) = surest.filter(|it| !it.is_hopeless(self.stake)) else {
             let guess = surest.copied().unwrap_or(&self.opinions[0]);
             return Standing {
                 value: guess.value,

@@ -46,8 +46,9 @@ impl Dynamics {
         self.calibration.usual_disagreement
     }
 
-    pub fn one_step_error(&self) -> f64 {
-        self.calibration.one_step_error
+    /// Whether they miss even one held-out step by a tenth of the observations' spread.
+    pub fn are_poor(&self) -> bool {
+        self.calibration.one_step_error > 0.1
     }
 
     pub fn to_tensors(&self) -> TensorFile {

@@ -19,13 +19,11 @@ pub const AUTO: Estimator = Estimator {
     ..STABLE_FQE
 };
 
-/// Of one step, as a share of the observations' spread.
-const LARGEST_ERROR: f64 = 0.1;
 /// Rollouts start from no more rows than this.
 const MOST_STARTS: usize = 60_000;
 
 pub fn imagine(imagination: &Imagination, models: &Dynamics) -> Result<Option<Imagined>> {
-    if models.one_step_error() > LARGEST_ERROR {
+    if models.are_poor() {
         return Ok(None);
     }
     // Each member takes as many of the long rollouts, which come at regular intervals.

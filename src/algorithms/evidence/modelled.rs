@@ -40,6 +40,10 @@ impl Inquiry<'_> {
             Opinion::of_rollouts(&members, &fit, self.stake),
             Opinion::of_fqe(&fit, &members, self.stake),
         ];
+        // Where neither method can tell, FQE guesses better than poor models do.
+        if self.model.are_poor() && opinions[0].is_hopeless(self.stake) {
+            opinions[0].margin = f64::INFINITY;
+        }
         if at_logged_rows == 0.0 {
             opinions.extend(weighted_opinions(
                 &pairs,
