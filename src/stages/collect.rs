@@ -36,6 +36,9 @@ pub struct Collect {
     /// Seeds the start states, the noise and the draw.
     #[serde(default)]
     seed: u64,
+    /// With `false`, `behavior_logp` is left empty, as in most real logs.
+    #[serde(default)]
+    probabilities: Option<bool>,
 }
 
 impl Collect {
@@ -80,6 +83,7 @@ impl Kind for Collect {
                 "lower `keep` or raise `transitions`",
             ));
         }
+        self.probabilities.take_if(|are_logged| *are_logged);
         if self.rows() == self.transitions.0 {
             self.keep = AllOr::default();
         }
@@ -91,7 +95,9 @@ impl Kind for Collect {
         let policy = inputs.get("policy");
         let identity = self.identity().map(u64::to_le_bytes);
         let recipe = [&policy.id.as_bytes()[..], identity.as_flattened()].concat();
-        let density = if policy.fact(ACTION_LABELS).is_some() {
+        let density = if self.probabilities == Some(false) {
+            Density::None
+        } else if policy.fact(ACTION_LABELS).is_some() {
             Density::Logged
         } else if self.noise.0 > 0.0 || policy.fact(SAMPLES) == Some(true) {
             Density::Clipped
@@ -146,7 +152,9 @@ impl Kind for Collect {
             .choose(self.rows(), count);
         let episodes = Streams::new("collect episodes", &self.identity());
         let progress = |done, total| job.host.progress(done, total);
-        collect(&model, &*behavior, episodes, count, &progress, |row| {
+        collect(&model, &*behavior, episodes, count, &progress, |mut row| {
+            row.behavior_logp
+                .take_if(|_| self.probabilities == Some(false));
             if kept.next() == Some(true) {
                 writer.push(row)
             } else {
