@@ -189,6 +189,8 @@ pub struct Fit {
     pub model_biases: Vec<f64>,
     /// The share of its episodes that take a discrete action which no row has.
     pub unlogged_share: f64,
+    /// The share of logged rows at which it takes one that the logs have only in other states.
+    pub untried_share: f64,
     /// See [`Policy::guess_error`](crate::domain::Policy::guess_error).
     pub guess_error: f64,
 }
@@ -197,7 +199,7 @@ impl Fit {
     /// The bias, as a share of the stake, of any method that must guess what untried actions do.
     fn untried_bias(&self) -> f64 {
         let excess = (self.action_surprise - 4.0).max(0.0) / 15.0;
-        excess * excess + BIAS_PER_UNLOGGED_SHARE * self.unlogged_share
+        excess * excess + BIAS_PER_UNLOGGED_SHARE * self.unlogged_share.max(self.untried_share)
     }
 }
 

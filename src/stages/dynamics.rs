@@ -10,8 +10,9 @@ use super::facts::{DATASET, is_discrete, obs_columns};
 use super::inputs::{inference_code, max_rows, pair_width, same_world, training_code};
 use super::loading::read_logs;
 use super::parameters::multiply_adds;
+use crate::algorithms::behavior;
 use crate::algorithms::dynamics::{Dynamics, PRECISION, VERSION, learn};
-use crate::domain::{Encoding, Logs, States};
+use crate::domain::{Encoding, Logs, ObsColumns, States};
 use crate::facts::Known;
 use crate::formats::table::{Rows, table};
 use crate::formats::tensors::TensorFile;
@@ -125,7 +126,8 @@ impl Kind for LearnDynamics {
         let engine = engine(job)?;
         job.host.note("arithmetic", engine.arithmetic(PRECISION));
         let budget = self.effort.dynamics();
-        let checkpoints = JobCheckpoints::new(job, engine, budget.steps);
+        let behavior_steps = usize::from(is_discrete(job.facts)) * behavior::MOST_STEPS;
+        let checkpoints = JobCheckpoints::new(job, engine, budget.steps + behavior_steps);
         let logs = read_logs(job, "dataset")?;
         if is_discrete(job.facts) && States::of(&logs).is_some() {
             let mut file = TensorFile::default();
@@ -134,14 +136,25 @@ impl Kind for LearnDynamics {
             return Accuracy::write(&[], job.facts, job.host.create(ACCURACY_FILE)?);
         }
         let encoding = Encoding::of(&logs, obs_columns(job.facts));
-        let learned = learn(
-            &encoding.logs(&logs).unwrap_or(logs),
+        let logs = encoding.logs(&logs).unwrap_or(logs);
+        let mut learned = learn(
+            &logs,
             encoding.groups(),
             &budget,
             self.seed,
             engine,
             &checkpoints,
         )?;
+        if is_discrete(job.facts) {
+            learned.model.habits = Some(behavior::habits(&behavior::Request {
+                logs: &logs,
+                is_discrete: true,
+                columns: &ObsColumns::default(),
+                seed: self.seed,
+                engine,
+                checkpoints: &checkpoints.after(budget.steps),
+            })?);
+        }
         let mut file = learned.model.to_tensors();
         file.metadata.extend(job.facts.clone());
         file.set_field("step", learned.steps);

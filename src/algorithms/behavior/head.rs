@@ -33,7 +33,7 @@ fn tail(z: f64) -> f64 {
 }
 
 /// Turns logits into chances, and returns the log of what they were divided by.
-fn softmax(values: &mut [f64]) -> f64 {
+pub(super) fn softmax(values: &mut [f64]) -> f64 {
     let largest = values.iter().copied().fold(f64::MIN, f64::max);
     for value in values.iter_mut() {
         *value = libm::exp(*value - largest);
@@ -45,7 +45,7 @@ fn softmax(values: &mut [f64]) -> f64 {
     largest + libm::log(sum)
 }
 
-fn widened(values: &[f32]) -> Vec<f64> {
+pub(super) fn widened(values: &[f32]) -> Vec<f64> {
     values.iter().map(|&value| value.into()).collect()
 }
 

@@ -5,6 +5,7 @@
 
 mod counts;
 mod folds;
+mod habits;
 mod head;
 mod network;
 mod probabilities;
@@ -14,6 +15,7 @@ use anyhow::{Result, ensure};
 use crate::algorithms::trainer::Checkpoints;
 use crate::domain::{Logs, ObsColumns, States};
 use crate::nn::Engine;
+pub use habits::Habits;
 pub use network::MOST_STEPS;
 pub use probabilities::Probabilities;
 
@@ -43,4 +45,10 @@ pub fn estimate(request: &Request) -> Result<Probabilities> {
     }
     let examples = network::Examples::new(logs, request.is_discrete, request.columns, request.seed);
     examples.estimate(request.engine, request.checkpoints)
+}
+
+/// For discrete actions, by networks.
+pub fn habits(request: &Request) -> Result<Habits> {
+    let examples = network::Examples::new(request.logs, true, request.columns, request.seed);
+    examples.habits(request.engine, request.checkpoints)
 }

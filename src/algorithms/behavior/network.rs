@@ -3,7 +3,8 @@
 use anyhow::{Result, ensure};
 
 use super::folds::groups;
-use super::head::Head;
+use super::habits::Habits;
+use super::head::{Head, softmax, widened};
 use super::probabilities::{Calibration, Probabilities};
 use crate::algorithms::fit::{Learner, Loss, Objective, Outputs, Run, Schedule, fit};
 use crate::algorithms::scaling::Scaling;
@@ -113,6 +114,23 @@ impl<'a> Examples<'a> {
             logp,
             calibration,
         })
+    }
+
+    pub fn habits(&self, engine: Engine, checkpoints: &dyn Checkpoints) -> Result<Habits> {
+        let networks = self.best_round(engine, checkpoints)?;
+        let mut habits = Habits {
+            rows: Vec::new(),
+            chances: Matrix::zeros(0, self.logs.action(0).len()),
+        };
+        self.hold_out(&networks, MOST_CHECKED_ROWS / FOLDS, |row, outputs, _| {
+            let mut chances = widened(outputs);
+            softmax(&mut chances);
+            habits.rows.push(row);
+            for (place, chance) in habits.chances.push_row().iter_mut().zip(chances) {
+                *place = chance as f32;
+            }
+        });
+        Ok(habits)
     }
 
     fn push_inputs(&self, rows: &[usize], inputs: &mut Matrix) {

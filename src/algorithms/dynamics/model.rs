@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::discrete::Discrete;
 use super::linear::Linear;
 use super::terminals::Threshold;
+use crate::algorithms::behavior::Habits;
 use crate::algorithms::scaling::Scaling;
 use crate::formats::tensors::TensorFile;
 use crate::nn::{Activation, Frozen, Matrix, Weights};
@@ -24,6 +25,8 @@ pub struct Calibration {
 }
 
 pub struct Dynamics {
+    /// For discrete actions, where the models had none to learn from.
+    pub habits: Option<Habits>,
     pub(super) linear: Linear,
     pub(super) weights: Vec<Weights>,
     pub(super) thresholds: Vec<Threshold>,
@@ -73,6 +76,9 @@ impl Dynamics {
             &rules.collect::<Vec<_>>(),
         );
         self.discrete.put_in(&mut file);
+        if let Some(habits) = &self.habits {
+            habits.put_in(&mut file);
+        }
         file.put_list("logit_offset", self.logit_offset.as_slice());
         let Calibration {
             noise_shares,
@@ -110,6 +116,7 @@ impl Dynamics {
         let weights = file.members("")?;
         Ok(Self {
             thresholds,
+            habits: Habits::from_tensors(file)?,
             discrete: Discrete::from_tensors(file)?,
             logit_offset: file.values("logit_offset")?.pop(),
             lows: file.values("lows")?,

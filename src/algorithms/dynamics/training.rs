@@ -93,6 +93,7 @@ pub fn learn(
         linear,
         weights,
         thresholds: terminals.thresholds,
+        habits: None,
         discrete,
         logit_offset,
         lows,

@@ -48,6 +48,11 @@ pub fn run(inquiry: &Inquiry, pairs: &TargetPairs) -> Result<(Fit, Vec<Predictio
     let mut fit = Fit {
         action_gap: pairs.mean_action_gap(),
         action_surprise: action_surprise(logs, &pairs.actions, &pairs.space),
+        untried_share: inquiry
+            .model
+            .habits
+            .as_ref()
+            .map_or(0.0, |it| it.untried_share(logs, &pairs.actions)),
         guess_error: inquiry.policy.guess_error(),
         ..Fit::default()
     };
