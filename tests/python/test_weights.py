@@ -96,7 +96,7 @@ def test_the_distribution_agrees_with_scope_rl_and_numpy(study, logs):
     )[1:-1]
     returns = inputs["reward"].reshape(-1, LENGTH) @ GAMMA ** np.arange(LENGTH)
     weights = (TARGET[logs.obs, logs.action] / inputs["pscore"]).reshape(-1, LENGTH).prod(1)
-    quantile = np.quantile(returns, 0.2, weights=weights, method="inverted_cdf")
+    quantile = float(np.quantile(returns, 0.2, weights=weights, method="inverted_cdf"))
     cvar = quantile - np.average(np.maximum(quantile - returns, 0), weights=weights) / 0.2
     table = study.table("value", "--file", "distribution")
     ours, empirical = (table[table.method == it].reset_index() for it in ("importance", "empirical"))
