@@ -35,8 +35,10 @@ from safetensors import safe_open
 from safetensors.numpy import load_file
 from scipy.special import softmax
 from scope_rl.ope import discrete
-from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import GroupKFold, cross_val_predict
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 Array = NDArray[Any]
 # From a batch of observations to each one's chances of the actions.
@@ -121,7 +123,7 @@ def behavior_chances(logs: Logs) -> Array:
     """Of each logged action, by a model of the other folds of episodes."""
     folds = list(GroupKFold(FOLDS).split(logs.obs, groups=logs.episode))
     if not logs.states:
-        model = HistGradientBoostingClassifier(early_stopping=True, random_state=0)
+        model = make_pipeline(StandardScaler(), MLPClassifier([64], batch_size=256, n_iter_no_change=3, random_state=0))
         chances = cross_val_predict(model, logs.obs, logs.action, cv=folds, method="predict_proba")
         return chances[np.arange(len(chances)), logs.action]
     state = logs.obs[:, 0].astype(int)
@@ -162,7 +164,7 @@ def fit_fqe(logs: Logs, policy: Policy, gamma: float, steps: int) -> Callable[[A
     @torch.no_grad()
     def q(rows: Array) -> Array:
         parts = (torch.tensor(logs.features(part)).float() for part in np.array_split(rows, 1 + len(rows) // 4096))
-        return np.vstack([implementation.q_function[0](part).q_value for part in parts]).astype(float)
+        return np.vstack([implementation.modules.q_funcs[0](part).q_value for part in parts]).astype(float)
 
     return q
 

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::checkpoints::{JobCheckpoints, engine};
-use super::facts::{ACTION_LABELS, BEHAVIOR_LOGP, Density, OBS_COLUMNS, SOURCE};
+use super::facts::{ACTION_LABELS, BEHAVIOR_LOGP, Density, SOURCE, obs_columns};
 use super::inputs::{
     TRANSITIONS_FILE, inference_code, max_rows, metadata, pair_width, source, training_code,
 };
@@ -48,7 +48,7 @@ pub(super) fn estimate_behavior(job: &Job, logs: &Logs, seed: u64) -> Result<Pro
     behavior::estimate(&Request {
         logs,
         is_discrete: dataset.fact(ACTION_LABELS).is_some(),
-        columns: &dataset.fact(OBS_COLUMNS).unwrap_or_default(),
+        columns: &obs_columns(&dataset.facts),
         seed,
         engine,
         checkpoints: &JobCheckpoints::new(job, engine, MOST_STEPS),
@@ -59,10 +59,15 @@ pub(super) fn behavior_code() -> [(&'static str, String); 2] {
     [("behavior", VERSION.to_string()), training_code()]
 }
 
-/// Small logs stop training early.
-pub(super) fn behavior_seconds(dataset: &Artifact) -> f64 {
-    let rows = max_rows(dataset) as f64;
-    (5e-5 * rows).clamp(0.3, 6.0) + 1.5e-6 * rows
+/// Besides reading the logs. Small ones stop training early.
+pub(super) fn behavior_cost(dataset: &Artifact) -> Cost {
+    let rows = max_rows(dataset);
+    let width = pair_width(dataset) + obs_columns(&dataset.facts).added_width();
+    Cost {
+        seconds: (5e-5 * rows as f64).clamp(0.3, 6.0) + 1.5e-6 * rows as f64,
+        memory: Logs::memory(rows, width) / 2,
+        ..Cost::default()
+    }
 }
 
 impl Kind for EstimateBehavior {
@@ -95,11 +100,9 @@ impl Kind for EstimateBehavior {
 
     fn cost(&self, inputs: &Inputs) -> Cost {
         let dataset = inputs.get("dataset");
-        Cost {
-            seconds: behavior_seconds(dataset),
-            memory: (64 << 20) + 2 * Logs::memory(max_rows(dataset), pair_width(dataset)),
-            ..Cost::default()
-        }
+        let mut cost = behavior_cost(dataset);
+        cost.memory += (64 << 20) + Logs::memory(max_rows(dataset), pair_width(dataset));
+        cost
     }
 
     fn run(&self, job: &Job) -> Result<()> {

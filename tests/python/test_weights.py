@@ -90,7 +90,8 @@ def test_the_distribution_agrees_with_scope_rl_and_numpy(study, logs):
     thresholds = [-1.0, 0.0, 1.0]
     run(study, logs, value={"estimate": {**VALUE, "quantiles": 0.2, "below": thresholds}})
     inputs = for_scope_rl(logs)
-    scale = np.array([-100, *thresholds, 100])
+    # Here SCOPE-RL discounts the first reward too.
+    scale = GAMMA * np.array([-100, *thresholds, 100])
     below = discrete.CumulativeDistributionSNTIS().estimate_cumulative_distribution_function(
         **inputs, reward_scale=scale
     )[1:-1]

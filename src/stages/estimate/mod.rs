@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::behavior::{behavior_code, behavior_seconds};
+use super::behavior::{behavior_code, behavior_cost};
 use super::facts::{BEHAVIOR_LOGP, DATASET, Density, GAMMA, HORIZON, set_discounting};
 use super::inputs::{
     discounting_of, inference_code, max_rows, needs_whole_episodes, pair_width, refuse_label_clash,
@@ -203,12 +203,13 @@ impl Kind for Estimate {
         let weights = inputs.group("policy").count().max(1) as f64 * (0.2 + 2e-6 * rows as f64);
         let lacks_logp = dataset.fact(BEHAVIOR_LOGP) == Some(Density::None);
         let behavior = match lacks_logp && may_estimate_behavior(dataset) {
-            true => behavior_seconds(dataset),
-            false => 0.0,
+            true => behavior_cost(dataset),
+            false => Cost::default(),
         };
         Cost {
-            seconds: weights + behavior + predictions as f64 * 4e-6,
+            seconds: weights + behavior.seconds + predictions as f64 * 4e-6,
             memory: (64 << 20)
+                + behavior.memory
                 + 2 * Logs::memory(rows, pair_width(dataset))
                 + (200 * rows + 32 * predictions) as u64,
             ..Cost::default()

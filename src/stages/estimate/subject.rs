@@ -8,7 +8,7 @@ use crate::evaluation::ratios::Ratios;
 use crate::evaluation::target::{Clock, Predictions, TargetPairs};
 use crate::facts::Known;
 use crate::kind::{Artifact, Job};
-use crate::stages::facts::{ACTION_LABELS, OBS_COLUMNS, Target, valued_actions};
+use crate::stages::facts::{ACTION_LABELS, Target, obs_columns, valued_actions};
 use crate::stages::loading::{
     check_against_policy, logged_ratios, next_actions, ratios, read_value_function,
 };
@@ -50,7 +50,7 @@ impl<'a> Subject<'a> {
                 (pairs, ratios)
             }
         };
-        pairs.columns = job.facts.fact(OBS_COLUMNS).unwrap_or_default();
+        pairs.columns = obs_columns(job.facts);
         let subject = Self {
             job,
             policy,
