@@ -274,7 +274,7 @@ def shipped(task: str, kind: str, options: argparse.Namespace, folder: Path) -> 
     for number in chosen:
         view = folder / f"cache/views/case/truth/target=p{number}"
         if task == "ICU-Sepsis":
-            truths[files[number]] = pl.read_parquet(view / "exact.parquet")["value"][0]
+            truths[files[number]] = pl.read_parquet(view / "exact.parquet")["value"][-1]
         else:
             truths[files[number]] = pl.read_parquet(view / "returns.parquet")["discounted_return"].to_numpy().mean()
     return Case(f"{task}, {kind}", folder / "logs.parquet", truths)
