@@ -1,7 +1,9 @@
 //! The `trustbell` command. The wheel holds the engine once, so Python starts it.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
@@ -26,6 +28,15 @@ pub fn main(module: &Bound<PyModule>) -> PyResult<u8> {
         "signal",
         (signal.getattr("SIGINT")?, signal.getattr("SIG_DFL")?),
     )?;
+
+    // As Rust's own start-up does: a file of the store must never get the number of a closed stdout or stderr.
+    loop {
+        let filler = File::options().read(true).write(true).open("/dev/null")?;
+        if filler.as_raw_fd() > 2 {
+            break;
+        }
+        std::mem::forget(filler);
+    }
 
     let sys = py.import("sys")?;
     let mut arguments: Vec<OsString> = sys.getattr("argv")?.extract()?;

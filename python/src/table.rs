@@ -1,5 +1,6 @@
 //! Tables, in and out through Arrow's C stream interface.
 
+use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::io::BufWriter;
 use std::path::PathBuf;
@@ -68,8 +69,8 @@ impl Table {
             .collect()
     }
 
-    fn metadata(&self, key: &str) -> Option<&String> {
-        self.0.schema_ref().metadata().get(key)
+    fn metadata(&self) -> BTreeMap<&String, &String> {
+        self.0.schema_ref().metadata().iter().collect()
     }
 
     fn head(&self, rows: usize) -> Self {

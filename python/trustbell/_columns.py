@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from numbers import Real
 from typing import Any
 
@@ -37,8 +38,12 @@ def _of_series(series: Any) -> Column:
         return {"codes": _of_series(series.cat.codes), "categories": _of_series(series.cat.categories.to_series())}
     if series.dtype.kind == "M":
         return of_array(series.to_numpy("datetime64[ns]"))
+    if sys.modules["pandas"].api.types.infer_dtype(series) == "string":
+        # Logs repeat a few words, and each then crosses once.
+        codes, words = series.factorize()
+        return {"codes": of_array(codes.astype(np.int32)), "categories": {"texts": words.tolist()}}
     values = series.to_numpy()
-    if values.dtype == object:
+    if values.dtype == object and series.hasnans:
         values = np.where(series.isna(), None, values)
     return of_array(values)
 
@@ -58,7 +63,7 @@ def of_array(array: NDArray[Any]) -> Column:
     if all(issubclass(kind, (Real, np.bool_)) for kind in kinds):
         return of_array(np.array([np.nan if cell is None else cell for cell in cells]))
     if kinds <= {list, tuple, np.ndarray}:
-        return _of_vectors([() if cell is None else cell for cell in cells])
+        return _of_vectors(cells)
     return {"texts": [None if cell is None else str(cell) for cell in cells]}
 
 
@@ -67,7 +72,7 @@ def _of_vectors(cells: list[Any]) -> Column:
         return of_array(np.array(cells))
     except ValueError:
         # Their lengths differ. The importer names the row, if it needs this column.
-        rows = [np.ravel(cell) for cell in cells]
+        rows = [np.ravel(() if cell is None else cell) for cell in cells]
         return {"lengths": of_array(np.array([len(row) for row in rows])), "items": of_array(np.concatenate(rows))}
 
 

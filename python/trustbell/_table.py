@@ -33,7 +33,12 @@ class Table:
     @property
     def notes(self) -> list[str]:
         """What qualifies these results."""
-        return list(json.loads(self._table.metadata("remarks") or "[]"))
+        return list(json.loads(self.metadata.get("remarks", "[]")))
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """That of its schema. For transitions, it has the labels that their numbers stand for, as JSON."""
+        return self._table.metadata()
 
     def __len__(self) -> int:
         return self._table.rows()

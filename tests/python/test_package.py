@@ -147,7 +147,9 @@ def test_functions_deal_in_the_logs_own_words(convert, given):
         "labels": lambda obs: [ward.ACTIONS[TREAT_WHEN_ILL[state]] for state in places(obs)],
         "by name": lambda obs: pandas.DataFrame(CHANCES[places(obs)], columns=ward.ACTIONS),
         "in order": lambda obs: CHANCES[places(obs)],
-        "table": convert(pandas.DataFrame({"state": ward.STATES, "action": ["wait", "treat", "treat"]})),
+        "table": convert(
+            pandas.DataFrame({"state": ward.STATES, "action": ["wait", "treat", "treat"]}).iloc[[2, 0, 1]]
+        ),
     }
     answer = evaluate(convert(ward.in_words()), policies, labels={"in order": ward.ACTIONS})
     certain, drawn = ward.value_of_actions(TREAT_WHEN_ILL), ward.value(CHANCES)
