@@ -35,7 +35,7 @@ def table_of_frame(frame: Any) -> _native.Table:
 
 def _of_series(series: Any) -> Column:
     if is_a(series.dtype, "pandas", "CategoricalDtype"):
-        return {"codes": _of_series(series.cat.codes), "categories": _of_series(series.cat.categories.to_series())}
+        return {"codes": _of_series(series.cat.codes), "categories": of_array(series.cat.categories.to_numpy())}
     if series.dtype.kind == "M":
         return of_array(series.to_numpy("datetime64[ns]"))
     if sys.modules["pandas"].api.types.infer_dtype(series) == "string":

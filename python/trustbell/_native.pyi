@@ -3,6 +3,21 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, final
 
+__all__ = [
+    "VERSION",
+    "Error",
+    "InputError",
+    "Policy",
+    "RunError",
+    "Study",
+    "Table",
+    "ValueFunction",
+    "digest",
+    "main",
+    "parameters_of",
+    "policy_names",
+]
+
 _Path = str | PathLike[str]
 _Pairs = list[tuple[str, str]]
 
