@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import difflib
 import inspect
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from trustbell import _native
+from trustbell import _display, _native
 from trustbell._answer import Answer
 from trustbell._columns import is_frame
 from trustbell._functions import Relay, version_of
@@ -68,7 +69,7 @@ def evaluate(
     inputs = Inputs(Path() if file is None else file.parent)
 
     relays = {}
-    stages = []
+    stages = {}
     for name, policy in named.items():
         parameters = inputs.policy(policy, answers.for_policy(name, "load_policy"))
         if parameters is None:
@@ -76,23 +77,41 @@ def evaluate(
             parameters = {"name": name, "dataset": "logs", **answers.for_policy(name, "function")}
             if version := parameters.get("version") or version_of(policy):
                 parameters["version"] = version
-        stages.append((name, as_json(parameters)))
+        stages[name] = parameters
     question = {
         "manifest": file,
         "logs": as_json({"path": inputs.logs(logs), **answers.for_logs}),
-        "policies": stages,
         "gamma": gamma,
         "horizon": as_json("infinite" if horizon == float("inf") else horizon),
         "effort": effort,
     }
+    display = _display.progress_display(progress)
+    study, written, notes = _write(question, stages, cache)
+    # Only a call shows that a function has nothing to draw, and the answer should not say that it samples.
+    if unsettled := [name for name in relays if "actions" not in stages[name]]:
+        study._run(relays, display, HINT, stages=_function_stages(study), force=True, jobs=jobs, fail_fast=True)
+        if choosing := [name for name in unsettled if relays[name].chooses]:
+            for name in choosing:
+                stages[name]["actions"] = "mode"
+            study, written, notes = _write(question, stages, cache)
+    # Without any one stage there is no verdict.
+    study._run(relays, display, HINT, jobs=jobs, fail_fast=True)
+    answer = Answer(study, written, notes)
+    display.tell(answer.notes)
+    return answer
+
+
+def _write(question: dict[str, Any], policies: dict[str, Any], cache: PathLike | None) -> tuple[Study, Path, list[str]]:
+    question = {**question, "policies": [(name, as_json(parameters)) for name, parameters in policies.items()]}
     try:
-        loaded, written, notes = _native.Study.of_question(question, cache)
+        study, written, notes = _native.Study.of_question(question, cache)
     except InputError as error:
         raise InputError(f"{error}\n{HINT}") from None
-    study = Study(loaded)
-    # Without any one stage there is no verdict.
-    study._run(relays, progress, HINT, jobs=jobs, fail_fast=True)
-    return Answer(study, written, notes)
+    return Study(study), written, notes
+
+
+def _function_stages(study: Study) -> list[str]:
+    return [name for name, stage in json.loads(study._study.check())["stages"].items() if stage["kind"] == "function"]
 
 
 def _named(policies: Any) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -32,6 +33,8 @@ class Relay:
         self._names = names
         self._library = library
         self._columns: dict[str, Columns] = {}
+        self.chooses = False
+        """Whether it was last seen to return one value for each row, and so no probabilities."""
 
     def __call__(self, obs: bytearray, width: int, described: str) -> dict[str, Any]:
         if described not in self._columns:
@@ -39,10 +42,13 @@ class Relay:
         columns = self._columns[described]
         batch = columns.decode(np.frombuffer(obs, np.float32).reshape(-1, width), self._library)
         if not is_a(self._function, "torch.nn", "Module"):
-            return self._reply(self._function(batch))
-        if columns.has_text:
+            reply = self._reply(self._function(batch))
+        elif columns.has_text:
             raise RunError(f"the module `{self._name}` cannot take text: wrap it in a function that encodes it")
-        return self._reply(_forward(self._function, np.asarray(batch)))
+        else:
+            reply = self._reply(_forward(self._function, np.asarray(batch)))
+        self.chooses = "values" not in reply or "shape" in reply and math.prod(reply["shape"]) == len(batch)
+        return reply
 
     def _reply(self, returned: Any) -> dict[str, Any]:
         try:

@@ -74,11 +74,10 @@ class Study:
         """One instance's policy, to be called as `policy(obs)`."""
         return Policy(self._study.policy(stage, as_filters(axes)))
 
-    def _run(self, relays: dict[str, Relay], progress: bool, hint: str = "", **chosen: Any) -> None:
+    def _run(self, relays: dict[str, Relay], display: _display.Progress, hint: str, **chosen: Any) -> None:
         """`hint` follows an importer's error."""
         if chosen.get("jobs") is not None and chosen["jobs"] < 1:
             raise InputError("`jobs` must be at least 1")
-        display = _display.progress_display(progress)
         try:
             summary = json.loads(self._study.run({**_SETTINGS, **chosen}, relays, display))
         finally:
@@ -90,7 +89,6 @@ class Study:
                 lines.append(f"{len(summary['failures'])} instances failed in all")
             raise RunError("\n".join(lines + [hint] * bool(hint and has_failed_import)))
         self.summary = summary
-        display.tell(self.notes)
 
     def _rows(self) -> tuple[list[str], list[list[str]]]:
         counts = ["ran", "cached"] if self.summary else []
@@ -192,7 +190,9 @@ def run(
     relays = {key: Relay(key, function) for key, function in (functions or {}).items()}
     study = load(manifest, set=set, cache=cache, name=name)
     targets = {"stages": _listed(stages), "filters": as_filters(where or {})}
-    study._run(relays, progress, "", jobs=jobs, engine=engine, force=force, fail_fast=fail_fast, **targets)
+    display = _display.progress_display(progress)
+    study._run(relays, display, "", jobs=jobs, engine=engine, force=force, fail_fast=fail_fast, **targets)
+    display.tell(study.notes)
     return study
 
 
