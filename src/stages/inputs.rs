@@ -304,8 +304,13 @@ pub fn target(inputs: &Inputs) -> Result<Target, Refusal> {
 
 /// Which quantity an input's values are.
 pub fn discounting_of(role: &str, input: &Artifact) -> Result<Discounting, Refusal> {
-    discounting(&input.facts)
-        .ok_or_else(|| Refusal::new(role, format!("`{role}` has no discount"), ""))
+    discounting(&input.facts).ok_or_else(|| {
+        Refusal::new(
+            role,
+            format!("`{role}` has no discount"),
+            "give the stage that makes it a `gamma`",
+        )
+    })
 }
 
 pub fn needs_simulator(inputs: &Inputs) -> Result<(), Refusal> {
@@ -325,8 +330,8 @@ pub fn needs_network(estimator: &Artifact) -> Result<(), Refusal> {
     }
     Err(Refusal::new(
         "estimator",
-        "this stage needs values at other pairs than a dataset's, which predictions lack",
-        "give it a network",
+        "this stage needs a value for any state and action, and predictions cover only their dataset's rows",
+        "name a `train` stage, or a `command` that writes an `estimator`",
     ))
 }
 

@@ -80,7 +80,7 @@ impl Kind for Merge {
                 .any(|it| it.artifact.id == input.artifact.id);
             ensure!(
                 !is_repeat,
-                "two of the datasets are the same, and their episodes would count twice"
+                "two of the datasets are the same, and their episodes would count twice: give each its own file or `seed`"
             );
             let path = job.path(&input.artifact, TRANSITIONS_FILE)?;
             let mut next_episode = first_episode;

@@ -284,7 +284,7 @@ impl Kind for Verdict {
         if inputs.group("evidence").count() > MOST_POLICIES {
             return refuse(
                 &format!("a verdict is on at most {MOST_POLICIES} policies"),
-                "",
+                "pick some of them with `where`",
             );
         }
         let first = inputs.get("evidence");
@@ -332,7 +332,7 @@ impl Kind for Verdict {
             read.collect::<Result<Vec<_>>>()?.into_iter().unzip();
         ensure!(
             cases.iter().all(|case| case.is_paired_with(&cases[0])),
-            "this evidence is of different efforts"
+            "these policies were valued at different efforts: give all their stages the same `effort`"
         );
         let steps = situations[0].horizon_steps;
         let quantity = Discounting {

@@ -90,9 +90,7 @@ fn value_cell(estimate: &Estimate, is_guess: bool) -> String {
 
 pub fn values(findings: &Findings) -> String {
     let policies = &findings.policies;
-    let mut ranks = column("Rank", Align::Number, 1..=policies.len(), |it| {
-        it.to_string()
-    });
+    let mut ranks = column("#", Align::Number, 1..=policies.len(), |it| it.to_string());
     let mut names = column("Policy", Align::Label, policies, |it| {
         let actions = if it.is_sampled {
             "sampled"
@@ -139,7 +137,7 @@ fn legend(policies: &[Policy]) -> String {
         ),
         (
             has_support("none"),
-            "Where support is <b>none</b>, the logs cannot bound the value, and its rank means little.",
+            "Where support is <b>none</b>, the logs cannot bound the value, and its rank means little. In the chances, it counts as level with the leader.",
         ),
         (
             policies.iter().any(|it| !it.is_sampled),

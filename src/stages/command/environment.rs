@@ -66,7 +66,11 @@ pub fn check_names<'a>(
     for name in names {
         if name.is_empty() || name.contains(['=', '\0']) {
             let message = format!("`{name}` cannot name a variable");
-            return Err(Refusal::new(parameter, message, ""));
+            return Err(Refusal::new(
+                parameter,
+                message,
+                "use letters, digits and `_`",
+            ));
         }
     }
     Ok(())

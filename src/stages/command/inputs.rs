@@ -65,7 +65,11 @@ impl<'a> ProgramInputs<'a> {
             predicted = Some(predicted_dataset(all, predicts)?);
         } else if predicts.is_some() {
             let message = "no output is of the type `predictions`";
-            return Err(Refusal::new("predicts", message, ""));
+            return Err(Refusal::new(
+                "predicts",
+                message,
+                "remove `predicts`, or give an output that type",
+            ));
         }
         Ok(Self {
             all,

@@ -18,7 +18,9 @@ pub fn summary(origin: &str, (obs, action): (usize, usize), findings: &Findings)
     } else {
         String::new()
     };
-    format!("read as {origin}: {counts}; widths {obs} and {action}{caveat}")
+    format!(
+        "read as {origin}: {counts}; observations of width {obs}, actions of width {action}{caveat}"
+    )
 }
 
 pub fn labels_summary(vocabulary: &Vocabulary) -> String {

@@ -262,7 +262,11 @@ impl Kind for Select {
         if count > MOST_CANDIDATES {
             let message =
                 format!("{count} candidates are more than the limit of {MOST_CANDIDATES}");
-            return Err(Refusal::new("over", message, ""));
+            return Err(Refusal::new(
+                "over",
+                message,
+                "pick some of them with `where`",
+            ));
         }
         for input in &inputs.0 {
             check_comparable(inputs, input)?;
