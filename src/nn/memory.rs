@@ -15,9 +15,9 @@ pub fn prefetch(values: &[f32]) {
     }
 }
 
-/// Asks for huge pages under memory that has not been written yet. With small ones, filling it takes a fault
-/// for every page, and every row of a batch misses the address cache.
-pub fn prefer_huge_pages<T>(memory: &[T]) {
+/// Asks for huge pages under memory that has not been written yet. With small ones, every row of a batch
+/// misses the address cache.
+pub fn expect_random_reads<T>(memory: &[T]) {
     const HUGE_PAGE: usize = 2 << 20;
     let start = memory.as_ptr().cast::<u8>();
     let skipped = start.align_offset(HUGE_PAGE);

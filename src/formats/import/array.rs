@@ -4,8 +4,6 @@ use std::cell::Cell;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::nn::memory::prefer_huge_pages;
-
 const MOST_DIMENSIONS: usize = 8;
 
 #[derive(Clone, Default)]
@@ -75,13 +73,12 @@ impl Budget {
     }
 }
 
-/// An empty vector with room for so many values. Huge pages make it far cheaper to fill.
+/// An empty vector with room for so many values.
 pub fn room_for<T>(count: usize) -> Result<Vec<T>> {
     let mut room = Vec::new();
     room.try_reserve_exact(count)
         .ok()
         .with_context(|| format!("there is no memory for its {count} values"))?;
-    prefer_huge_pages(room.spare_capacity_mut());
     Ok(room)
 }
 

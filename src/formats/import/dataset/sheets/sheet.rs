@@ -4,7 +4,6 @@ use anyhow::Result;
 
 use super::words::label_of_number;
 use crate::formats::import::array::{Array, count_values};
-use crate::nn::memory::prefer_huge_pages;
 
 /// `width` numbers for each row. An empty cell is NaN.
 #[derive(Clone, Default)]
@@ -58,7 +57,6 @@ impl Column {
         let width = parts.iter().map(|part| part.width).sum();
         let rows = parts.first().map_or(0, Self::rows);
         let mut values = Vec::with_capacity(rows * width);
-        prefer_huge_pages(values.spare_capacity_mut());
         if parts.iter().all(|part| part.width == 1) {
             for row in 0..rows {
                 values.extend(parts.iter().map(|part| part.values[row]));
