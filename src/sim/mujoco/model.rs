@@ -70,15 +70,15 @@ impl MjModel {
     pub fn from_xml(path: &Path) -> Result<Self> {
         let path = CString::new(path.as_os_str().as_bytes())?;
         // SAFETY: the path ends in NUL, and `error` has this size.
-        Self::compile(|error, size| unsafe { mj_loadXML(path.as_ptr(), null(), error, size) })
+        let load = |error, size| unsafe { mj_loadXML(path.as_ptr(), null(), error, size) };
+        Self::compile(load)
     }
 
     pub fn from_xml_string(xml: &str) -> Result<Self> {
         let length = xml.len().try_into()?;
         // SAFETY: the text and `error` have these sizes.
-        Self::compile(|error, size| unsafe {
-            trustbell_load_text(xml.as_ptr(), length, error, size)
-        })
+        let load = |error, size| unsafe { trustbell_load_text(xml.as_ptr(), length, error, size) };
+        Self::compile(load)
     }
 
     fn compile(load: impl FnOnce(*mut u8, c_int) -> *mut c_void) -> Result<Self> {
