@@ -3,7 +3,10 @@ include: parts/benchmark.yaml
 targets: [report]
 
 axes:
-  task: [CartPole-v1, Acrobot-v1, Pendulum-v1]
+  task:
+    - {name: CartPole-v1, time_limit: 500}
+    - {name: Acrobot-v1, time_limit: 500}
+    - {name: Pendulum-v1, time_limit: 200}
   true_episodes: [4000]
 
 vars:
@@ -11,4 +14,7 @@ vars:
 
 stages:
   policy:
-    load_policy: {path: "policies/${task}${checkpoint.file}.safetensors", actions: sample}
+    load_policy: {path: "policies/${task.name}${checkpoint.file}.safetensors", actions: sample}
+  # Logs whose episodes all end early do not show the time limit.
+  evidence:
+    evidence: {policy: policy, dataset: data, dynamics: models, effort: $effort, horizon: $task.time_limit}

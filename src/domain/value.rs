@@ -6,7 +6,7 @@ use super::labels::ObsColumns;
 use super::logs::Transitions;
 use super::value_table::ValueTable;
 use crate::nn::{Activation, Frozen, Matrix, Weights};
-use crate::random::Streams;
+use crate::random::{Stream, Streams};
 
 const CHUNK: usize = 256;
 /// An expectation over a Gaussian policy's actions is the mean of so many pairs of opposite draws.
@@ -109,6 +109,19 @@ impl ValueFunction {
         time: impl Fn(usize) -> usize,
     ) -> Vec<f64> {
         let mut stream = Streams::new("state values", &[]).stream(0);
+        self.drawn_state_values(rows, obs_width, actions, time, GAUSSIAN_PAIRS, &mut stream)
+    }
+
+    /// The same by so many pairs of draws, where the actions are Gaussian.
+    pub fn drawn_state_values(
+        &self,
+        rows: &Matrix,
+        obs_width: usize,
+        actions: &Distribution,
+        time: impl Fn(usize) -> usize,
+        draws: usize,
+        stream: &mut Stream,
+    ) -> Vec<f64> {
         let mut values = vec![0.0; rows.rows()];
         let mut pairs = Matrix::default();
         let mut owners = Vec::new();
@@ -116,7 +129,7 @@ impl ValueFunction {
             pairs.clear(obs_width + actions.width());
             owners.clear();
             for row in first..rows.rows().min(first + CHUNK) {
-                actions.visit_actions(row, GAUSSIAN_PAIRS, &mut stream, |action, weight| {
+                actions.visit_actions(row, draws, stream, |action, weight| {
                     let pair = pairs.push_row();
                     pair[..obs_width].copy_from_slice(&rows.row(row)[..obs_width]);
                     pair[obs_width..].copy_from_slice(action);

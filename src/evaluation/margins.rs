@@ -191,11 +191,19 @@ pub struct Fit {
     pub unlogged_share: f64,
     /// The share of logged rows at which it takes one that the logs have only in other states.
     pub untried_share: f64,
+    /// Whether the rollouts' returns were freed of their luck, that of their start states included.
+    pub is_luck_removed: bool,
     /// See [`Policy::guess_error`](crate::domain::Policy::guess_error).
     pub guess_error: f64,
 }
 
 impl Fit {
+    /// The standard error from sampling the logs' start states.
+    fn start_error(&self) -> f64 {
+        let deviation = standard_deviation(&self.start_values).unwrap_or(0.0);
+        deviation / (self.start_values.len() as f64).sqrt()
+    }
+
     /// The bias, as a share of the stake, of any method that must guess what untried actions do.
     fn untried_bias(&self) -> f64 {
         let excess = (self.action_surprise - 4.0).max(0.0) / 15.0;
@@ -238,7 +246,10 @@ impl Opinion {
     pub fn of_rollouts(members: &[MemberReturns], fit: &Fit, stake: f64) -> Self {
         let weights: Vec<_> = members.iter().map(MemberReturns::weight).collect();
         let returns: Vec<_> = members.iter().map(|it| it.smooth.clone()).collect();
-        let pooled = Pooled::of(&returns, &weights, members[0].start_states);
+        let mut pooled = Pooled::of(&returns, &weights, members[0].start_states);
+        if fit.is_luck_removed {
+            pooled.standard_error = libm::hypot(pooled.standard_error, fit.start_error());
+        }
 
         // Errors that the logs show: what drawing them does, and what they add up to on the logs.
         let drawn = weighted(members, |it| mean(&it.smooth) - mean(&it.rough)).abs();
@@ -264,11 +275,10 @@ impl Opinion {
 
     /// The rollouts show how far the policy's states are from the logs'.
     pub fn of_fqe(fit: &Fit, members: &[MemberReturns], stake: f64) -> Self {
-        let starts = fit.start_values.len() as f64;
         let pooled = Pooled {
             mean: mean(&fit.values),
             spread: standard_deviation(&fit.values).unwrap_or(f64::INFINITY),
-            standard_error: standard_deviation(&fit.start_values).unwrap_or(0.0) / starts.sqrt(),
+            standard_error: fit.start_error(),
         };
         let gap = fit.action_gap + excess_distance(members) / 2.0;
         let bias =

@@ -372,7 +372,7 @@ impl Kind for Evidence {
             }
         };
         if let Departure {
-            unlogged_share: Some(share @ 0.01..),
+            unlogged_share: Some(share @ 0.05..),
             place: Some(place),
             ..
         } = &findings.departure

@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::inquiry::Inquiry;
+use super::luck::Luck;
 use super::surprise::action_surprise;
 use crate::algorithms::dynamics::{MemberEnv, Noise};
 use crate::algorithms::estimators::ensemble::ENSEMBLE;
@@ -22,7 +23,14 @@ const MEMBERS: usize = 2;
 const SWEEPS: f64 = 5.0;
 const MOST_CHECKED_ROWS: usize = 50_000;
 
-pub fn run(inquiry: &Inquiry, pairs: &TargetPairs) -> Result<(Fit, Vec<Predictions>)> {
+pub struct Fitted {
+    pub fit: Fit,
+    pub predictions: Vec<Predictions>,
+    /// For a policy that samples, if a member has not diverged.
+    pub luck: Option<Luck>,
+}
+
+pub fn run(inquiry: &Inquiry, pairs: &TargetPairs) -> Result<Fitted> {
     let logs = inquiry.logs;
     let discounting = learned_quantity(inquiry.discounting);
     let data = Transitions {
@@ -57,6 +65,7 @@ pub fn run(inquiry: &Inquiry, pairs: &TargetPairs) -> Result<(Fit, Vec<Predictio
         ..Fit::default()
     };
     let mut predictions = Vec::new();
+    let mut luck = None;
     for member in trained.members.chunks(1) {
         let q = ValueFunction::new(member, discounting);
         let own = pairs.predict(&q, divergence);
@@ -77,10 +86,20 @@ pub fn run(inquiry: &Inquiry, pairs: &TargetPairs) -> Result<(Fit, Vec<Predictio
         if !own.diverged {
             fit.model_biases
                 .push(model_bias(inquiry, &q, &next_q, &within_horizon)?);
+            if !pairs.actions.is_deterministic() {
+                luck = Some(Luck {
+                    q,
+                    mean_start_value: mean(&fit.start_values),
+                });
+            }
         }
         predictions.push(own);
     }
-    Ok((fit, predictions))
+    Ok(Fitted {
+        fit,
+        predictions,
+        luck,
+    })
 }
 
 /// The simulation lemma on logged rows: how much more a model's step is worth than the logged one,

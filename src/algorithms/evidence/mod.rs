@@ -4,6 +4,7 @@ mod counted;
 mod findings;
 mod fitted;
 mod inquiry;
+mod luck;
 mod modelled;
 mod rollouts;
 mod surprise;

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::findings::{Findings, weighted_opinions};
+use super::fitted::Fitted;
 use super::inquiry::Inquiry;
 use super::{fitted, rollouts};
 use crate::domain::{Gap, Policy};
@@ -17,9 +18,14 @@ impl Inquiry<'_> {
     pub fn gather(&self, ratios: Ratios) -> Result<Findings> {
         let pause = || self.checkpoints.pause();
         let (at_logged_rows, place) = self.unlogged_actions()?;
-        let (members, mut departure) = rollouts::run(self, &pause)?;
         let pairs = TargetPairs::new(self.logs, self.policy)?;
-        let (mut fit, predictions) = fitted::run(self, &pairs)?;
+        let Fitted {
+            mut fit,
+            predictions,
+            luck,
+        } = fitted::run(self, &pairs)?;
+        let (members, mut departure) = rollouts::run(self, luck.as_ref(), &pause)?;
+        fit.is_luck_removed = luck.is_some();
 
         let episodes = self.logs.step.iter().filter(|&&step| step == 0).count();
         let steps = (self.logs.rows() as f64 / episodes as f64)

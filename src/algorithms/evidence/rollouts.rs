@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use super::findings::Departure;
 use super::inquiry::Inquiry;
+use super::luck::{Luck, without_luck};
 use crate::algorithms::distances::Distances;
 use crate::algorithms::dynamics::{MemberEnv, Noise};
 use crate::domain::{Policy, Rollout};
@@ -40,7 +41,11 @@ struct Looks {
     unlogged: f64,
 }
 
-pub fn run(inquiry: &Inquiry, pause: Pause) -> Result<(Vec<MemberReturns>, Departure)> {
+pub fn run(
+    inquiry: &Inquiry,
+    luck: Option<&Luck>,
+    pause: Pause,
+) -> Result<(Vec<MemberReturns>, Departure)> {
     let logs = inquiry.logs;
     let steps = inquiry.discounting.steps_for_all_but(TAIL);
     let mut firsts: Vec<_> = (0..logs.rows())
@@ -57,6 +62,7 @@ pub fn run(inquiry: &Inquiry, pause: Pause) -> Result<(Vec<MemberReturns>, Depar
         let simulation = Simulation {
             inquiry,
             distances: &distances,
+            luck,
             member,
             steps,
             pause,
@@ -73,17 +79,8 @@ pub fn run(inquiry: &Inquiry, pause: Pause) -> Result<(Vec<MemberReturns>, Depar
             start_states: firsts.len(),
             ..MemberReturns::default()
         };
-        for (batch, rows) in (0..).zip(starts.chunks(BATCH)) {
-            returns.smooth.extend(simulation.returns(
-                rows,
-                batch,
-                Noise::Task,
-                Some(&mut looks),
-            )?);
-            returns
-                .rough
-                .extend(simulation.returns(rows, batch, Noise::AllErrors, None)?);
-        }
+        returns.smooth = simulation.returns(&starts, Noise::Task, Some(&mut looks))?;
+        returns.rough = simulation.returns(&starts, Noise::AllErrors, None)?;
         returns.disagreement = looks.disagreement / looks.weight;
         returns.remoteness = looks.remoteness / looks.weight;
         returns.strain = returns.disagreement / inquiry.model.usual_disagreement();
@@ -132,20 +129,37 @@ fn departure(members: &[Looks], episodes: usize, names: Vec<String>) -> Departur
 struct Simulation<'a> {
     inquiry: &'a Inquiry<'a>,
     distances: &'a Distances,
+    luck: Option<&'a Luck>,
     member: usize,
     steps: usize,
     pause: Pause<'a>,
 }
 
 impl Simulation<'_> {
-    /// From the observations of these rows. All policies and members meet the same luck in a batch.
     fn returns(
+        &self,
+        starts: &[usize],
+        noise: Noise,
+        mut looks: Option<&mut Looks>,
+    ) -> Result<Vec<f64>> {
+        let mut returns = Vec::new();
+        let mut luck = Vec::new();
+        for (batch, rows) in (0..).zip(starts.chunks(BATCH)) {
+            let (more_returns, more_luck) = self.batch(rows, batch, noise, looks.as_deref_mut())?;
+            returns.extend(more_returns);
+            luck.extend(more_luck);
+        }
+        Ok(without_luck(returns, &luck))
+    }
+
+    /// Returns and their luck, from the observations of these rows. All policies and members meet the same luck in a batch.
+    fn batch(
         &self,
         rows: &[usize],
         batch: u64,
         noise: Noise,
         mut looks: Option<&mut Looks>,
-    ) -> Result<Vec<f64>> {
+    ) -> Result<(Vec<f64>, Vec<f64>)> {
         let Inquiry {
             logs,
             model,
@@ -165,6 +179,8 @@ impl Simulation<'_> {
         let last_steps = self.steps.div_ceil(10);
         let tail = discounting.value_of_constant(1.0 - discounting.share_of_first(self.steps));
         let mut returns = vec![0.0; rows.len()];
+        let mut luck = vec![0.0; rows.len()];
+        let mut luck_stream = Streams::new("luck", &[seed, self.member as u64]).stream(batch);
         let mut running: Vec<_> = (0..rows.len()).collect();
         for step in 0..self.steps {
             if step.is_multiple_of(64) {
@@ -178,6 +194,12 @@ impl Simulation<'_> {
                 let chances = policy.chances_of_unlogged(&rollout.episodes.obs)?;
                 let sum: f64 = running.iter().map(|&episode| chances[episode]).sum();
                 looks.unlogged += LOOK_EVERY.min(self.steps - step) as f64 * weight * sum;
+            }
+            if let Some(judge) = self.luck {
+                let of_step = judge.of_step(&rollout, policy, step, &mut luck_stream)?;
+                for &episode in &running {
+                    luck[episode] += weight * of_step[episode];
+                }
             }
             rollout.step()?;
             if let Some(looks) = looks
@@ -197,7 +219,7 @@ impl Simulation<'_> {
                 break;
             }
         }
-        Ok(returns)
+        Ok((returns, luck))
     }
 
     fn look(&self, env: &mut MemberEnv, running: &[usize], step: usize, looks: &mut Looks) {
