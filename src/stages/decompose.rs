@@ -60,7 +60,7 @@ table! {
         /// Whether the estimator diverged on these paths.
         diverged: bool,
         /// Which of the policy's actions were valued: `mode` or `sample`.
-        actions: String,
+        valued_as: String,
     }
 }
 
@@ -77,7 +77,7 @@ table! {
         /// Whether the estimator diverged on these paths.
         diverged: bool,
         /// Which of the policy's actions were valued: `mode` or `sample`.
-        actions: String,
+        valued_as: String,
     }
 }
 
@@ -94,7 +94,7 @@ table! {
         /// What lies past the horizon. With `summed_parts` it makes `value_error`.
         remainder: Option<f64>,
         /// Which of the policy's actions were valued: `mode` or `sample`.
-        actions: String,
+        valued_as: String,
     }
 }
 
@@ -110,7 +110,7 @@ fn write(job: &Job, sums: &Decomposition) -> Result<()> {
             cumulative: finite(cumulative),
             absolute_part: finite(share.absolute_part),
             diverged: sums.diverged,
-            actions: valued_actions(job.facts),
+            valued_as: valued_actions(job.facts),
         });
     }
     ByStep::write(&by_step, job.facts, job.host.create(BY_STEP_FILE)?)?;
@@ -125,7 +125,7 @@ fn write(job: &Job, sums: &Decomposition) -> Result<()> {
             absolute_part: finite(share.absolute_part),
             occupancy: share.discount / all_steps,
             diverged: sums.diverged,
-            actions: valued_actions(job.facts),
+            valued_as: valued_actions(job.facts),
         });
     }
     ByDistance::write(&by_distance, job.facts, job.host.create(BY_DISTANCE_FILE)?)?;
@@ -138,7 +138,7 @@ fn write(job: &Job, sums: &Decomposition) -> Result<()> {
             first_part: finite(error.first_part),
             summed_parts: finite(error.summed_parts),
             remainder: finite(error.remainder),
-            actions: valued_actions(job.facts),
+            valued_as: valued_actions(job.facts),
         });
     }
     ByRow::write(&by_row, job.facts, job.host.create(BY_ROW_FILE)?)

@@ -157,7 +157,7 @@ pub fn obs_columns(known: &Facts) -> ObsColumns {
     known.fact(OBS_COLUMNS).unwrap_or_default()
 }
 
-/// Which actions of a policy were valued, for the `actions` column of a table.
+/// Which actions of a policy were valued, for the `valued_as` column of a table.
 pub fn valued_actions(known: &Facts) -> String {
     match known.fact(SAMPLES) {
         Some(true) => "sample".into(),

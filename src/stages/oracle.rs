@@ -80,7 +80,7 @@ crate::table! {
         /// Its standard error: 0 if it is exact, and null from one random rollout. A deterministic policy in a deterministic MuJoCo task has this column and the next only with `rollouts`.
         q_true_stderr: Option<f64>,
         /// Which of the policy's actions were valued: `mode` or `sample`.
-        actions: String,
+        valued_as: String,
     }
 }
 
@@ -91,7 +91,7 @@ fn write(job: &Job, truth: oracle::TrueValues, is_described: bool) -> Result<()>
             row,
             q_true,
             q_true_stderr,
-            actions: valued_actions(job.facts),
+            valued_as: valued_actions(job.facts),
         });
     }
     // Results that the first release could compute keep their bytes, so nothing after them reruns.

@@ -57,7 +57,7 @@ table! {
         /// It ended in a terminal, such as a fall, and not at the time limit.
         terminal: bool,
         /// Which of the policy's actions were taken: `mode` or `sample`.
-        actions: String,
+        valued_as: String,
     }
 }
 
@@ -82,7 +82,7 @@ table! {
         /// The three means are not those of the episodes, but the exact ones of a tabular task.
         exact: bool,
         /// Which of the policy's actions were taken: `mode` or `sample`.
-        actions: String,
+        valued_as: String,
     }
 }
 
@@ -96,7 +96,7 @@ table! {
 }
 
 impl Summary {
-    fn of(rows: &[Return], actions: String) -> Self {
+    fn of(rows: &[Return], valued_as: String) -> Self {
         let column = |value: fn(&Return) -> f64| rows.iter().map(value).collect::<Vec<_>>();
         let plain = column(|row| row.r#return);
         let discounted = column(|row| row.discounted_return);
@@ -110,7 +110,7 @@ impl Summary {
             discounted_stderr: standard_error(&discounted),
             length_mean: mean(&column(|row| row.length as f64)),
             exact: false,
-            actions,
+            valued_as,
         }
     }
 
@@ -246,7 +246,7 @@ impl Kind for Returns {
                     "return_std",
                     "discounted_mean",
                     "length_mean",
-                    "actions",
+                    "valued_as",
                 ],
                 ..Output::table(SUMMARY_FILE, Summary::COLUMNS)
             },
@@ -300,7 +300,7 @@ impl Kind for Returns {
             seed: self.seed,
         };
         let progress = |done, total| job.host.progress(done, total);
-        let actions = valued_actions(job.facts);
+        let valued_as = valued_actions(job.facts);
         let mut rows = Vec::new();
         for (episode, earned) in (0..).zip(episode_returns(&model, &*behavior, plan, &progress)?) {
             rows.push(Return {
@@ -309,10 +309,10 @@ impl Kind for Returns {
                 discounted_return: earned.discounted,
                 length: earned.length as u64,
                 terminal: earned.terminal,
-                actions: actions.clone(),
+                valued_as: valued_as.clone(),
             });
         }
-        let mut summary = Summary::of(&rows, actions);
+        let mut summary = Summary::of(&rows, valued_as);
         let mut exact_values = Vec::new();
         if let Some(task) = model.tabular() {
             let exact = exact_returns(task, &*behavior, plan, &|| progress(0, 1))?;

@@ -68,7 +68,7 @@ table! {
         /// The share of test rows that are from episodes that the estimator trained on, or are copies of its training rows.
         seen: f64,
         /// Which of the policy's actions these are the values of: its `mode`, or a `sample`.
-        actions: String,
+        valued_as: String,
     }
 }
 
@@ -311,7 +311,7 @@ struct TestSet {
     action_gaps: Vec<Option<f64>>,
     divergence: Divergence,
     seen: f64,
-    actions: String,
+    valued_as: String,
 }
 
 impl TestSet {
@@ -348,7 +348,7 @@ impl TestSet {
             divergence: provenance.divergence(&logs, discounting),
             seen: provenance.seen(job, estimator, job.inputs.get("dataset"), &logs)?,
             logs,
-            actions: valued_actions(job.facts),
+            valued_as: valued_actions(job.facts),
         };
         if let Some(fixed) = job.inputs.optional("fixed_target") {
             let file = TensorFile::read(&job.path(fixed, ESTIMATOR_FILE)?)?;
@@ -428,7 +428,7 @@ impl TestSet {
             mean_q_true: q_true.map(mean),
             diverged: self.divergence.shows_in(q) || self.divergence.shows_in(next_q),
             seen: self.seen,
-            actions: self.actions.clone(),
+            valued_as: self.valued_as.clone(),
         }
     }
 

@@ -58,7 +58,7 @@ table! {
         /// The discounted share of its episodes that take a discrete action which the logs lack.
         unlogged_share: Option<f64>,
         /// Which of the policy's actions were valued: its `mode`, or a `sample`.
-        actions: String,
+        valued_as: String,
         /// The mean discounted return in `returns`.
         true_value: Option<f64>,
         /// Half the width of that mean's own 95% interval.
@@ -253,7 +253,13 @@ impl Kind for Verdict {
         outputs: &[
             Output {
                 headline: &[
-                    "rank", "value", "ci_low", "ci_high", "support", "p_best", "actions",
+                    "rank",
+                    "value",
+                    "ci_low",
+                    "ci_high",
+                    "support",
+                    "p_best",
+                    "valued_as",
                 ],
                 headline_if_any: &["true_value"],
                 has_labels: true,
@@ -371,7 +377,7 @@ impl Kind for Verdict {
                 farthest_input: situations[policy].farthest_input.clone(),
                 farthest_distance: situations[policy].farthest_distance,
                 unlogged_share: situations[policy].unlogged_share,
-                actions: valued_actions(&evidence[policy].artifact.facts),
+                valued_as: valued_actions(&evidence[policy].artifact.facts),
                 true_value: truth.map(|it| it.value),
                 true_margin: truth.and_then(|it| it.margin),
             });

@@ -167,7 +167,7 @@ impl Study<'_> {
                 support: cells.text("support", row)?,
                 rank: row + 1,
                 p_best: cells.number("p_best", row)?.unwrap_or_default(),
-                actions: cells.text("actions", row)?,
+                actions: cells.text("valued_as", row)?,
             });
         }
         let pairs = table("pairs")?;

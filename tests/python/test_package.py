@@ -153,7 +153,7 @@ def test_functions_deal_in_the_logs_own_words(convert, given):
     }
     answer = evaluate(convert(ward.in_words()), policies, labels={"in order": ward.ACTIONS})
     certain, drawn = ward.value_of_actions(TREAT_WHEN_ILL), ward.value(CHANCES)
-    actions = dict(zip(answer.policies["name"], answer.policies["actions"], strict=True))
+    actions = dict(zip(answer.policies["name"], answer.policies["valued_as"], strict=True))
     assert actions == {"labels": "mode", "by name": "sample", "in order": "sample", "table": "mode"}
     assert values(answer) == exactly({"labels": certain, "by name": drawn, "in order": drawn, "table": certain})
 

@@ -47,7 +47,7 @@ fn mountain_car(study: &str) -> Project {
 
 fn valued_actions(project: &Project, file: &str) -> String {
     let table = Table::open(&project.viewed(file)).unwrap();
-    table.texts("actions").unwrap().remove(0)
+    table.texts("valued_as").unwrap().remove(0)
 }
 
 #[track_caller]

@@ -95,7 +95,7 @@ impl Findings {
                 estimate: Estimate::in_row(&cells, "", row)?,
                 support: cells.text("support", row)?,
                 chance_of_being_best: cells.number("p_best", row)?,
-                is_sampled: cells.text("actions", row)? == "sample",
+                is_sampled: cells.text("valued_as", row)? == "sample",
                 strain: cells.number("strain", row)?,
                 leaves_at_step: cells.number("leaves_at_step", row)?,
                 farthest_input: cells.text("farthest_input", row)?,

@@ -267,7 +267,7 @@ pub fn departures(findings: &Findings) -> String {
 pub fn csv(findings: &Findings) -> Result<Vec<u8>> {
     let exact = |value: Option<f64>| value.map_or(String::new(), |value| format!("{value:?}"));
     let mut writer = ::csv::Writer::from_writer(Vec::new());
-    writer.write_record(["name", "value", "ci_low", "ci_high", "support", "actions"])?;
+    writer.write_record(["name", "value", "ci_low", "ci_high", "support", "valued_as"])?;
     let mut write = |name: &str, estimate: &Estimate, support: &str, actions: &str| {
         writer.write_record([
             &spreadsheet_text(name),

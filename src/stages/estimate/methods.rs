@@ -65,7 +65,7 @@ impl Work<'_> {
         for estimate in estimates {
             values.push(PolicyValue {
                 horizon: self.discounting.horizon.to_string(),
-                actions: subject.valued_actions(),
+                valued_as: subject.valued_actions(),
                 probabilities: origin(estimate.method.uses_ratios()),
                 ..PolicyValue::of(estimate, returns.truth())
             });
@@ -90,7 +90,7 @@ impl Work<'_> {
                 distribution.push(ReturnStatistic {
                     method: method.into(),
                     horizon: self.discounting.horizon.to_string(),
-                    actions: subject.valued_actions(),
+                    valued_as: subject.valued_actions(),
                     probabilities: probabilities.clone(),
                     ..ReturnStatistic::of(statistic, risk, &returns.episodes)
                 });

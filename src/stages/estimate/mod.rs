@@ -144,8 +144,16 @@ impl Kind for Estimate {
         outputs: &[
             Output {
                 headline: &[
-                    "method", "value", "ci_low", "ci_high", "horizon", "actions", "ess", "rank",
-                    "diverged", "warning",
+                    "method",
+                    "value",
+                    "ci_low",
+                    "ci_high",
+                    "horizon",
+                    "valued_as",
+                    "ess",
+                    "rank",
+                    "diverged",
+                    "warning",
                 ],
                 headline_if_any: &["true_value"],
                 has_labels: true,

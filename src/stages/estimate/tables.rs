@@ -26,7 +26,7 @@ table! {
         /// The steps that `value` and `true_value` sum over, or `infinite`.
         horizon: String,
         /// Whether the policy was valued at its `mode`, or as it would `sample`.
-        actions: String,
+        valued_as: String,
         /// Whether the behaviour policy's probabilities were `logged` or `estimated`. Empty where none are used.
         probabilities: String,
         /// The effective number of episodes, at the steps that carry the reward. For `direct` it is the number of start states.
@@ -82,7 +82,7 @@ table! {
         /// The steps that a return sums over, or `infinite`.
         horizon: String,
         /// Whether the policy was valued at its `mode`, or as it would `sample`.
-        actions: String,
+        valued_as: String,
         /// Whether the behaviour policy's probabilities were `logged` or `estimated`. Empty where none are used.
         probabilities: String,
         /// The effective number of episodes.
