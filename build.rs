@@ -1,4 +1,4 @@
-//! Fetches MuJoCo's shared library and headers, and Gymnasium's task models from their makers' wheels.
+//! Fetches MuJoCo's shared library and Gymnasium's task models from their makers' wheels.
 
 use std::error::Error;
 use std::io::{Cursor, Read};
@@ -37,8 +37,6 @@ const GYMNASIUM: Wheel = Wheel {
 };
 
 const LIBRARY: &str = "libmujoco.so.3.17.0";
-const HEADERS: &str = "mujoco/include";
-const LAYOUT: &str = "src/sim/mujoco/layout.c";
 const MODELS: [&str; 12] = [
     "ant",
     "half_cheetah",
@@ -80,7 +78,6 @@ fn fetch() -> Result<()> {
     let (mut mujoco, mut gymnasium) = (open(&mujoco)?, open(&GYMNASIUM)?);
     let library = read(&mut mujoco, &format!("mujoco/{LIBRARY}"))?;
     fs::write(out.join(LIBRARY), &library)?;
-    compile_layout(&mut mujoco, &out)?;
     for model in MODELS {
         let text = read(
             &mut gymnasium,
@@ -105,25 +102,6 @@ fn fetch() -> Result<()> {
         write_stubs(&cuda_driver()?, "cu", &out, is_arm)?;
     }
     write_stubs(&library, "mj", &out, is_arm)
-}
-
-/// Compiles the functions that read MuJoCo's structs, against the headers in its wheel.
-fn compile_layout(mujoco: &mut Archive, out: &Path) -> Result<()> {
-    println!("cargo::rerun-if-changed={LAYOUT}");
-    for index in 0..mujoco.len() {
-        let mut member = mujoco.by_index(index)?;
-        let name = member.enclosed_name().unwrap_or_default();
-        if member.is_file() && name.starts_with(HEADERS) {
-            let path = out.join(name);
-            fs::create_dir_all(path.parent().unwrap_or(out))?;
-            std::io::copy(&mut member, &mut fs::File::create(path)?)?;
-        }
-    }
-    cc::Build::new()
-        .file(LAYOUT)
-        .include(out.join(HEADERS))
-        .try_compile("layout")?;
-    Ok(())
 }
 
 /// The toolkit's placeholder for the driver's library. The program is also told where the toolkit's libraries lie.

@@ -7,10 +7,10 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
+use mujoco_rs::wrappers::mj_data::MjData;
 use trustbell::formats::transitions;
 use trustbell::nn::{Isa, fused};
 use trustbell::sim::Task;
-use trustbell::sim::mujoco::MjData;
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args()

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::mujoco::MjModel;
+use mujoco_rs::wrappers::mj_model::MjModel;
 
 /// Each array of a model starts at a multiple of this many bytes.
 const ALIGNMENT: usize = 64;
@@ -37,7 +37,7 @@ fn moved(asset: &Path, folder: &Path, new_folder: &Path) -> PathBuf {
 
 /// Makes a model that was compiled in `folder` equal to one compiled in `new_folder`.
 pub fn rename(model: &mut MjModel, folder: &Path, new_folder: &Path) {
-    let old_texts = model.paths().to_vec();
+    let old_texts: Vec<u8> = bytemuck::cast_slice(model.paths()).to_vec();
     let mut new_texts = Vec::new();
     let mut new_addresses = HashMap::new();
     let mut old_address = 0;
@@ -62,13 +62,16 @@ pub fn rename(model: &mut MjModel, folder: &Path, new_folder: &Path) {
     };
     let freed =
         old_texts.len().next_multiple_of(ALIGNMENT) - new_texts.len().next_multiple_of(ALIGNMENT);
-    model.paths_mut()[..new_texts.len()].copy_from_slice(&new_texts);
-    readdress(model.mesh_pathadr_mut());
-    readdress(model.skin_pathadr_mut());
-    readdress(model.hfield_pathadr_mut());
-    readdress(model.tex_pathadr_mut());
-    readdress(model.tex_contenttypeadr_mut());
-    // SAFETY: the new texts are no longer than the old, each ends in NUL, and each address has moved with its text.
-    // The two sizes only shrink, to what MuJoCo would have allocated for the new texts.
-    unsafe { model.shorten_paths(new_texts.len(), freed) };
+    // SAFETY: the new texts are no longer than the old, each ends in NUL, and each address moves with its text. The
+    // two sizes only shrink, to what MuJoCo would have allocated for the new texts.
+    unsafe {
+        model.paths_mut()[..new_texts.len()].copy_from_slice(bytemuck::cast_slice(&new_texts));
+        readdress(model.mesh_pathadr_mut());
+        readdress(model.skin_pathadr_mut());
+        readdress(model.hfield_pathadr_mut());
+        readdress(model.tex_pathadr_mut());
+        readdress(model.tex_contenttypeadr_mut());
+        model.ffi_mut().npaths = new_texts.len() as i64;
+        model.ffi_mut().nbuffer -= freed as i64;
+    }
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::mujoco::MjModel;
 use anyhow::Result;
+use mujoco_rs::wrappers::mj_model::MjModel;
 
 use super::classic::{ClassicSimulator, ClassicTask};
 use super::declared::{Declaration, DeclarationError, Declared};

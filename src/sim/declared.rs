@@ -7,9 +7,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
+use mujoco_rs::wrappers::mj_model::MjModel;
 use serde::{Deserialize, Serialize};
 
-use super::mujoco::MjModel;
 use super::physics::Data;
 use super::simulator::Outcome;
 use super::variables::{Formula, Names, total_width};
@@ -69,7 +69,7 @@ impl Declared {
         let data = Data::new(mujoco.clone());
         let mut names = Names {
             data: &data,
-            seconds_per_action: mujoco.timestep() * declaration.frame_skip as f64,
+            seconds_per_action: mujoco.opt().timestep * declaration.frame_skip as f64,
             remembered: Vec::new(),
         };
         let mut observation = Vec::new();

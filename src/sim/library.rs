@@ -6,15 +6,12 @@ use std::os::fd::{AsRawFd, IntoRawFd};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow};
+use mujoco_rs::wrappers::mj_logging::{MjLogMessage, MjtLogLevel};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libmujoco.so.3.17.0"));
 
 crate::late::stubs!("mj");
-
-unsafe extern "C" {
-    fn trustbell_silence_warnings();
-}
 
 /// Must come before any other use of MuJoCo. Every use starts from a model, so the loaders of models call this.
 pub(super) fn load() -> Result<()> {
@@ -40,6 +37,14 @@ fn link() -> Result<()> {
     let _ = file.into_raw_fd();
     bind(&path)?;
     // SAFETY: all other threads wait in `load` until the handler is set.
-    unsafe { trustbell_silence_warnings() };
+    unsafe { mujoco_rs::logging::set_log_handler(report_fatal_errors) };
     Ok(())
+}
+
+/// MuJoCo would print its warnings and write MUJOCO_LOG.TXT. The simulator reads the ones that matter from
+/// their counters. After an error MuJoCo ends the process, so this is the only chance to say why.
+fn report_fatal_errors(message: &MjLogMessage) {
+    if message.level() == MjtLogLevel::mjLOG_ERROR {
+        eprintln!("error: MuJoCo: {}", message.subject());
+    }
 }

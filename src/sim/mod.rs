@@ -10,7 +10,6 @@ mod gap;
 mod library;
 mod logged_state;
 mod logged_step;
-pub mod mujoco;
 mod mujoco_simulator;
 mod mujoco_task;
 mod observed_state;

@@ -96,7 +96,7 @@ impl Simulator for MujocoSimulator {
             data.step();
         }
         // MuJoCo answers a blow-up by resetting itself, which would pass for a transition.
-        let is_stable = !data.has_warnings();
+        let is_stable = data.warning().iter().all(|warning| warning.number == 0);
         ensure!(
             is_stable,
             "the {} simulation became unstable after the action {action:?}",
@@ -109,7 +109,7 @@ impl Simulator for MujocoSimulator {
                 }
                 let before = carried[0];
                 carried[0] = rules.carried(data);
-                let seconds = data.model().timestep() * task.frame_skip as f64;
+                let seconds = data.model().opt().timestep * task.frame_skip as f64;
                 let velocity = (carried[0] - before) / seconds;
                 let is_healthy = rules.is_healthy(data);
                 rules.observe(data, observation);

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use mujoco_rs::wrappers::mj_model::MjModel;
+
 use super::declared::Declared;
-use super::mujoco::MjModel;
 use super::robots::RobotTask;
 use crate::domain::Bounds;
 

@@ -252,7 +252,9 @@ impl RobotTask {
             (Robot::HumanoidStandup, _) => {
                 let control = sum_of_squares(data.ctrl().iter().copied());
                 let impact = sum_of_squares(forces.copied());
-                data.qpos()[2] / data.model().timestep() - 0.1 * control - (5e-7 * impact).min(10.0)
+                data.qpos()[2] / data.model().opt().timestep
+                    - 0.1 * control
+                    - (5e-7 * impact).min(10.0)
                     + 1.0
             }
             (Robot::Reacher, Version::V4) => -before - control_cost(1.0, action),

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
+use mujoco_rs::wrappers::mj_model::MjtObjBase;
 
 use super::expression::{Expression, Scope};
-use super::mujoco::Object;
 use super::physics::Data;
 use crate::spelling::suggest;
 
@@ -70,7 +70,7 @@ pub struct Names<'a> {
 }
 
 impl Names<'_> {
-    fn id(&self, object: Object, noun: &str, name: &str) -> Result<usize> {
+    fn id(&self, object: MjtObjBase, noun: &str, name: &str) -> Result<usize> {
         let mujoco = self.data.model();
         mujoco.name_to_id(object, name).with_context(|| {
             let known = (0..MOST_NAMES_COMPARED)
@@ -84,10 +84,10 @@ impl Names<'_> {
     fn part(&self, owner: &str, name: &str) -> Result<(Field, Range<usize>)> {
         let data = self.data;
         let mujoco = data.model();
-        let joint = || self.id(Object::Joint, "joint", name);
-        let body = || self.id(Object::Body, "body", name);
-        let site = || self.id(Object::Site, "site", name);
-        let sensor = || self.id(Object::Sensor, "sensor", name);
+        let joint = || self.id(MjtObjBase::mjOBJ_JOINT, "joint", name);
+        let body = || self.id(MjtObjBase::mjOBJ_BODY, "body", name);
+        let site = || self.id(MjtObjBase::mjOBJ_SITE, "site", name);
+        let sensor = || self.id(MjtObjBase::mjOBJ_SENSOR, "sensor", name);
         Ok(match owner {
             "qpos" => (
                 |data| data.qpos(),

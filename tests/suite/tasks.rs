@@ -188,7 +188,8 @@ fn a_model_with_meshes_gives_the_same_task_from_any_folder() {
     // As MuJoCo itself names them when it runs in the manifest's folder.
     let task = TensorFile::read(&project.viewed("task/task.safetensors")).unwrap();
     let mujoco = from_compiled(&task.values("task.model").unwrap()).unwrap();
-    assert_eq!(mujoco.paths(), b"robot/parts/near.obj\0common/far.obj\0");
+    let paths: Vec<u8> = mujoco.paths().iter().map(|&letter| letter as u8).collect();
+    assert_eq!(paths, b"robot/parts/near.obj\0common/far.obj\0");
     assert_eq!(mujoco.mesh_pathadr(), [0, 21]);
 
     project.write("studies/common/far.obj", TETRAHEDRON.replace(".2", ".3"));
