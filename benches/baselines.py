@@ -8,7 +8,6 @@ falling. The other is the engine's own `stable_fqe`. Each prints Spearman's corr
 
 import argparse
 import json
-import resource
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -20,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import polars as pl
-from harness import ROOT, build
+from harness import ROOT, build, cpu_seconds
 from safetensors.numpy import load_file
 from scipy.stats import spearmanr
 
@@ -79,6 +78,10 @@ def train_model(key: Any, inputs: Any, outcomes: Any) -> list[Any]:
     return list(jax.lax.scan(update, (network, adam.init(network)), batches)[0][0])
 
 
+def call(*command: object) -> None:
+    subprocess.run(list(map(str, command)), check=True, capture_output=True)
+
+
 def gaussian_values(task: str, logs: Path, policies: list[Path]) -> list[float]:
     steps, bound, stands = TASKS[task]
     table = pl.read_parquet(logs)
@@ -116,7 +119,12 @@ def gaussian_values(task: str, logs: Path, policies: list[Path]) -> list[float]:
 
 def fqe_values(program: str, task: str, logs: Path, policies: list[Path]) -> list[float]:
     steps = TASKS[task][0]
-    settings = {"algorithm": "stable_fqe", "steps": FQE_UPDATES, "hidden": [128, 128], "snapshots": 1}
+    settings: dict[str, object] = {
+        "algorithm": "stable_fqe",
+        "steps": FQE_UPDATES,
+        "hidden": [128, 128],
+        "snapshots": 1,
+    }
     settings |= {"learning_rate": 1e-3, "tau": 0.04, "horizon": steps if steps < 1000 else "infinite"}
     own_task = {"task": "noisy_pendulum"} if task == "pendulum" else {}
     inputs = {"policy": "policy", "dataset": "logs"}
@@ -124,32 +132,26 @@ def fqe_values(program: str, task: str, logs: Path, policies: list[Path]) -> lis
         "logs": {"load_dataset": {"path": str(logs), **own_task}},
         "policy": {"load_policy": {"path": "$file", **own_task}},
         "q": {"train": inputs | settings},
-        "values": {"estimate": inputs | {"estimator": "q"}},
+        "values": {"estimate": inputs | {"estimator": "q", "methods": ["direct"]}},
     }
     study = logs.with_name("fqe.yaml")
     include = str(ROOT / "pipelines/tasks/noisy-pendulum.yaml")
     study.write_text(json.dumps({"include": include, "axes": {"file": list(map(str, policies))}, "stages": stages}))
     values = logs.with_name("values.parquet")
-    for command in (["run", study], ["export", study, "values", "-o", values]):
-        subprocess.run([program, *command, "--cache", logs.with_name("cache")], check=True, capture_output=True)
+    cache = ["--cache", logs.with_name("cache")]
+    call(program, "run", study, *cache)
+    call(program, "export", study, "values", "-o", values, *cache)
     direct = dict(pl.read_parquet(values).filter(method="direct").select("file", "value").iter_rows())
     return [direct[str(path)] for path in policies]
-
-
-def cpu_seconds() -> float:
-    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
 
 
 def compare(program: str, task: str, kind: str, folder: Path) -> None:
     benchmark = ROOT / "pipelines/benchmark.yaml"
     logs, returns = folder / "logs.parquet", folder / "returns.parquet"
     of_task = ["--where", f"task={task}"]
-    for command in (
-        ["run", benchmark, "data", "truth", *of_task],
-        ["export", benchmark, "data", *of_task, "--where", f"logs={kind}", "-o", folder / "sweep.parquet"],
-        ["export", benchmark, "truth", *of_task, "-o", returns],
-    ):
-        subprocess.run([program, *command], check=True, capture_output=True)
+    call(program, "run", benchmark, "data", "truth", *of_task)
+    call(program, "export", benchmark, "data", *of_task, "--where", f"logs={kind}", "-o", folder / "sweep.parquet")
+    call(program, "export", benchmark, "truth", *of_task, "-o", returns)
     columns = ["episode", "step", "obs", "action", "reward", "next_obs", "terminal", "truncated"]
     pl.read_parquet(folder / "sweep.parquet", columns=columns).write_parquet(logs)
     means = dict(pl.read_parquet(returns).group_by("checkpoint").agg(pl.mean("discounted_return")).iter_rows())

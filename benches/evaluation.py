@@ -12,7 +12,6 @@ of a cross-fitted model of the behaviour.
 
 import argparse
 import json
-import resource
 import subprocess
 import sys
 import tempfile
@@ -29,7 +28,7 @@ import numpy as np
 import polars as pl
 import structlog
 import torch
-from harness import ROOT, build, print_table
+from harness import ROOT, build, cpu_seconds, print_table
 from numpy.typing import NDArray
 from safetensors import safe_open
 from safetensors.numpy import load_file
@@ -167,10 +166,6 @@ def fit_fqe(logs: Logs, policy: Policy, gamma: float, steps: int) -> Callable[[A
         return np.vstack([implementation.modules.q_funcs[0](part).q_value for part in parts]).astype(float)
 
     return q
-
-
-def cpu_seconds() -> float:
-    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
 
 
 @contextmanager

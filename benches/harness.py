@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import statistics
 import subprocess
 from collections.abc import Callable, Iterable, Sequence
@@ -25,6 +26,11 @@ def build(*target: str) -> str:
     lines = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
     artifacts = [message for message in map(json.loads, lines) if message.get("executable")]
     return str(next(item["executable"] for item in artifacts if item["target"]["name"] == target[-1]))
+
+
+def cpu_seconds() -> float:
+    """Of this process, and of those that it has waited for."""
+    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
