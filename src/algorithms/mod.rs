@@ -2,7 +2,6 @@
 
 pub mod behavior;
 pub mod collect;
-pub mod counted;
 pub mod decompose;
 pub mod distances;
 pub mod dynamics;
@@ -16,5 +15,6 @@ pub mod oracle;
 pub mod returns;
 mod ridge;
 mod scaling;
+pub mod tabular_weights;
 pub mod td3;
 pub mod trainer;

@@ -46,6 +46,9 @@ fn refusal(message: String, help: impl Into<String>) -> Refusal {
     Refusal::new("policy", message, help)
 }
 
+/// The host's labels, and the place of each of the policy's actions among them.
+type MatchedActions = (ActionLabels, Vec<Option<usize>>);
+
 struct Meeting<'a> {
     policy: &'a Facts,
     host: &'a Facts,
@@ -53,7 +56,7 @@ struct Meeting<'a> {
 }
 
 impl Meeting<'_> {
-    fn actions(&self) -> Result<Option<(ActionLabels, Vec<Option<usize>>)>, Refusal> {
+    fn actions(&self) -> Result<Option<MatchedActions>, Refusal> {
         let own = self.policy.fact(ACTION_LABELS);
         let Some((own, hosts)) = own.zip(self.host.fact(ACTION_LABELS)) else {
             let widths = self

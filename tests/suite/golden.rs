@@ -42,7 +42,7 @@ stages:
   models: {dynamics: {dataset: logged, effort: quick}}
   found: {evidence: {policy: policy, dataset: logged, dynamics: models, effort: quick}}
   answer: {verdict: {evidence: found, dataset: logged}}
-  imported: {load_dataset: {path: logs.csv}}
+  imported: {load_dataset: {path: logs.csv, actions: continuous}}
   mdp: {tabular: {mdp: {home: {stay: {reward: 1, next: home}}}}}
   page: {report: {figures: {a: {from: scores, draw: bars, x: algorithm, y: mean_q, over: precision}}, tables: {b: {from: table, value: pearson}}}}
 ";

@@ -154,11 +154,8 @@ fn sampling_error(parts: &[(f64, f64)]) -> (f64, f64) {
         .iter()
         .map(|(part, rows)| part * part * part * part / rows)
         .sum();
-    let freedom = (variance * variance / spread).min(1e4).max(2.0);
-    (
-        variance.sqrt(),
-        student_95(freedom as usize) * variance.sqrt(),
-    )
+    let freedom = ((variance * variance / spread) as usize).clamp(2, 10_000);
+    (variance.sqrt(), student_95(freedom) * variance.sqrt())
 }
 
 /// The value as other logs might have given it. All policies get the same signs, so that their
