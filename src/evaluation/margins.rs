@@ -23,6 +23,8 @@ const BIAS_PER_DISAGREEMENT: f64 = 5.0;
 /// Near this disagreement, rollouts stop resembling the task at all.
 const LOST: f64 = 0.075;
 const FQE_BIAS_PER_ACTION_GAP: f64 = 2.0;
+/// Of the models that these constants were fitted on.
+const FITTED_WIDTH: f64 = 128.0;
 /// Values reach about so many stakes from their mean, and an unknown action may lead to any of them.
 const BIAS_PER_UNLOGGED_SHARE: f64 = 3.0;
 
@@ -271,6 +273,17 @@ impl Opinion {
             bias,
             weighted(members, |it| it.strain),
         )
+    }
+
+    /// Wider models agree more with each other, yet share as much bias beyond the logs. So their margins
+    /// are stretched back to about those of narrow ones.
+    pub fn for_width(self, width: usize) -> Self {
+        let stretch = (width as f64 / FITTED_WIDTH).sqrt().max(1.0);
+        Self {
+            margin: stretch * self.margin,
+            bias: stretch * self.bias,
+            ..self
+        }
     }
 
     /// The rollouts show how far the policy's states are from the logs'.

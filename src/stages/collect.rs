@@ -4,13 +4,14 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::agreement::same_world;
 use super::facts::{
     ACTION_LABELS, BEHAVIOR_LOGP, BEHAVIOR_POLICY, Density, MAX_ROWS, NOISE, SAMPLES, SOURCE,
     STATE, State, WHOLE_EPISODES,
 };
 use super::inputs::{
-    TRANSITIONS_FILE, inference_code, metadata, needs_simulator, pair_width, same_world,
-    step_seconds, task_code,
+    TRANSITIONS_FILE, inference_code, metadata, needs_simulator, pair_width, step_seconds,
+    task_code,
 };
 use super::parameters::{AllOr, Count, Fraction, no_noise, paper};
 use super::policies::policy_in_task;

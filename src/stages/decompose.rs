@@ -4,12 +4,13 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::agreement::same_world;
 use super::facts::{
     DATASET, POLICY, SAMPLES, Target, discounting, set_discounting, valued_actions,
 };
 use super::inputs::{
     TARGET_POLICY, discounting_of, inference_code, max_rows, needs_network, pair_width,
-    same_target, same_world, step_seconds, task_code,
+    same_target, step_seconds, task_code,
 };
 use super::loading::{check_against_policy, read_logs, read_value_function};
 use super::parameters::{Episodes, Positive, Steps};

@@ -4,10 +4,11 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::agreement::same_world;
 use super::checkpoints::{JobCheckpoints, engine};
 use super::effort::{Effort, Size};
 use super::facts::{DATASET, is_discrete, obs_columns};
-use super::inputs::{inference_code, max_rows, pair_width, same_world, training_code};
+use super::inputs::{inference_code, max_rows, pair_width, training_code};
 use super::loading::read_logs;
 use super::parameters::multiply_adds;
 use crate::algorithms::behavior;

@@ -6,13 +6,13 @@ use anyhow::{Context, Result, anyhow, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::agreement::same_world;
 use super::checkpoints::{JobCheckpoints, engine};
 use super::dynamics::{DYNAMICS, read_dynamics, same_logs};
 use super::effort::{Effort, Size};
 use super::facts::{DATASET, GAMMA, HORIZON, POLICY, SAMPLES, Target, obs_columns};
 use super::inputs::{
-    TARGET_POLICY, inference_code, max_rows, needs_whole_episodes, pair_width, same_world,
-    training_code,
+    TARGET_POLICY, inference_code, max_rows, needs_whole_episodes, pair_width, training_code,
 };
 use super::loading::{check_against_policy, discounting_in_logs, ratios, read_whole_episodes};
 use super::parameters::{Fraction, HorizonSteps, horizon_of, multiply_adds, paper, settle_horizon};

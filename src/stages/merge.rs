@@ -4,10 +4,11 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::agreement::same_world;
 use super::facts::{
     BEHAVIOR_LOGP, Density, HAS_NEXT_ACTION, MAX_ROWS, STATE, State, WHOLE_EPISODES,
 };
-use super::inputs::{TRANSITIONS_FILE, max_rows, metadata, pair_width, same_world};
+use super::inputs::{TRANSITIONS_FILE, max_rows, metadata, pair_width};
 use crate::facts::Known;
 use crate::formats::transitions::{self, Layout, Writer};
 use crate::kind::{Cost, Facts, Gathers, Inputs, Job, Kind, Output, Refusal, Role, Signature};

@@ -1,5 +1,6 @@
 //! The kinds of stage: a file for each, with its parameters and the glue to the code that does the work.
 
+mod agreement;
 mod behavior;
 mod checkpoints;
 mod collect;

@@ -6,10 +6,11 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::agreement::same_world;
 use super::facts::{DATASET, ENV, NOISE, POLICY, SAMPLES, Target, set_discounting, valued_actions};
 use super::inputs::{
-    TARGET_POLICY, VALUES_FILE, inference_code, is_on_policy, is_tabular, max_rows, same_world,
-    step_seconds, task_code,
+    TARGET_POLICY, VALUES_FILE, inference_code, is_on_policy, is_tabular, max_rows, step_seconds,
+    task_code,
 };
 use super::parameters::{
     Count, Episodes, Fraction, HorizonSteps, Positive, horizon_of, no_noise, paper, settle_horizon,

@@ -4,6 +4,7 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::agreement::same_world;
 use super::facts::{
     DATASET, ESTIMATOR, FIXED_TARGET, GAMMA, HAS_TARGET, HORIZON, IS_PREDICTED, IS_TRAINING_SET,
     NOISE, NORMALIZER, ORACLE, ORACLE_NOISE, POLICY, PREDICTS, SAMPLES, SOURCE, TRAINED_ON,
@@ -12,7 +13,7 @@ use super::facts::{
 use super::inputs::{
     ESTIMATOR_FILE, PREDICTIONS_FILE, ROWS_FILE, SCORES_FILE, SNAPSHOTS_FILE,
     TARGET_POLICY_OR_COLUMN, VALUES_FILE, discounting_of, inference_code, max_rows, pair_width,
-    same_horizon, same_target, same_world, target,
+    same_horizon, same_target, target,
 };
 use super::loading::{job_discounting, next_actions, read_logs, value_function_in};
 use super::policies::optional_policy;

@@ -4,9 +4,10 @@ use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::agreement::same_world;
 use super::evidence::read_case;
 use super::facts::{DATASET, GAMMA, HORIZON, NOISE, POLICY, valued_actions};
-use super::inputs::{max_rows, pair_width, refuse_label_clash, same_world};
+use super::inputs::{max_rows, pair_width, refuse_label_clash};
 use super::loading::read_logs;
 use super::returns::logged_truth;
 use crate::domain::{Discounting, Horizon, Logs};

@@ -49,6 +49,11 @@ impl Dynamics {
         self.calibration.usual_disagreement
     }
 
+    /// Of a hidden layer.
+    pub fn width(&self) -> usize {
+        self.weights[0].layers[0].outputs()
+    }
+
     /// Whether they miss even one held-out step by a tenth of the observations' spread.
     pub fn are_poor(&self) -> bool {
         self.calibration.one_step_error > 0.1

@@ -43,7 +43,7 @@ impl Inquiry<'_> {
         }
 
         let mut opinions = vec![
-            Opinion::of_rollouts(&members, &fit, self.stake),
+            Opinion::of_rollouts(&members, &fit, self.stake).for_width(self.model.width()),
             Opinion::of_fqe(&fit, &members, self.stake),
         ];
         // Where neither method can tell, FQE guesses better than poor models do.

@@ -12,11 +12,12 @@ use crate::formats::transitions;
 use crate::kind::{Facts, Input, Inputs, Job, Refusal};
 use crate::random::Streams;
 use crate::spelling::suggest;
+use crate::stages::agreement::same_world;
 use crate::stages::facts::{
     ALGORITHM, GAMMA, HAS_NEXT_ACTION, HAS_TARGET, POLICY, PREDICTS, RANDOM_DYNAMICS, SAMPLES,
     SOURCE, Target,
 };
-use crate::stages::inputs::{TRANSITIONS_FILE, metadata, same_target, same_world, source};
+use crate::stages::inputs::{TRANSITIONS_FILE, metadata, same_target, source};
 use crate::stages::parameters::paper;
 use crate::stages::policies::read_policy_for;
 

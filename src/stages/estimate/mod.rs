@@ -9,11 +9,12 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::agreement::same_world;
 use super::behavior::{behavior_code, behavior_cost};
 use super::facts::{BEHAVIOR_LOGP, DATASET, Density, GAMMA, HORIZON, set_discounting};
 use super::inputs::{
     discounting_of, inference_code, max_rows, needs_whole_episodes, pair_width, refuse_label_clash,
-    same_world, task_code,
+    task_code,
 };
 use super::loading::{discounting_in_logs, job_discounting, read_whole_episodes};
 use super::parameters::{

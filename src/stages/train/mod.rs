@@ -5,6 +5,7 @@ mod parameters;
 
 use anyhow::Result;
 
+use super::agreement::same_world;
 use super::dynamics::{DYNAMICS, learning_cost, same_logs};
 use super::facts::{
     ALGORITHM, BEHAVIOR_POLICY, DATASET, HAS_TARGET, POLICY, SAMPLES, SOURCE, is_discrete,
@@ -12,8 +13,7 @@ use super::facts::{
 };
 use super::inputs::{
     ESTIMATOR_FILE, LOG_FILE, SNAPSHOTS_FILE, TARGET_POLICY_OR_COLUMN, inference_code,
-    is_on_policy, max_rows, needs_whole_episodes, pair_width, same_world, source, target,
-    training_code,
+    is_on_policy, max_rows, needs_whole_episodes, pair_width, source, target, training_code,
 };
 use super::parameters::multiply_adds;
 use crate::algorithms::estimators::Data;
