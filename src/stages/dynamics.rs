@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::agreement::same_world;
 use super::checkpoints::{JobCheckpoints, engine};
-use super::effort::{Effort, Size};
+use super::effort::Effort;
 use super::facts::{DATASET, is_discrete, obs_columns};
 use super::inputs::{inference_code, max_rows, pair_width, training_code};
 use super::loading::read_logs;
@@ -80,11 +80,8 @@ pub(super) fn read_dynamics(job: &Job) -> Result<Option<Dynamics>> {
 }
 
 pub(super) fn learning_cost(effort: Effort, dataset: &Artifact) -> Cost {
-    let width = pair_width(dataset) + obs_columns(&dataset.facts).added_width();
-    let budget = effort.dynamics(Size {
-        rows: max_rows(dataset),
-        width,
-    });
+    let budget = effort.dynamics();
+    let width = pair_width(dataset);
     let weights = multiply_adds(3 * width, &budget.hidden);
     Cost {
         seconds: (budget.members * budget.steps) as f64 * weights * 256.0 * 6e-11,
@@ -129,10 +126,10 @@ impl Kind for LearnDynamics {
     fn run(&self, job: &Job) -> Result<()> {
         let engine = engine(job)?;
         job.host.note("arithmetic", engine.arithmetic(PRECISION));
-        let logs = read_logs(job, "dataset")?;
-        let budget = self.effort.dynamics(Size::of(&logs));
+        let budget = self.effort.dynamics();
         let behavior_steps = usize::from(is_discrete(job.facts)) * behavior::MOST_STEPS;
         let checkpoints = JobCheckpoints::new(job, engine, budget.steps + behavior_steps);
+        let logs = read_logs(job, "dataset")?;
         if is_discrete(job.facts) && States::of(&logs).is_some() {
             let mut file = TensorFile::default();
             file.metadata.extend(job.facts.clone());

@@ -4,7 +4,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::algorithms::{dynamics, evidence};
-use crate::domain::Logs;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -15,34 +14,11 @@ pub enum Effort {
     Thorough,
 }
 
-/// The size of some logs.
-#[derive(Clone, Copy)]
-pub struct Size {
-    pub rows: usize,
-    /// Of [s, a].
-    pub width: usize,
-}
-
-impl Size {
-    pub fn of(logs: &Logs) -> Self {
-        Self {
-            rows: logs.rows(),
-            width: logs.pairs.cols(),
-        }
-    }
-
-    /// Whether wider networks have anything more to learn.
-    fn is_large(self) -> bool {
-        self.rows >= 30_000 && self.width > 10
-    }
-}
-
 impl Effort {
-    pub fn dynamics(self, size: Size) -> dynamics::Budget {
+    pub fn dynamics(self) -> dynamics::Budget {
         let (members, width, steps) = match self {
             Self::Quick => (4, 128, 8000),
-            Self::Standard if size.is_large() => (4, 256, 30_000),
-            Self::Standard => (6, 128, 20_000),
+            Self::Standard => (8, 128, 24_000),
             Self::Thorough => (12, 256, 60_000),
         };
         dynamics::Budget {
@@ -52,11 +28,10 @@ impl Effort {
         }
     }
 
-    pub fn evidence(self, size: Size) -> evidence::Budget {
+    pub fn evidence(self) -> evidence::Budget {
         let (model_steps, fqe_width, fqe_steps) = match self {
             Self::Quick => (16_000, 64, 5000),
-            Self::Standard if size.is_large() => (30_000, 128, 12_000),
-            Self::Standard => (30_000, 64, 15_000),
+            Self::Standard => (30_000, 64, 20_000),
             Self::Thorough => (100_000, 128, 50_000),
         };
         evidence::Budget {

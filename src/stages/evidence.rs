@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::agreement::same_world;
 use super::checkpoints::{JobCheckpoints, engine};
 use super::dynamics::{DYNAMICS, read_dynamics, same_logs};
-use super::effort::{Effort, Size};
+use super::effort::Effort;
 use super::facts::{DATASET, GAMMA, HORIZON, POLICY, SAMPLES, Target, obs_columns};
 use super::inputs::{
     TARGET_POLICY, inference_code, max_rows, needs_whole_episodes, pair_width, training_code,
@@ -294,8 +294,8 @@ impl Kind for Evidence {
         let dataset = inputs.get("dataset");
         let rows = max_rows(dataset);
         let width = pair_width(dataset);
-        let budget = self.effort.evidence(Size { rows, width });
-        let models = self.effort.dynamics(Size { rows, width });
+        let budget = self.effort.evidence();
+        let models = self.effort.dynamics();
         let model_step = multiply_adds(3 * width, &models.hidden) + 70_000.0;
         let rollouts = (2 * models.members * budget.model_steps) as f64 * model_step;
         let fqe = (1024 * budget.fqe_steps) as f64 * multiply_adds(width, &budget.fqe_hidden);
@@ -343,7 +343,7 @@ impl Kind for Evidence {
         let findings = match &model {
             Some(model) => {
                 let engine = engine(job)?.on_the_cpu();
-                let budget = self.effort.evidence(Size::of(logs));
+                let budget = self.effort.evidence();
                 let inquiry = Inquiry {
                     logs,
                     model,

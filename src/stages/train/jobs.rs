@@ -20,7 +20,7 @@ use crate::formats::tensors::TensorFile;
 use crate::kind::{Interrupted, Job};
 use crate::stages::checkpoints::{JobCheckpoints, engine};
 use crate::stages::dynamics::read_dynamics;
-use crate::stages::effort::Size;
+use crate::stages::effort::Effort;
 use crate::stages::facts::{
     ACTION_LABELS, BEHAVIOR_POLICY, POLICY, SOURCE, Target, is_discrete, obs_columns,
 };
@@ -141,7 +141,7 @@ impl<'a> Loaded<'a> {
         let own_ensemble = train
             .effort
             .filter(|_| job.inputs.optional("dynamics").is_none());
-        let budget = own_ensemble.map(|effort| effort.dynamics(Size::of(&shared.logs)));
+        let budget = own_ensemble.map(Effort::dynamics);
         let model_steps = budget.as_ref().map_or(settings.model_steps, |it| it.steps);
         let checkpoints = JobCheckpoints::new(job, engine, model_steps + settings.steps);
         let is_auto = train.effort.is_some();
