@@ -90,7 +90,7 @@ table! {
         farthest_input: String,
         /// Its root mean square distance from the logs' mean, in their standard deviations.
         farthest_distance: Option<f64>,
-        /// The discounted share of its episodes that take a discrete action which the logs lack: in that state, if states are finite.
+        /// At most this discounted share of its episodes take a discrete action which the logs lack: in that state, if states are finite.
         unlogged_share: Option<f64>,
     }
 }
@@ -378,7 +378,7 @@ impl Kind for Evidence {
         } = &findings.departure
         {
             job.host.remark(format!(
-                "{:.0}% of the policy's episodes do something that the logs never show, most often {place}",
+                "up to {:.0}% of the policy's episodes do something that the logs never show, most often {place}",
                 100.0 * share
             ));
         }

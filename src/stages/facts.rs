@@ -27,6 +27,8 @@ pub const RANDOM_DYNAMICS: Fact<bool> = Fact::named("random_dynamics");
 
 /// A dataset has at most this many rows.
 pub const MAX_ROWS: Fact<usize> = Fact::named("max_rows");
+/// The length at which the user said that episodes were cut.
+pub const TIME_LIMIT: Fact<usize> = Fact::named("time_limit");
 pub const WHOLE_EPISODES: Fact<bool> = Fact::named("whole_episodes");
 pub const STATE: Fact<State> = Fact::named("state");
 pub const HAS_NEXT_ACTION: Fact<bool> = Fact::named("has_next_action");

@@ -191,6 +191,9 @@ impl Meeting<'_> {
                 missing.name,
                 names(own)
             );
+            let help = format!(
+                "{help}. A table needs them all; give a rule that ignores some as a column of the logs, or as a Python function"
+            );
             return Err(refusal(message, help));
         }
         let place = |column: &ObsColumn| {

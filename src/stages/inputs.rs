@@ -1,9 +1,9 @@
 //! What the kinds pass to each other, and the checks that inputs belong together.
 
 use super::facts::{
-    ACTION_LABELS, ACTION_WIDTH, ALTERED_TASK, ARE_ACTIONS_UNCHECKED, ARE_TERMINALS_UNCHECKED, BEHAVIOR_POLICY,
-    ENV, GAMMA, HAS_NEXT_ACTION, MAX_ROWS, NOISE, OBS_WIDTH, POLICY, PREDICTS, SOURCE, Target,
-    WHOLE_EPISODES, discounting,
+    ACTION_LABELS, ACTION_WIDTH, ALTERED_TASK, ARE_ACTIONS_UNCHECKED, ARE_TERMINALS_UNCHECKED,
+    BEHAVIOR_POLICY, ENV, GAMMA, HAS_NEXT_ACTION, MAX_ROWS, NOISE, OBS_WIDTH, POLICY, PREDICTS,
+    SOURCE, TIME_LIMIT, Target, WHOLE_EPISODES, discounting,
 };
 use crate::digest::Digest;
 use crate::domain::Discounting;
@@ -116,6 +116,7 @@ pub fn metadata(known: &Facts) -> Facts {
     let mut metadata = known.clone();
     for name in [
         MAX_ROWS.name,
+        TIME_LIMIT.name,
         ALTERED_TASK.name,
         ARE_ACTIONS_UNCHECKED.name,
         ARE_TERMINALS_UNCHECKED.name,

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::facts::{
     ALGORITHM, ARE_ACTIONS_UNCHECKED, ARE_TERMINALS_UNCHECKED, BEHAVIOR_LOGP, Density, ENV,
-    discounting, is_discrete, obs_columns,
+    TIME_LIMIT, discounting, is_discrete, obs_columns,
 };
 use super::inputs::{ESTIMATOR_FILE, TRANSITIONS_FILE, is_on_policy};
 use super::parameters::{HorizonSteps, MOST_MEMBERS, horizon_of};
@@ -101,6 +101,15 @@ pub fn job_discounting(job: &Job) -> Result<Discounting> {
     discounting(job.facts).context("this stage has no discount")
 }
 
+/// That of the job's `dataset`, or of its task.
+fn given_time_limit(job: &Job) -> Option<usize> {
+    let task = job.facts.fact(ENV).and_then(|env| Task::named(&env).ok());
+    job.inputs
+        .get("dataset")
+        .fact(TIME_LIMIT)
+        .or(task.map(|task| task.time_limit()))
+}
+
 /// For a stage whose `horizon` is the logs' time limit by default.
 pub fn discounting_in_logs(
     job: &Job,
@@ -110,6 +119,10 @@ pub fn discounting_in_logs(
 ) -> Discounting {
     let horizon = match (horizon, logs.time_limit()) {
         (Some(_), _) => horizon_of(horizon),
+        // Without next observations, a cut episode has lost its last row.
+        (None, Some(limit)) if given_time_limit(job) == Some(limit + 1) => {
+            Horizon::Steps(limit + 1)
+        }
         (None, Some(limit)) => Horizon::Steps(limit),
         (None, None) if gamma < 1.0 => Horizon::Infinite,
         (None, None) => {

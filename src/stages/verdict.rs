@@ -56,7 +56,7 @@ table! {
         farthest_input: String,
         /// Its root mean square distance from the logs' mean, in their standard deviations.
         farthest_distance: Option<f64>,
-        /// The discounted share of its episodes that take a discrete action which the logs lack.
+        /// At most this discounted share of its episodes take a discrete action which the logs lack.
         unlogged_share: Option<f64>,
         /// Which of the policy's actions were valued: its `mode`, or a `sample`.
         valued_as: String,

@@ -19,8 +19,7 @@ def test_a_script_learns_about_as_well_as_our_fqe(example, name, method):
 def test_a_kind_from_another_crate(example):
     study = example("own-kind")
     arguments = ["run", study.folder / "study.yaml", "--cache", study.folder / "cache"]
-    subprocess.run(["cargo", "build", "--locked", "--workspace", "--release", "--bins"], cwd=ROOT, check=True)
-    subprocess.run([ROOT / "target/release/own-kind", *arguments], check=True)
+    subprocess.run(["cargo", "run", "--locked", "--quiet", "-p", "own-kind", "--", *arguments], cwd=ROOT, check=True)
     rewards = pandas.read_parquet(study.view / "data/noise=0.5/transitions.parquet").reward
     summary = pandas.read_parquet(study.view / "rewards/noise=0.5/rewards.parquet")
     assert summary.to_numpy().tolist() == [[2000, (rewards < 2).mean()]]

@@ -240,3 +240,49 @@ stages:
         &["`surgery`", "never show"],
     );
 }
+
+#[test]
+fn each_row_of_a_bandit_is_an_episode() {
+    let mut logs = "obs,action,reward\n".to_owned();
+    for row in 0..400 {
+        let (segment, offer) = (row % 2, row / 2 % 2);
+        writeln!(
+            logs,
+            "{segment},{},{}",
+            ["mail", "call"][offer],
+            segment * offer
+        )
+        .unwrap();
+    }
+    let project = Project::new("");
+    project.write("logs.csv", logs);
+    project.write("caller.csv", "obs,action\n0,call\n1,call\n");
+    let call = "evaluate logs.csv caller.csv";
+    assert_contains(
+        &project.expect(2, call),
+        &["`time_limit: 1` and `terminals: last_rows`"],
+    );
+    let answer = project.json(&format!("{call} --time-limit 1 --terminals last_rows"));
+    assert_holds(policy(&answer, "caller"), 0.5, 0.12);
+}
+
+#[test]
+fn the_horizon_is_the_time_limit_though_each_last_row_is_lost() {
+    let mut stream = stream(0);
+    let mut logs = "episode,obs,action,reward,terminal\n".to_owned();
+    for row in 0..500 {
+        writeln!(
+            logs,
+            "{},{},{},1,0",
+            row / 5,
+            stream.below(2),
+            stream.below(2)
+        )
+        .unwrap();
+    }
+    let project = Project::new("");
+    project.write("logs.csv", logs);
+    project.write("rule.csv", "obs,action\n0,1\n1,0\n");
+    let answer = project.json("evaluate logs.csv rule.csv --time-limit 5 --gamma 1");
+    assert_holds(policy(&answer, "rule"), 5.0, 0.01);
+}

@@ -19,6 +19,8 @@ const FEWEST_ROWS: f64 = 30.0;
 pub struct Habits {
     pub rows: Vec<usize>,
     pub chances: Matrix,
+    /// The log chance of the logged action, at every row.
+    pub logp: Vec<f64>,
 }
 
 impl Habits {
@@ -41,6 +43,7 @@ impl Habits {
     pub fn put_in(&self, file: &mut TensorFile) {
         let rows: Vec<_> = self.rows.iter().map(|&row| row as f64).collect();
         file.put_list("behavior_rows", &rows);
+        file.put_list("behavior_logp", &self.logp);
         file.put(
             "behavior_chances",
             &[rows.len(), self.chances.cols()],
@@ -58,6 +61,7 @@ impl Habits {
                 .iter()
                 .map(|&row| row as usize)
                 .collect(),
+            logp: file.values("behavior_logp")?,
             chances: Matrix::from_values(rows, actions, &file.values("behavior_chances")?),
         }))
     }

@@ -121,7 +121,11 @@ impl<'a> Examples<'a> {
         let mut habits = Habits {
             rows: Vec::new(),
             chances: Matrix::zeros(0, self.logs.action(0).len()),
+            logp: vec![0.0; self.logs.rows()],
         };
+        self.hold_out(&networks, usize::MAX, |row, _, logp| {
+            habits.logp[row] = logp
+        });
         self.hold_out(&networks, MOST_CHECKED_ROWS / FOLDS, |row, outputs, _| {
             let mut chances = widened(outputs);
             softmax(&mut chances);

@@ -22,4 +22,4 @@ pub use env::{MemberEnv, Noise};
 pub use model::Dynamics;
 pub use training::{Budget, Learned, PRECISION, learn};
 
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;

@@ -2,8 +2,10 @@
 
 use anyhow::Result;
 
+use crate::algorithms::behavior::Habits;
 use crate::domain::Discounting;
 use crate::evaluation::estimates::{Evidence, Method};
+use crate::evaluation::kernel::Kernel;
 use crate::evaluation::margins::{MemberReturns, Opinion, Source};
 use crate::evaluation::ratios::Ratios;
 use crate::evaluation::target::{Predictions, TargetPairs};
@@ -61,4 +63,29 @@ pub(super) fn weighted_opinions(
         }
     }
     Ok(opinions)
+}
+
+/// The doubly robust estimate with cross-fitted probabilities. Its bias is the product of their error
+/// and FQE's, for which its distance from plain importance sampling stands in.
+pub(super) fn opinion_by_habits(
+    pairs: &TargetPairs,
+    estimators: &[Predictions],
+    habits: &Habits,
+    discounting: Discounting,
+    seed: u64,
+    pause: &dyn Fn() -> Result<()>,
+) -> Result<Option<Opinion>> {
+    let ratios = Ratios::Known {
+        behavior_logp: habits.logp.clone(),
+        is_estimated: false,
+        kernel: Kernel::clipped(&pairs.space),
+        bandwidth: 0.0,
+    };
+    let opinions = weighted_opinions(pairs, estimators, ratios, discounting, seed, pause)?;
+    let [importance, robust] = opinions[..] else {
+        return Ok(None);
+    };
+    let bias = (robust.value - importance.value).abs();
+    let interval = robust.interval.map(|it| it.widened(bias));
+    Ok(interval.map(|it| Opinion::within(Source::DoublyRobust, robust.value, it)))
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::findings::{Findings, weighted_opinions};
+use super::findings::{Findings, opinion_by_habits, weighted_opinions};
 use super::fitted::Fitted;
 use super::inquiry::Inquiry;
 use super::{fitted, rollouts};
@@ -13,6 +13,8 @@ use crate::evaluation::statistics::mean;
 use crate::evaluation::target::TargetPairs;
 
 const MOST_CHECKED_ROWS: usize = 20_000;
+/// Estimated weights know nothing of an action where it was never taken.
+const MOST_UNTRIED: f64 = 0.01;
 
 impl Inquiry<'_> {
     pub fn gather(&self, ratios: Ratios) -> Result<Findings> {
@@ -50,15 +52,29 @@ impl Inquiry<'_> {
         if self.model.are_poor() && opinions[0].is_hopeless(self.stake) {
             opinions[0].margin = f64::INFINITY;
         }
-        if at_logged_rows == 0.0 {
-            opinions.extend(weighted_opinions(
+        let Self {
+            discounting, seed, ..
+        } = *self;
+        match (ratios, &self.model.habits) {
+            _ if at_logged_rows > 0.0 => {}
+            (Ratios::Unknown, Some(habits)) if fit.untried_share < MOST_UNTRIED => {
+                opinions.extend(opinion_by_habits(
+                    &pairs,
+                    &predictions,
+                    habits,
+                    discounting,
+                    seed,
+                    &pause,
+                )?);
+            }
+            (ratios, _) => opinions.extend(weighted_opinions(
                 &pairs,
                 &predictions,
                 ratios,
-                self.discounting,
-                self.seed,
+                discounting,
+                seed,
                 &pause,
-            )?);
+            )?),
         }
         Ok(Findings {
             opinions,

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::facts::{
     ACTION_LABELS, ALTERED_TASK, ARE_ACTIONS_UNCHECKED, ARE_CATEGORIES_GIVEN,
     ARE_TERMINALS_UNCHECKED, BEHAVIOR_LOGP, Density, ENV, HAS_NEXT_ACTION, MAX_ROWS, OBS_COLUMNS,
-    STATE, State, WHOLE_EPISODES,
+    STATE, State, TIME_LIMIT, WHOLE_EPISODES,
 };
 use super::inputs::{TRANSITIONS_FILE, metadata, widths, world};
 use super::parameters::{AllOr, Count, OneOrMany, Positive, Word};
@@ -318,6 +318,7 @@ impl Kind for LoadDataset {
         let has_state = !outline.layout.state.is_empty();
         known.set(MAX_ROWS, outline.rows);
         known.set(WHOLE_EPISODES, true);
+        known.set(TIME_LIMIT, self.time_limit.as_ref().map(|limit| limit.0));
         known.set(
             STATE,
             if has_state {

@@ -205,7 +205,8 @@ impl Fields {
             ensure!(
                 [Field::Episode, Field::Step, Field::Done]
                     .iter()
-                    .any(|&sign| self.has(sign)),
+                    .any(|&sign| self.has(sign))
+                    || self.time_limit.is_some(),
                 "`terminals: last_rows` needs to know the episodes: name their ids with `columns: {{episode: COLUMN}}`"
             );
             return Ok(());
@@ -231,7 +232,7 @@ impl Fields {
         let last_rows = if self.has(Field::Episode) || self.has(Field::Step) {
             "say `terminals: last_rows` if each episode's last row ends it, "
         } else {
-            ""
+            "say `time_limit: 1` and `terminals: last_rows` if each row is a whole episode, as in a bandit, "
         };
         ensure!(
             self.choices

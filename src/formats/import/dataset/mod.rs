@@ -150,7 +150,10 @@ impl DatasetFile {
                 read_episodes(episodic, &columns, &self.options, &mut findings, visit)
             }
         })?;
-        ensure!(findings.transitions > 0, "it holds no transition");
+        ensure!(
+            findings.transitions > 0,
+            "it holds no transition, since each episode is cut after one row and nothing says where that led; if those rows end their episodes, add `terminals: last_rows`"
+        );
         Ok(findings)
     }
 }
