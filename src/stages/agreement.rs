@@ -79,7 +79,14 @@ fn without_guests(inputs: &Inputs) -> Result<Inputs, Refusal> {
             "`{}` has discrete actions, but `{}` has continuous ones",
             discrete.role, continuous.role
         );
-        let help = "if the logs' actions are amounts that happen to be whole, give `load_dataset` `actions: continuous`";
+        let help = match discrete.products.makes.as_str() {
+            "policy" => {
+                "if the logs' actions are a few choices, give `load_dataset` `actions: discrete`"
+            }
+            _ => {
+                "if the logs' actions are amounts that happen to be whole, give `load_dataset` `actions: continuous`"
+            }
+        };
         return Err(Refusal::new(&*discrete.role, message, help));
     }
     let is_guest = |input: &&Input| {

@@ -85,7 +85,7 @@ def test_what_cannot_be_sampled_is_never_called_sampled(study):
         "returns": {"returns": {"policy": "policy", "episodes": 2}},
     }
     assert "nothing to sample" in study.write(stages).run()
-    assert set(study.table("returns").actions) == {"mode"}
+    assert set(study.table("returns").valued_as) == {"mode"}
 
 
 def test_a_mode_is_stored_without_its_deviations(study):

@@ -149,6 +149,8 @@ def test_an_interrupt_keeps_the_checkpoint():
         time.sleep(1)
         os.kill(os.getpid(), signal.SIGINT)
 
+    # A shell starts its background jobs with this signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     manifest = hopper(steps=10**9)
     trustbell.run(manifest, "logs")
     threading.Thread(target=interrupt, daemon=True).start()

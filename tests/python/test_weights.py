@@ -80,7 +80,7 @@ def test_values_agree_with_scope_rl(study, logs):
     theirs += [discrete.StateActionMarginalIS] * 2
     ours = study.table("value")
     assert list(ours.value) == pytest.approx([it().estimate_policy_value(**inputs) for it in theirs], abs=1e-5)
-    assert set(ours.actions) == {"sample"}
+    assert set(ours.valued_as) == {"sample"}
     assert list(ours.probabilities) == ["", "logged", "logged", "", ""]
 
 

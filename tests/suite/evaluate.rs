@@ -159,7 +159,7 @@ fn actions_that_follow_from_the_state_show_nothing_of_other_actions() {
         let rigid = logs(50, 10, |obs, _| {
             (gain * obs, obs, 0.8 * obs + 0.2 * gain * obs, false)
         });
-        let (_, answer) = evaluate(&rigid, &[("other", -0.2)], "");
+        let (_, answer) = evaluate(&rigid, &[("other", -0.2)], "--actions continuous");
         assert_eq!(policy(&answer, "other")["support"], "none", "{gain}");
         assert_contains(
             answer["verdict"].as_str().unwrap(),

@@ -206,9 +206,13 @@ fn other_values(schema: &Value, current: &Value) -> Vec<Value> {
             .cloned()
             .collect(),
         (_, Some("null")) => Vec::new(),
+        (_, Some("boolean")) => vec![json!(false)],
         (_, Some("string")) => vec![json!("seed")],
         (_, Some("integer")) => vec![json!(current.as_u64().map_or(7, |count| count + 1))],
         (_, Some("number")) => vec![json!(0.25), json!(0.250_000_000_000_000_1)],
+        (_, Some("array")) if schema["items"]["enum"].is_array() => {
+            vec![json!([schema["items"]["enum"][0]])]
+        }
         (_, Some("array")) if schema["items"]["type"] == "integer" => {
             vec![json!([1, 2]), json!([12])]
         }

@@ -247,7 +247,10 @@ fn a_test_set_without_rewards_shows_no_divergence() {
     }
     for training in [&linear::logs(50, 0), &barren] {
         let project = imported(training, &barren);
-        assert_eq!(project.column("value/estimates.parquet", "diverged"), [0.0]);
+        assert_eq!(
+            project.column("value/estimates.parquet", "diverged"),
+            [0.0; 5]
+        );
         assert_eq!(
             project.column("scores/scores.parquet", "diverged").pop(),
             Some(0.0)

@@ -33,7 +33,7 @@ use labels::{ActionChoice, Labels};
 use remarks::{ignored_columns, labels_summary, summary};
 
 /// Raise this when any file is read differently.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 /// Raise this when only a file with discrete actions or categories is read differently.
 const LABELS_VERSION: u32 = 1;
 

@@ -31,7 +31,7 @@ use crate::sim::{CompiledTask, Task};
 use answers::{Files, LAYOUTS, Loaded};
 use parameters::Expected;
 
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 const WEIGHTS: &str = "weights";
 const TRIAL_EPISODES: usize = 10;
 /// How far from `expect_return` the mean may lie in any case, as a share of it.

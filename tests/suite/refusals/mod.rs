@@ -98,7 +98,12 @@ fn mistakes_are_placed_and_explained() {
             7,
             &["there is no file", "did you mean `policy.safetensors`"],
         ),
-        ("policy.safetensors", "study.yaml", 7, &["it is plain text"]),
+        (
+            "policy.safetensors",
+            "study.yaml",
+            7,
+            &["a table without a column `action`"],
+        ),
         (
             "dataset: data",
             "dataset: dta",

@@ -79,12 +79,13 @@ pub fn confirm_done_is_terminal(
     Ok(())
 }
 
-/// Makes each episode's last row a terminal, unless it is known to be cut.
-pub fn end_at_last_rows(structure: &mut Structure) {
+/// Makes each episode's last row a terminal, unless it is known to be cut. A limit of one step only says that
+/// each row is an episode.
+pub fn end_at_last_rows(structure: &mut Structure, time_limit: Option<usize>) {
     let last_rows: Vec<_> = structure.last_rows().collect();
     for row in last_rows {
         let is_before_gap = structure.entries.get(row + 1) == Some(&Entry::AfterGap);
-        if structure.exits[row] == Exit::Open && !is_before_gap {
+        if time_limit == Some(1) || structure.exits[row] == Exit::Open && !is_before_gap {
             structure.exits[row] = Exit::Terminal;
         }
     }

@@ -79,7 +79,7 @@ pub fn of_table(
     }
     endings::number_steps(log, &mut structure, counter);
     if do_last_rows_end {
-        endings::end_at_last_rows(&mut structure);
+        endings::end_at_last_rows(&mut structure, table.time_limit);
     }
     if table.is_done_presumed_terminal {
         endings::confirm_done_is_terminal(log, &mut structure, options, findings)?;
