@@ -18,7 +18,7 @@ const SPREADS: f64 = 1.5;
 /// The bias of rollouts, in multiples of what the models' own errors are seen to do to the value.
 const SENSITIVITIES: f64 = 1.25;
 /// The rest of a bias is a share of the stake, and this is the least.
-const LEAST_BIAS: f64 = 0.02;
+pub const LEAST_BIAS: f64 = 0.02;
 const BIAS_PER_DISAGREEMENT: f64 = 5.0;
 /// Near this disagreement, rollouts stop resembling the task at all.
 const LOST: f64 = 0.075;

@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 
+use super::inquiry::Inquiry;
 use crate::algorithms::behavior::Habits;
 use crate::domain::Discounting;
 use crate::evaluation::estimates::{Evidence, Method};
 use crate::evaluation::kernel::Kernel;
-use crate::evaluation::margins::{MemberReturns, Opinion, Source};
+use crate::evaluation::margins::{LEAST_BIAS, MemberReturns, Opinion, Source};
 use crate::evaluation::ratios::Ratios;
 use crate::evaluation::target::{Predictions, TargetPairs};
 
@@ -71,9 +72,7 @@ pub(super) fn opinion_by_habits(
     pairs: &TargetPairs,
     estimators: &[Predictions],
     habits: &Habits,
-    discounting: Discounting,
-    seed: u64,
-    pause: &dyn Fn() -> Result<()>,
+    inquiry: &Inquiry,
 ) -> Result<Option<Opinion>> {
     let ratios = Ratios::Known {
         behavior_logp: habits.logp.clone(),
@@ -81,11 +80,19 @@ pub(super) fn opinion_by_habits(
         kernel: Kernel::clipped(&pairs.space),
         bandwidth: 0.0,
     };
-    let opinions = weighted_opinions(pairs, estimators, ratios, discounting, seed, pause)?;
+    let pause = || inquiry.checkpoints.pause();
+    let opinions = weighted_opinions(
+        pairs,
+        estimators,
+        ratios,
+        inquiry.discounting,
+        inquiry.seed,
+        &pause,
+    )?;
     let [importance, robust] = opinions[..] else {
         return Ok(None);
     };
-    let bias = (robust.value - importance.value).abs();
+    let bias = (robust.value - importance.value).abs() + LEAST_BIAS * inquiry.stake;
     let interval = robust.interval.map(|it| it.widened(bias));
     Ok(interval.map(|it| Opinion::within(Source::DoublyRobust, robust.value, it)))
 }

@@ -15,4 +15,4 @@ pub use findings::{Departure, Findings};
 pub use inquiry::{Budget, Inquiry};
 pub use unlogged::WithinLogs;
 
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;

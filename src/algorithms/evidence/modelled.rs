@@ -58,14 +58,7 @@ impl Inquiry<'_> {
         match (ratios, &self.model.habits) {
             _ if at_logged_rows > 0.0 => {}
             (Ratios::Unknown, Some(habits)) if fit.untried_share < MOST_UNTRIED => {
-                opinions.extend(opinion_by_habits(
-                    &pairs,
-                    &predictions,
-                    habits,
-                    discounting,
-                    seed,
-                    &pause,
-                )?);
+                opinions.extend(opinion_by_habits(&pairs, &predictions, habits, self)?);
             }
             (ratios, _) => opinions.extend(weighted_opinions(
                 &pairs,
