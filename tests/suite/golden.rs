@@ -211,7 +211,10 @@ fn other_values(schema: &Value, current: &Value) -> Vec<Value> {
         (_, Some("integer")) => vec![json!(current.as_u64().map_or(7, |count| count + 1))],
         (_, Some("number")) => vec![json!(0.25), json!(0.250_000_000_000_000_1)],
         (_, Some("array")) if schema["items"]["enum"].is_array() => {
-            vec![json!([schema["items"]["enum"][0]])]
+            vec![json!([
+                schema["items"]["enum"][0],
+                schema["items"]["enum"][1]
+            ])]
         }
         (_, Some("array")) if schema["items"]["type"] == "integer" => {
             vec![json!([1, 2]), json!([12])]
