@@ -85,11 +85,15 @@ stages:
   blind:
     score: {estimator: candidates, policy: policy, dataset: held_out}
   reference:
-    score: {estimator: auto_q, policy: policy, dataset: held_out}
+    score: {estimator: &ensemble {stage: small_q, where: {algorithm: ensemble}}, policy: policy, dataset: held_out}
   sighted:
     score: {<<: *graded, estimator: candidates, dataset: &on_policy {stage: test, where: {test_noise: 0}}, oracle: *on_policy_truth}
   ranking:
     select: {scores: blind, reference: reference, truth: sighted, over: [setting, noise, steps]}
+  auto_reference:
+    score: {estimator: auto_q, policy: policy, dataset: held_out}
+  auto_ranking:
+    select: {scores: blind, reference: auto_reference, truth: sighted, over: [setting, noise, steps]}
 
   # Where does value error come from?
   starts:
@@ -108,7 +112,7 @@ stages:
   returns:
     returns: {policy: policy}
   values:
-    estimate: {estimator: {stage: small_q, where: {algorithm: ensemble}}, policy: policy, dataset: episodes, returns: returns, over: seed}
+    estimate: {estimator: *ensemble, policy: policy, dataset: episodes, returns: returns, over: seed}
 
   # Which policy is best? Reacher's episodes have 50 steps, which favours importance sampling.
   learner:
