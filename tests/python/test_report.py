@@ -110,9 +110,8 @@ def test_a_page_fits_a_phone_and_opens_with_its_verdict(browser, front_door):
 
 def test_pdf_and_png_show_the_same_picture_with_its_text(front_door, tmp_path):
     for name in ("values.pdf", "values.png"):
-        subprocess.run(
-            [PROGRAM, "export", "evaluate-logs.yaml", "report", "-o", tmp_path / name], cwd=front_door, check=True
-        )
+        export = [PROGRAM, "export", "evaluate-logs.yaml", "report", "-o", tmp_path / name, "--cache", "cache"]
+        subprocess.run(export, cwd=front_door, check=True)
     assert "1. candidate" in subprocess.check_output(["pdftotext", "values.pdf", "-"], cwd=tmp_path, text=True)
     subprocess.run(["pdftoppm", "-r", "288", "-png", "-singlefile", "values.pdf", "poppler"], cwd=tmp_path, check=True)
     ours, theirs = (
