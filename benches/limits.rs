@@ -42,7 +42,10 @@ fn peak(isa: Isa) -> f64 {
 fn bare_steps(task: Task, dataset: &Path) -> Result<f64> {
     let (model, mut rows) = (task.compile()?, Vec::new());
     transitions::read(dataset, |row| {
-        rows.push((row.action, (row.step == 0).then_some(row.state)));
+        rows.push((
+            row.action.clone(),
+            (row.step == 0).then(|| row.state.clone()),
+        ));
         Ok(())
     })?;
     let model = model.mujoco().context("it is no MuJoCo task")?;

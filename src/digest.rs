@@ -39,7 +39,15 @@ impl FromStr for Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(&blake3::Hash::from(self.0).to_hex())
+        // A large sweep spells millions of these, and `Hash::to_hex` goes by single characters.
+        const DIGITS: &[u8; 16] = b"0123456789abcdef";
+        let pairs = self.0.map(|byte| {
+            [
+                DIGITS[usize::from(byte >> 4)],
+                DIGITS[usize::from(byte & 15)],
+            ]
+        });
+        formatter.write_str(str::from_utf8(pairs.as_flattened()).map_err(|_| fmt::Error)?)
     }
 }
 

@@ -12,6 +12,7 @@ pub mod kind;
 mod late;
 pub mod manifest;
 pub mod nn;
+pub mod parallel;
 pub mod random;
 pub mod report;
 pub mod sim;

@@ -115,10 +115,8 @@ fn arm_logs(kinds: &[Registration]) -> Result<Vec<u8>> {
         indices.push(everything.schema_ref().index_of(name)?);
     }
     let logs = everything.project(&indices)?;
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(spreadsheet::header(&logs))?;
-    spreadsheet::write_rows(&mut writer, &logs, None)?;
-    Ok(writer.into_inner()?)
+    let header = spreadsheet::header(&spreadsheet::column_names(&logs));
+    Ok((header + &spreadsheet::rows(&logs, None)?).into_bytes())
 }
 
 /// A file that is there already stays, and must have these bytes.

@@ -10,6 +10,7 @@ use super::exit::{FAILED, SUCCESS, bad_call};
 use super::text;
 use crate::engine::{self, Plan, Selection};
 use crate::manifest::instance_name;
+use crate::parallel;
 use crate::spelling::suggest;
 use crate::store::{Collection, Drops, Inheritance, Store, StudyId, StudySummary};
 use crate::study::open_store;
@@ -153,7 +154,7 @@ pub fn copy(plan: &Plan, own: &Store, arguments: &Copying, out: &mut String) -> 
         ));
     }
     let study = StudyId::new(&to, &arguments.study.manifest, &arguments.study.sets)?;
-    let copied = engine::copy(plan, &selection, &from, &to, &study)?;
+    let copied = parallel::on_all_cores(|| engine::copy(plan, &selection, &from, &to, &study))?;
     writeln!(
         out,
         "copied {} ({}) into {}, which had {} already",

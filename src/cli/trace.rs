@@ -14,6 +14,7 @@ use super::text;
 use crate::digest::Digest;
 use crate::kind::Labels;
 use crate::manifest::{instance_name, label_text};
+use crate::parallel;
 use crate::store::{Record, RootedKey, Store, escape, spell};
 
 /// The record that made each artifact.
@@ -67,7 +68,7 @@ fn records_likeliest_last(store: &Store, file: &Path) -> Result<Vec<Record>> {
     for rooted in store.whole_history()? {
         uses.entry(rooted.key).or_default().push(rooted);
     }
-    let mut records = store.records()?;
+    let mut records = parallel::on_all_cores(|| Ok(store.records()?))?;
     for record in &mut records {
         let own_uses = uses.get(&record.key).into_iter().flatten();
         if let Some(likeliest) = own_uses.max_by_key(|it| likeness(&it.stage, &it.labels)) {

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::distribution::Distribution;
 use super::space::ActionSpace;
 use crate::nn::Matrix;
+use crate::parallel;
 use crate::random::{Stream, Streams};
 
 pub trait Policy: Send + Sync {
@@ -92,6 +93,7 @@ pub fn distribution_at(
     obs_width: usize,
 ) -> Result<Distribution> {
     const CHUNK: usize = 240;
+    const CHUNKS_AT_ONCE: usize = 128;
     let chunk = |start: usize| {
         let mut obs = Matrix::zeros(CHUNK.min(rows.rows() - start), obs_width);
         for row in 0..obs.rows() {
@@ -101,8 +103,11 @@ pub fn distribution_at(
         policy.distribution(&obs)
     };
     let mut all = chunk(0)?;
-    for start in (CHUNK..rows.rows()).step_by(CHUNK) {
-        all.append(&chunk(start)?);
+    let starts: Vec<_> = (CHUNK..rows.rows()).step_by(CHUNK).collect();
+    for starts in starts.chunks(CHUNKS_AT_ONCE) {
+        for more in parallel::map(starts.to_vec(), chunk) {
+            all.append(&more?);
+        }
     }
     Ok(all)
 }

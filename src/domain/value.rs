@@ -6,9 +6,13 @@ use super::labels::ObsColumns;
 use super::logs::Transitions;
 use super::value_table::ValueTable;
 use crate::nn::{Activation, Frozen, Matrix, Weights};
+use crate::parallel;
 use crate::random::{Stream, Streams};
 
+/// Rows in one pass through a network, in one thread's share of them, and in all threads' shares.
 const CHUNK: usize = 256;
+const SHARE: usize = 8 * CHUNK;
+const MOST_PAIRS: usize = 16 * SHARE;
 /// An expectation over a Gaussian policy's actions is the mean of so many pairs of opposite draws.
 const GAUSSIAN_PAIRS: usize = 8;
 
@@ -45,7 +49,7 @@ impl ValueFunction {
     }
 
     /// Q at each row of [s, a]. `time` says how many steps of the horizon are over at a row.
-    pub fn values(&self, pairs: &Matrix, time: impl Fn(usize) -> usize) -> Vec<f64> {
+    pub fn values(&self, pairs: &Matrix, time: impl Fn(usize) -> usize + Sync) -> Vec<f64> {
         let horizon = self.discounting.horizon.steps().unwrap_or(usize::MAX);
         let steps_left = |row: usize| horizon.saturating_sub(time(row));
         let mut values = match &self.table {
@@ -62,34 +66,36 @@ impl ValueFunction {
         values
     }
 
-    fn mean_outputs(&self, pairs: &Matrix, steps_left: impl Fn(usize) -> usize) -> Vec<f64> {
+    fn mean_outputs(&self, pairs: &Matrix, steps_left: impl Fn(usize) -> usize + Sync) -> Vec<f64> {
         let has_clock = self.discounting.horizon != Horizon::Infinite;
         let width = pairs.cols() + self.columns.added_width();
         let mut values = vec![0.0; pairs.rows()];
-        let mut inputs = Matrix::default();
-        let mut buffers = Vec::new();
-        for (first, values) in (0..).step_by(CHUNK).zip(values.chunks_mut(CHUNK)) {
-            inputs.clear(width + usize::from(has_clock));
-            for row in first..first + values.len() {
-                let (pair, clock) = inputs.push_row().split_at_mut(width);
-                self.columns.encode(pairs.row(row), pair);
-                if has_clock {
-                    clock[0] = self.discounting.share_of_first(steps_left(row)) as f32;
+        let shares = (0..).step_by(SHARE).zip(values.chunks_mut(SHARE));
+        parallel::map(shares.collect(), |(start, values): (usize, &mut [f64])| {
+            let mut inputs = Matrix::default();
+            let mut buffers = Vec::new();
+            for (first, values) in (start..).step_by(CHUNK).zip(values.chunks_mut(CHUNK)) {
+                inputs.clear(width + usize::from(has_clock));
+                for row in first..first + values.len() {
+                    let (pair, clock) = inputs.push_row().split_at_mut(width);
+                    self.columns.encode(pairs.row(row), pair);
+                    if has_clock {
+                        clock[0] = self.discounting.share_of_first(steps_left(row)) as f32;
+                    }
+                }
+                for member in &self.members {
+                    let outputs = member.forward(&inputs, &mut buffers).column();
+                    for (mean, output) in values.iter_mut().zip(outputs) {
+                        *mean += f64::from(output) / self.members.len() as f64;
+                    }
                 }
             }
-            for member in &self.members {
-                let outputs = member.forward(&inputs, &mut buffers).column();
-                for (mean, output) in values.iter_mut().zip(outputs) {
-                    *mean += f64::from(output) / self.members.len() as f64;
-                }
-            }
-        }
-
+        });
         values
     }
 
     /// V(s′) of each row, or 0 after a terminal. `time` is that of s′.
-    pub fn next_values(&self, data: Transitions, time: impl Fn(usize) -> usize) -> Vec<f64> {
+    pub fn next_values(&self, data: Transitions, time: impl Fn(usize) -> usize + Sync) -> Vec<f64> {
         let logs = data.logs;
         let mut values =
             self.state_values(&logs.next_obs, logs.obs_width(), data.next_actions, time);
@@ -106,7 +112,7 @@ impl ValueFunction {
         rows: &Matrix,
         obs_width: usize,
         actions: &Distribution,
-        time: impl Fn(usize) -> usize,
+        time: impl Fn(usize) -> usize + Sync,
     ) -> Vec<f64> {
         let mut stream = Streams::new("state values", &[]).stream(0);
         self.drawn_state_values(rows, obs_width, actions, time, GAUSSIAN_PAIRS, &mut stream)
@@ -118,27 +124,29 @@ impl ValueFunction {
         rows: &Matrix,
         obs_width: usize,
         actions: &Distribution,
-        time: impl Fn(usize) -> usize,
+        time: impl Fn(usize) -> usize + Sync,
         draws: usize,
         stream: &mut Stream,
     ) -> Vec<f64> {
         let mut values = vec![0.0; rows.rows()];
         let mut pairs = Matrix::default();
         let mut owners = Vec::new();
-        for first in (0..rows.rows()).step_by(CHUNK) {
-            pairs.clear(obs_width + actions.width());
-            owners.clear();
-            for row in first..rows.rows().min(first + CHUNK) {
-                actions.visit_actions(row, draws, stream, |action, weight| {
-                    let pair = pairs.push_row();
-                    pair[..obs_width].copy_from_slice(&rows.row(row)[..obs_width]);
-                    pair[obs_width..].copy_from_slice(action);
-                    owners.push((row, weight));
-                });
-            }
-            let q = self.values(&pairs, |index| time(owners[index].0));
-            for (&(row, weight), q) in owners.iter().zip(q) {
-                values[row] += weight * q;
+        pairs.clear(obs_width + actions.width());
+        for row in 0..rows.rows() {
+            actions.visit_actions(row, draws, stream, |action, weight| {
+                let pair = pairs.push_row();
+                pair[..obs_width].copy_from_slice(&rows.row(row)[..obs_width]);
+                pair[obs_width..].copy_from_slice(action);
+                owners.push((row, weight));
+            });
+            let is_full =
+                owners.len() >= MOST_PAIRS || owners.len() * pairs.cols() >= 64 * MOST_PAIRS;
+            if is_full || row + 1 == rows.rows() {
+                let q = self.values(&pairs, |index| time(owners[index].0));
+                for ((row, weight), q) in owners.drain(..).zip(q) {
+                    values[row] += weight * q;
+                }
+                pairs.clear(pairs.cols());
             }
         }
         values

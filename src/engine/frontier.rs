@@ -15,7 +15,7 @@ use super::plan::{Artifacts, Plan};
 use super::selection::Selection;
 use super::settings::Settings;
 use crate::kind::{Artifact, Inputs};
-use crate::manifest::InstanceId;
+use crate::manifest::{InstanceId, StageId};
 use crate::store::{Key, Made};
 
 /// A group does not wait for an input that takes more seconds than this.
@@ -72,10 +72,10 @@ impl Context<'_> {
 
     fn runs_together(self) -> Vec<bool> {
         let engine = &self.settings.machine.engine;
-        let stages = self.plan.manifest.stages.iter();
-        let firsts = stages.map(|stage| stage.instances().next());
-        let runs_together = |id| self.plan.runs_together(id, engine);
-        firsts.map(|id| id.is_some_and(runs_together)).collect()
+        let stages = (0..self.plan.manifest.stages.len()).map(StageId);
+        stages
+            .map(|stage| self.plan.runs_together(stage, engine))
+            .collect()
     }
 
     /// It has no facts yet.

@@ -16,6 +16,7 @@ mod pace;
 mod plan;
 mod pool;
 mod queue;
+mod recipes;
 mod run;
 mod selection;
 mod settings;

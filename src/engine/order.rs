@@ -66,7 +66,7 @@ pub(super) struct Packed {
 #[derive(Serialize, Deserialize)]
 struct PackedInput {
     role: Arc<str>,
-    labels: Labels,
+    labels: Arc<Labels>,
     artifact: Arc<Artifact>,
     background: Option<Arc<Background>>,
     kind: String,

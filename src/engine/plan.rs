@@ -9,11 +9,11 @@ use anyhow::Result;
 use petgraph::graph::{DiGraph, NodeIndex};
 
 use super::background;
+use super::recipes::describe_each;
 use crate::digest::Digest;
-use crate::kind::{Artifact, Cost, Input, Inputs, Refusal};
-use crate::manifest::{
-    Instance, InstanceId, Link, Manifest, Setup, StageId, instance_name, label_text,
-};
+use crate::kind::{Artifact, Cost, Input, Inputs, Labels};
+use crate::manifest::{Instance, InstanceId, Manifest, StageId, instance_name, label_text};
+use crate::parallel;
 use crate::store::{Description, Key, Member, RootedKey, Store, ViewEntry};
 
 /// Each instance's artifact, if it has one yet.
@@ -25,87 +25,49 @@ pub struct Plan<'a> {
     graph: DiGraph<(), ()>,
     /// The files that the manifest names, as they were when the plan was made.
     files: HashMap<PathBuf, Digest>,
-    /// Stand-ins for the results, identified by how they would be made.
-    recipes: Artifacts,
+    /// Equal for instances that are bound to get the same key.
+    recipe_ids: Vec<Digest>,
     costs: Vec<Cost>,
+    notices: BTreeMap<InstanceId, Vec<String>>,
+    /// For each stage, one of its instances, with recipes as its inputs.
+    examples: HashMap<StageId, (InstanceId, Inputs)>,
 }
-
-/// For each stage, role and values of the facts that the role may vary with, the first input that had them.
-type Yardsticks = HashMap<(StageId, &'static str, Vec<Option<String>>), InstanceId>;
 
 impl<'a> Plan<'a> {
     /// Refuses, with a `manifest::Error`, any instance whose inputs do not belong together.
     pub fn new(manifest: Arc<Manifest<'a>>, store: &Store) -> Result<Self> {
-        let mut plan = Self {
-            manifest: manifest.clone(),
+        let unchecked = Self {
             graph: graph_of(&manifest),
-            files: HashMap::new(),
-            recipes: Vec::new(),
+            files: file_digests(&manifest, store)?,
+            manifest,
+            recipe_ids: Vec::new(),
             costs: Vec::new(),
+            notices: BTreeMap::new(),
+            examples: HashMap::new(),
         };
-        let mut yardsticks = Yardsticks::new();
-        // Instances that differ only in their inputs share a setup, which is so hashed once for all of them.
-        let mut setup_digests: HashMap<*const Setup, Digest> = HashMap::new();
-        for (id, instance) in plan.ids().zip(&manifest.instances) {
-            let setup = &instance.setup;
-            for (_, path) in setup.files.iter() {
-                if !plan.files.contains_key(path.as_path()) {
-                    plan.files.insert(path.clone(), store.source_digest(path)?);
-                }
+        let count = unchecked.manifest.instances.len();
+        let mut recipe_ids = vec![Digest::of(&[]); count];
+        let mut costs = vec![Cost::default(); count];
+        let mut notices = BTreeMap::new();
+        let mut examples = HashMap::new();
+        describe_each(&unchecked, |id, inputs, recipe| {
+            let instance = unchecked.instance(id);
+            let work = &instance.setup.params.work;
+            recipe_ids[id.0] = recipe.id;
+            costs[id.0] = work.cost(&inputs);
+            let own_notices = work.notices(&inputs);
+            if !own_notices.is_empty() {
+                notices.insert(id, own_notices);
             }
-            let inputs = plan.inputs(id, &plan.recipes).expect("inputs come first");
-            let refuse = |refusal| manifest.refusal(id, &refusal);
-            let facts = setup.params.work.describe(&inputs).map_err(refuse)?;
-            plan.check_yardsticks(id, &mut yardsticks).map_err(refuse)?;
-
-            let setup_digest = setup_digests
-                .entry(Arc::as_ptr(setup))
-                .or_insert_with(|| plan.setup_description(id).key().into());
-            let recipe = Artifact {
-                id: recipe_id(*setup_digest, setup, &inputs)?,
-                facts,
-                files: BTreeMap::new(),
-                remarks: Vec::new(),
-            };
-            plan.costs.push(setup.params.work.cost(&inputs));
-            plan.recipes.push(Some(Arc::new(recipe)));
-        }
-        Ok(plan)
-    }
-
-    /// Enforces `Role::varies_only_with`.
-    fn check_yardsticks(&self, id: InstanceId, yardsticks: &mut Yardsticks) -> Result<(), Refusal> {
-        let instance = self.instance(id);
-        for link in &instance.inputs {
-            if link.role.varies_only_with.is_empty() {
-                continue;
-            }
-            let input = self.recipe(link.instance);
-            let facts = link.role.varies_only_with.iter();
-            let values = facts.map(|fact| input.facts.get(*fact).cloned()).collect();
-            let class = (instance.stage, link.role.name, values);
-            let first = *yardsticks.entry(class).or_insert(link.instance);
-            if self.recipe(first).id != input.id {
-                return Err(self.second_yardstick(link, first));
-            }
-        }
-        Ok(())
-    }
-
-    fn second_yardstick(&self, link: &Link, first: InstanceId) -> Refusal {
-        let role = link.role.name;
-        let message = format!(
-            "`{role}` may vary only with the {}, so that results can be compared. \
-             Here it is {} for some of them and {} for others",
-            link.role.varies_only_with.join(" and the "),
-            self.manifest.name_of(first),
-            self.manifest.name_of(link.instance),
-        );
-        let help = format!(
-            "pick one value of its other axes: `{role}: {{stage: {}, where: {{AXIS: VALUE}}}}`",
-            self.manifest.stage_of(link.instance).name
-        );
-        Refusal::new(role, message, help)
+            examples.entry(instance.stage).or_insert((id, inputs));
+        })?;
+        Ok(Self {
+            recipe_ids,
+            costs,
+            notices,
+            examples,
+            ..unchecked
+        })
     }
 
     pub fn ids(&self) -> impl DoubleEndedIterator<Item = InstanceId> + use<> {
@@ -116,8 +78,11 @@ impl<'a> Plan<'a> {
         &self.manifest.instances[id.0]
     }
 
-    fn recipe(&self, id: InstanceId) -> &Artifact {
-        self.recipes[id.0].as_ref().expect("each has a recipe")
+    /// Stand-ins for all results, which the plan does not keep.
+    pub(super) fn recipes(&self) -> Result<Artifacts> {
+        let mut recipes = vec![None; self.manifest.instances.len()];
+        describe_each(self, |id, _, recipe| recipes[id.0] = Some(recipe.clone()))?;
+        Ok(recipes)
     }
 
     /// Once for each link.
@@ -133,7 +98,7 @@ impl<'a> Plan<'a> {
             for row in &stage.rows {
                 let labels = self.manifest.labels(stage, &row.point);
                 hasher.update(instance_name(&stage.name, labels).as_bytes());
-                hasher.update(self.recipe(row.instance).id.as_bytes());
+                hasher.update(self.recipe_ids[row.instance.0].as_bytes());
             }
         }
         hasher.finalize().into()
@@ -143,15 +108,16 @@ impl<'a> Plan<'a> {
         self.costs[id.0]
     }
 
-    pub fn notices(&self, id: InstanceId) -> Vec<String> {
-        let work = &self.instance(id).setup.params.work;
-        work.notices(&self.inputs(id, &self.recipes).unwrap_or_default())
+    /// Of the instances that have any.
+    pub fn notices(&self) -> impl Iterator<Item = (InstanceId, Vec<String>)> {
+        self.notices.iter().map(|(id, texts)| (*id, texts.clone()))
     }
 
-    pub(super) fn runs_together(&self, id: InstanceId, engine: &str) -> bool {
-        let work = &self.instance(id).setup.params.work;
-        let inputs = self.inputs(id, &self.recipes);
-        inputs.is_some_and(|inputs| work.together(&inputs, engine).is_some())
+    pub(super) fn runs_together(&self, stage: StageId, engine: &str) -> bool {
+        self.examples.get(&stage).is_some_and(|(id, inputs)| {
+            let work = &self.instance(*id).setup.params.work;
+            work.together(inputs, engine).is_some()
+        })
     }
 
     pub(super) fn rooted(&self, id: InstanceId, key: Key) -> RootedKey {
@@ -168,8 +134,9 @@ impl<'a> Plan<'a> {
 
     /// `None` while an input has no artifact.
     pub(super) fn inputs(&self, id: InstanceId, artifacts: &Artifacts) -> Option<Inputs> {
-        let mut inputs = Vec::new();
-        for group in self.instance(id).inputs.chunk_by(|a, b| a.name == b.name) {
+        let links = &self.instance(id).inputs;
+        let mut inputs = Vec::with_capacity(links.len());
+        for group in links.chunk_by(|a, b| a.name == b.name) {
             let first = inputs.len();
             for link in group {
                 inputs.push(Input {
@@ -194,11 +161,6 @@ impl<'a> Plan<'a> {
         Some(self.description(id, &inputs).key())
     }
 
-    /// The description with recipes in place of inputs. All but its inputs are what they will be.
-    pub(super) fn provisional_description(&self, id: InstanceId) -> Description {
-        self.description(id, &self.inputs(id, &self.recipes).unwrap_or_default())
-    }
-
     pub(super) fn description(&self, id: InstanceId, inputs: &Inputs) -> Description {
         let mut description = self.setup_description(id);
         description.params.extend(background::as_parameters(inputs));
@@ -208,7 +170,7 @@ impl<'a> Plan<'a> {
         for input in &inputs.0 {
             let members = description.inputs.entry(input.role.to_string());
             members.or_default().push(Member {
-                labels: input.labels.clone(),
+                labels: Labels::clone(&input.labels),
                 digest: input.artifact.id,
             });
         }
@@ -216,7 +178,7 @@ impl<'a> Plan<'a> {
     }
 
     /// The part of a description that does not depend on the inputs.
-    fn setup_description(&self, id: InstanceId) -> Description {
+    pub(super) fn setup_description(&self, id: InstanceId) -> Description {
         let setup = &self.instance(id).setup;
         let signature = &self.manifest.stage_of(id).kind.signature;
         let mut description = Description {
@@ -238,16 +200,27 @@ impl<'a> Plan<'a> {
 
     /// Each instance's key, once its inputs are stored, and its artifact if that is stored too. Writes nothing.
     pub fn stored(&self, store: &Store) -> io::Result<(Vec<Option<Key>>, Artifacts)> {
-        let mut keys = Vec::new();
-        let mut artifacts = Artifacts::new();
-        for id in self.ids() {
-            let key = self.key(id, &artifacts);
-            let artifact = match key {
-                Some(key) => store.look_up(key)?,
-                None => None,
-            };
-            keys.push(key);
-            artifacts.push(artifact.map(Arc::new));
+        self.stored_among(store, |_| true)
+    }
+
+    /// The same for only some instances, which must include all that they were made from.
+    pub fn stored_among(
+        &self,
+        store: &Store,
+        is_wanted: impl Fn(InstanceId) -> bool,
+    ) -> io::Result<(Vec<Option<Key>>, Artifacts)> {
+        let mut keys = vec![None; self.manifest.instances.len()];
+        let mut artifacts = vec![None; keys.len()];
+        for stage in &self.manifest.stages {
+            let wanted = stage.instances().filter(|&id| is_wanted(id));
+            let found = parallel::map(wanted.collect(), |id| {
+                let key = self.key(id, &artifacts)?;
+                Some((id, key, store.look_up(key)))
+            });
+            for (id, key, artifact) in found.into_iter().flatten() {
+                keys[id.0] = Some(key);
+                artifacts[id.0] = artifact?.map(Arc::new);
+            }
         }
         Ok((keys, artifacts))
     }
@@ -283,16 +256,14 @@ fn graph_of(manifest: &Manifest) -> DiGraph<(), ()> {
     graph
 }
 
-/// Equal for instances that are bound to get the same key. It is never stored, so it needs no fixed encoding.
-fn recipe_id(setup_digest: Digest, setup: &Setup, inputs: &Inputs) -> Result<Digest> {
-    let mut by_role: Vec<_> = inputs.0.iter().collect();
-    by_role.sort_by_key(|input| &input.role);
-    let mut bytes = setup_digest.as_bytes().to_vec();
-    serde_json::to_writer(&mut bytes, &setup.params.work.code(inputs))?;
-    serde_json::to_writer(&mut bytes, &background::as_parameters(inputs))?;
-    for input in by_role {
-        serde_json::to_writer(&mut bytes, &(&input.role, &input.labels))?;
-        bytes.extend(input.artifact.id.as_bytes());
+fn file_digests(manifest: &Manifest, store: &Store) -> Result<HashMap<PathBuf, Digest>> {
+    let mut digests = HashMap::new();
+    for instance in &manifest.instances {
+        for (_, path) in instance.setup.files.iter() {
+            if !digests.contains_key(path.as_path()) {
+                digests.insert(path.clone(), store.source_digest(path)?);
+            }
+        }
     }
-    Ok(Digest::of(&bytes))
+    Ok(digests)
 }

@@ -40,12 +40,24 @@ pub fn forecast(
     study: &StudyId,
 ) -> Result<Vec<Forecast>> {
     let (keys, artifacts) = plan.stored(store)?;
+    if artifacts.iter().all(Option::is_some) {
+        return Ok(plan
+            .ids()
+            .filter(|&id| selection.wants(id))
+            .map(cached)
+            .collect());
+    }
     let history = history_for(store, study)?;
+    let is_keyed = keys.iter().all(Option::is_some);
     let forecaster = Forecaster {
         plan,
         store,
         keys,
         artifacts,
+        recipes: match history.is_empty() || is_keyed {
+            true => Artifacts::new(),
+            false => plan.recipes()?,
+        },
         attempted: history.iter().map(|rooted| rooted.key).collect(),
         history,
     };
@@ -79,6 +91,8 @@ struct Forecaster<'a> {
     store: &'a Store,
     keys: Vec<Option<Key>>,
     artifacts: Artifacts,
+    /// Only if some instance that has no key yet can be compared with an earlier one.
+    recipes: Artifacts,
     history: Vec<RootedKey>,
     attempted: HashSet<Key>,
 }
@@ -175,7 +189,12 @@ impl Forecaster<'_> {
         let Some(previous) = previous else {
             return (Prospect::WillRun, vec![NEW.into()]);
         };
-        let mut description = self.plan.provisional_description(id);
+        // All but its inputs are what they will be.
+        let inputs = self
+            .plan
+            .inputs(id, &self.recipes)
+            .expect("each has a recipe");
+        let mut description = self.plan.description(id, &inputs);
         // Pending inputs have made no remarks yet.
         if let Some(remarks) = previous.params.get(REMARKS) {
             description.params.insert(REMARKS.into(), remarks.clone());

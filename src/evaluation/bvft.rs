@@ -7,8 +7,10 @@
 use anyhow::Result;
 
 use super::pool::{Candidate, Pool};
+use crate::parallel;
 
 const WIDTHS: u32 = 10;
+const SCORES_AT_ONCE: usize = 16;
 
 /// A candidate's rows, in the order of q.
 struct Sorted {
@@ -92,36 +94,44 @@ pub fn bvft(pool: &Pool, pause: &dyn Fn() -> Result<()>) -> Result<Vec<f64>> {
         .get(ranges.len() / 2)
         .map_or(1.0, |range| range.max(1e-12));
 
-    let mut groups = vec![[0.0; 2]; pool.rows()];
-    // A score is exact if it is below the lowest before it, or if `lowest` is `None`.
-    let mut scores_at = |halvings: u32, mut lowest: Option<&mut f64>| -> Result<Vec<f64>> {
+    let bins_at = |halvings: u32| {
         let width = typical_range / f64::from(1 << halvings);
-        let bins: Vec<_> = sorted.iter().map(|it| it.bins(width)).collect();
-        let mut scores = Vec::new();
-        for (own, own_bins) in sorted.iter().zip(&bins) {
-            pause()?;
-            let mut score = 0.0;
-            for other_bins in &bins {
-                score = own.error(own_bins, other_bins, &mut groups).max(score);
-                if lowest.as_deref().is_some_and(|&lowest| score >= lowest) {
-                    break;
-                }
-            }
-            if let Some(lowest) = &mut lowest {
-                **lowest = lowest.min(score);
-            }
-            scores.push(score);
-        }
-        Ok(scores)
+        parallel::map(sorted.iter().collect(), |it: &Sorted| it.bins(width))
     };
+    // A score is exact if it is below `limit`.
+    let score = |own: usize, bins: &[Bins], limit: f64| {
+        let mut groups = vec![[0.0; 2]; bins.iter().map(|it| it.edges.len()).max().unwrap_or(0)];
+        let mut score = 0.0;
+        for other in bins {
+            score = sorted[own].error(&bins[own], other, &mut groups).max(score);
+            if score >= limit {
+                break;
+            }
+        }
+        score
+    };
+
     let mut best = 0;
     let mut lowest = f64::INFINITY;
     for halvings in 0..WIDTHS {
-        let before = lowest;
-        scores_at(halvings, Some(&mut lowest))?;
-        if lowest < before {
-            best = halvings;
+        let bins = bins_at(halvings);
+        for own in 0..sorted.len() {
+            pause()?;
+            let score = score(own, &bins, lowest);
+            if score < lowest {
+                lowest = score;
+                best = halvings;
+            }
         }
     }
-    scores_at(best, None)
+    let bins = bins_at(best);
+    let mut scores = Vec::new();
+    for first in (0..sorted.len()).step_by(SCORES_AT_ONCE) {
+        pause()?;
+        let some = first..sorted.len().min(first + SCORES_AT_ONCE);
+        scores.extend(parallel::map(some.collect(), |own| {
+            score(own, &bins, f64::INFINITY)
+        }));
+    }
+    Ok(scores)
 }

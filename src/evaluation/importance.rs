@@ -17,11 +17,14 @@ use std::cmp::Reverse;
 use anyhow::Result;
 
 use crate::domain::Discounting;
+use crate::parallel;
 use crate::random::Stream;
 
 const RESAMPLES: usize = 200;
 /// So many resamples share one pass over the steps, which would otherwise wait for memory.
 const TOGETHER: usize = 8;
+/// Passes over the episodes that run side by side, each with counts of its own in memory.
+const PASSES_AT_ONCE: usize = 4;
 /// Steps that are discounted below this are left out.
 const NEGLIGIBLE: f64 = 1e-6;
 
@@ -182,11 +185,18 @@ impl Weighted {
         let mut resamples = Vec::new();
         while resamples.len() < RESAMPLES {
             pause()?;
-            let mut counts = vec![[0.0; TOGETHER]; episodes];
-            for draw in 0..TOGETHER * episodes {
-                counts[stream.below(episodes)][draw / episodes] += 1.0;
-            }
-            resamples.extend(self.values_of(&counts));
+            let draw = |_| {
+                let mut counts = vec![[0.0; TOGETHER]; episodes];
+                for draw in 0..TOGETHER * episodes {
+                    counts[stream.below(episodes)][draw / episodes] += 1.0;
+                }
+                counts
+            };
+            let passes = (RESAMPLES - resamples.len())
+                .div_ceil(TOGETHER)
+                .min(PASSES_AT_ONCE);
+            let counts = (0..passes).map(draw).collect();
+            resamples.extend(parallel::map(counts, |counts| self.values_of(&counts)).concat());
         }
         Ok(resamples)
     }

@@ -106,16 +106,16 @@ impl Kernel {
             let deviation = bandwidth * f64::from(bounds.half_width());
             let z = |value: f32| (f64::from(value) - f64::from(centre[index])) / deviation;
             let mass_beyond =
-                [-z(bounds.low), z(bounds.high)].map(|z| libm::erfc(z / SQRT_2) / 2.0);
+                |side: usize| libm::erfc([-z(bounds.low), z(bounds.high)][side] / SQRT_2) / 2.0;
             let is_reached = [value <= bounds.low, value >= bounds.high];
 
             let mut log_density = -z(value) * z(value) / 2.0 - libm::log(deviation * TAU.sqrt());
             let mut mass = 1.0;
             for side in 0..2 {
                 match (edges[side], is_reached[side]) {
-                    (Edge::Clipped, true) => log_density = libm::log(mass_beyond[side]),
+                    (Edge::Clipped, true) => log_density = libm::log(mass_beyond(side)),
                     (Edge::Closed, true) => return f64::NEG_INFINITY,
-                    (Edge::Closed, false) => mass -= mass_beyond[side],
+                    (Edge::Closed, false) => mass -= mass_beyond(side),
                     _ => {}
                 }
             }

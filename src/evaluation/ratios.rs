@@ -3,6 +3,7 @@
 use super::kernel::Kernel;
 use super::target::TargetPairs;
 use crate::domain::Distribution;
+use crate::parallel;
 
 /// How the logged actions compare with the target's.
 pub enum Ratios {
@@ -55,8 +56,7 @@ impl Ratios {
         else {
             return vec![0.0; pairs.logs.rows()];
         };
-        let mut log_ratios = Vec::with_capacity(behavior_logp.len());
-        for (row, behavior) in behavior_logp.iter().enumerate() {
+        parallel::map((0..behavior_logp.len()).collect(), |row| {
             let action = pairs.logs.action(row);
             let target = match &pairs.actions {
                 Distribution::Certain(centres) => {
@@ -65,8 +65,7 @@ impl Ratios {
                 Distribution::Gaussian(it) if !kernel.is_comparable(action, it.squash) => None,
                 sampled => sampled.log_density(row, action),
             };
-            log_ratios.push(target.unwrap_or(f64::NEG_INFINITY) - behavior);
-        }
-        log_ratios
+            target.unwrap_or(f64::NEG_INFINITY) - behavior_logp[row]
+        })
     }
 }

@@ -153,10 +153,8 @@ impl<'a> TargetPairs<'a> {
             Clock::AtStart => 0,
         };
         let time = |row: usize| time_since(row, 0);
-        let (q_values, v) = rayon::join(
-            || q.values(&logs.pairs, time),
-            || q.state_values(&logs.pairs, logs.obs_width(), &self.actions, time),
-        );
+        let q_values = q.values(&logs.pairs, time);
+        let v = q.state_values(&logs.pairs, logs.obs_width(), &self.actions, time);
         let time_after = |trajectory: usize| time_since(self.trajectories[trajectory].end - 1, 1);
         let last_v = q.state_values(
             &self.last_obs,

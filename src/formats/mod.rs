@@ -8,6 +8,8 @@ pub mod onnx;
 pub mod policies;
 pub mod spreadsheet;
 pub mod table;
+mod table_source;
+pub mod table_writer;
 pub mod tensors;
 pub mod transitions;
 mod value_table;

@@ -1,6 +1,6 @@
 //! Arrow tables as CSV that is safe to open in a spreadsheet.
-
-use std::io::Write;
+//!
+//! Nearly every field is a number, which needs no quotes. A CSV library's look at each would double the time.
 
 use anyhow::Result;
 use arrow::array::{AsArray, RecordBatch};
@@ -10,18 +10,28 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use super::table::spreadsheet_text;
 
 /// A vector becomes the columns `obs_0`, `obs_1`, ….
-pub fn header(batch: &RecordBatch) -> Vec<String> {
-    let mut header = Vec::new();
+pub fn column_names(batch: &RecordBatch) -> Vec<String> {
+    let mut names = Vec::new();
     for field in batch.schema_ref().fields() {
-        let name = spreadsheet_text(field.name());
+        let name = field.name();
         match field.data_type() {
             DataType::FixedSizeList(_, width) => {
-                header.extend((0..*width).map(|index| format!("{name}_{index}")));
+                names.extend((0..*width).map(|index| format!("{name}_{index}")));
             }
-            _ => header.push(name),
+            _ => names.push(name.clone()),
         }
     }
-    header
+    names
+}
+
+pub fn header(names: &[String]) -> String {
+    let mut line = String::new();
+    for name in names {
+        push_text(name, &mut line);
+        line.push(',');
+    }
+    end_line(0, &mut line);
+    line
 }
 
 struct Column<'a> {
@@ -31,18 +41,14 @@ struct Column<'a> {
 }
 
 enum Values<'a> {
-    /// Most of a dataset. They are printed as Arrow would print them, without its cost for each value.
+    /// Most of a dataset, so they are spared Arrow's cost for each value.
     Floats(&'a [f32]),
     Numbers(ArrayFormatter<'a>),
     Text(ArrayFormatter<'a>),
 }
 
 /// `last_field` is added to every row.
-pub fn write_rows(
-    writer: &mut csv::Writer<impl Write>,
-    batch: &RecordBatch,
-    last_field: Option<&str>,
-) -> Result<()> {
+pub fn rows(batch: &RecordBatch, last_field: Option<&str>) -> Result<String> {
     let options = FormatOptions::default();
     let mut columns = Vec::new();
     for column in batch.columns() {
@@ -58,31 +64,51 @@ pub fn write_rows(
         };
         columns.push(Column { values, width });
     }
-    let mut line = csv::ByteRecord::new();
-    let mut digits = ryu::Buffer::new();
+
+    let mut lines = String::new();
+    let mut digits = zmij::Buffer::new();
     let mut text = String::new();
     for row in 0..batch.num_rows() {
-        line.clear();
+        let start = lines.len();
         for column in &columns {
             for index in row * column.width..(row + 1) * column.width {
-                text.clear();
                 match &column.values {
-                    Values::Floats(floats) => {
-                        line.push_field(digits.format(floats[index]).as_bytes())
-                    }
-                    Values::Numbers(numbers) => {
-                        numbers.value(index).write(&mut text)?;
-                        line.push_field(text.as_bytes());
-                    }
+                    Values::Floats(floats) => lines.push_str(digits.format(floats[index])),
+                    Values::Numbers(numbers) => numbers.value(index).write(&mut lines)?,
                     Values::Text(texts) => {
+                        text.clear();
                         texts.value(index).write(&mut text)?;
-                        line.push_field(spreadsheet_text(&text).as_bytes());
+                        push_text(&text, &mut lines);
                     }
                 }
+                lines.push(',');
             }
         }
-        line.extend(last_field);
-        writer.write_byte_record(&line)?;
+        if let Some(text) = last_field {
+            push_text(text, &mut lines);
+            lines.push(',');
+        }
+        end_line(start, &mut lines);
     }
-    Ok(())
+    Ok(lines)
+}
+
+/// Quoted as in RFC 4180, where it must be.
+fn push_text(text: &str, line: &mut String) {
+    let text = spreadsheet_text(text);
+    if text.contains([',', '"', '\r', '\n']) {
+        *line += &format!("\"{}\"", text.replace('"', "\"\""));
+    } else {
+        *line += &text;
+    }
+}
+
+/// Replaces the comma after the last field of the line that begins at `start`.
+fn end_line(start: usize, lines: &mut String) {
+    lines.pop();
+    // Readers skip an empty line.
+    if lines.len() == start {
+        *lines += "\"\"";
+    }
+    lines.push('\n');
 }

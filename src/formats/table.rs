@@ -20,10 +20,11 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use serde_json::Value;
 
 use super::Metadata;
+use super::table_source::Source;
 
 /// Rows in a batch that is read or written. Page boundaries follow from it, so it is part of the format.
 pub const BATCH_ROWS: usize = 1024;
-const GROUP_ROWS: usize = 16 * BATCH_ROWS;
+pub(super) const GROUP_ROWS: usize = 16 * BATCH_ROWS;
 
 /// Declares a table: a struct for one row, and from it the columns, their documentation and a writer.
 #[macro_export]
@@ -190,12 +191,11 @@ pub fn writer<W: Write + Send>(
 }
 
 /// An open Parquet file.
-pub struct Table(ParquetRecordBatchReaderBuilder<std::fs::File>);
+pub struct Table(ParquetRecordBatchReaderBuilder<Source>);
 
 impl Table {
     pub fn open(path: &Path) -> Result<Self> {
-        let builder =
-            ParquetRecordBatchReaderBuilder::try_new(fs_err::File::open(path)?.into_file());
+        let builder = ParquetRecordBatchReaderBuilder::try_new(Source::open(path)?);
         Ok(Self(
             builder
                 .with_context(|| format!("cannot read {}", path.display()))?

@@ -8,13 +8,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use arrow::array::{ArrayRef, AsArray, FixedSizeListArray, PrimitiveArray, RecordBatch};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Field, Float32Type, Float64Type};
-use parquet::arrow::ArrowWriter;
-use parquet::file::metadata::KeyValue;
+use arrow::error::ArrowError;
 
 use super::Metadata;
 use super::table::{self, BATCH_ROWS, Cell, Table, as_numbers, column};
+use super::table_writer::TableWriter;
 use crate::domain::{Logs, Transition};
 use crate::nn::Matrix;
+use crate::parallel::read_ahead;
 
 /// The name, type and meaning of each column.
 pub const COLUMNS: &[[&str; 3]] = &[
@@ -118,7 +119,7 @@ pub fn is_broken(path: &Path) -> Result<bool> {
 /// Writes in batches of one size, so that the bytes do not depend on how the rows arrive.
 pub struct Writer<W: Write + Send> {
     layout: Layout,
-    parquet: ArrowWriter<W>,
+    parquet: TableWriter<W>,
     /// The first `filled` wait for a whole batch. The others are kept for their memory.
     pending: Vec<Transition>,
     filled: usize,
@@ -126,7 +127,7 @@ pub struct Writer<W: Write + Send> {
 
 impl<W: Write + Send> Writer<W> {
     pub fn new(layout: &Layout, metadata: &Metadata, file: W) -> Result<Self> {
-        let parquet = table::writer(to_batch(layout, &[])?.schema(), metadata, file)?;
+        let parquet = TableWriter::new(to_batch(layout, &[])?.schema(), metadata, file)?;
         Ok(Self {
             layout: layout.clone(),
             parquet,
@@ -146,17 +147,13 @@ impl<W: Write + Send> Writer<W> {
 
     fn write_pending(&mut self) -> Result<()> {
         let rows = &self.pending[..std::mem::take(&mut self.filled)];
-        Ok(self.parquet.write(&to_batch(&self.layout, rows)?)?)
+        self.parquet.write(to_batch(&self.layout, rows)?)
     }
 
     pub fn finish(mut self, is_broken: bool) -> Result<()> {
         self.write_pending()?;
-        if is_broken {
-            self.parquet
-                .append_key_value_metadata(KeyValue::new(BROKEN.into(), String::from("true")));
-        }
-        self.parquet.close()?;
-        Ok(())
+        let flag = is_broken.then(|| (BROKEN.into(), "true".into()));
+        self.parquet.finish(Metadata::from_iter(flag))
     }
 }
 
@@ -247,10 +244,34 @@ pub fn vectors<'a, T: ArrowPrimitiveType>(
         .collect())
 }
 
-/// Hands each row to `visit`, in order.
-pub fn read(path: &Path, mut visit: impl FnMut(Transition) -> Result<()>) -> Result<()> {
-    let layout = Layout::of_file(path)?;
-    for batch in Table::open(path)?.batches()? {
+/// Lends each row to `visit`, in order.
+pub fn read(path: &Path, visit: impl FnMut(&mut Transition) -> Result<()>) -> Result<()> {
+    read_as(path, &Layout::of_file(path)?, visit)
+}
+
+/// The same with only the optional columns that `layout` has.
+pub fn read_as(
+    path: &Path,
+    layout: &Layout,
+    visit: impl FnMut(&mut Transition) -> Result<()>,
+) -> Result<()> {
+    let schema = to_batch(layout, &[])?.schema();
+    let names: Vec<_> = schema
+        .fields()
+        .iter()
+        .map(|it| it.name().as_str())
+        .collect();
+    let batches = Table::open(path)?.select(&names)?.batches()?;
+    read_ahead(batches, |batches| visit_rows(batches, layout, visit))
+}
+
+fn visit_rows(
+    batches: impl Iterator<Item = Result<RecordBatch, ArrowError>>,
+    layout: &Layout,
+    mut visit: impl FnMut(&mut Transition) -> Result<()>,
+) -> Result<()> {
+    let mut transition = Transition::default();
+    for batch in batches {
         let batch = batch?;
         let numbers = |name| as_numbers(column(&batch, name)?);
         let episode = numbers("episode")?;
@@ -273,21 +294,23 @@ pub fn read(path: &Path, mut visit: impl FnMut(Transition) -> Result<()>) -> Res
             .map(|(name, _)| vectors::<Float64Type>(&batch, name))
             .collect::<Result<Vec<_>>>()?;
         for row in 0..batch.num_rows() {
-            visit(Transition {
-                episode: episode[row] as u64,
-                step: step[row] as u64,
-                obs: obs[row].to_vec(),
-                action: action[row].to_vec(),
-                reward: reward[row],
-                next_obs: next_obs[row].to_vec(),
-                terminal: terminal[row] != 0.0,
-                truncated: truncated[row] != 0.0,
-                behavior_logp: Some(logp[row]).filter(|logp| !logp.is_nan()),
-                next_action: next_action
-                    .as_ref()
-                    .map_or(Vec::new(), |actions| actions[row].to_vec()),
-                state: state.iter().flat_map(|field| field[row]).copied().collect(),
-            })?;
+            transition.episode = episode[row] as u64;
+            transition.step = step[row] as u64;
+            obs[row].clone_into(&mut transition.obs);
+            action[row].clone_into(&mut transition.action);
+            transition.reward = reward[row];
+            next_obs[row].clone_into(&mut transition.next_obs);
+            transition.terminal = terminal[row] != 0.0;
+            transition.truncated = truncated[row] != 0.0;
+            transition.behavior_logp = Some(logp[row]).filter(|logp| !logp.is_nan());
+            if let Some(actions) = &next_action {
+                actions[row].clone_into(&mut transition.next_action);
+            }
+            transition.state.clear();
+            for field in &state {
+                transition.state.extend_from_slice(field[row]);
+            }
+            visit(&mut transition)?;
         }
     }
     Ok(())
@@ -312,24 +335,30 @@ pub fn read_logs(path: &Path) -> Result<Logs> {
         next_obs: Matrix::zeros(table.rows(), obs_width),
         ..Logs::default()
     };
-    for batch in table.batches()? {
-        let batch = batch?;
-        let first_row = logs.rows();
-        copy_vectors(&batch, "obs", &mut logs.pairs, first_row, 0)?;
-        copy_vectors(&batch, "action", &mut logs.pairs, first_row, obs_width)?;
-        copy_vectors(&batch, "next_obs", &mut logs.next_obs, first_row, 0)?;
-        let numbers = |name| as_numbers(column(&batch, name)?);
-        logs.reward.extend(numbers("reward")?);
-        logs.terminal
-            .extend(numbers("terminal")?.iter().map(|&flag| flag != 0.0));
-        logs.truncated
-            .extend(numbers("truncated")?.iter().map(|&flag| flag != 0.0));
-        logs.episode
-            .extend(numbers("episode")?.iter().map(|&number| number as u64));
-        logs.step
-            .extend(numbers("step")?.iter().map(|&number| number as u64));
-    }
+    read_ahead(table.batches()?, |mut batches| {
+        batches.try_for_each(|batch| append(&batch?, &mut logs))
+    })?;
     Ok(logs)
+}
+
+/// The matrices of `logs` have all their rows already.
+fn append(batch: &RecordBatch, logs: &mut Logs) -> Result<()> {
+    let first_row = logs.rows();
+    let obs_width = logs.obs_width();
+    copy_vectors(batch, "obs", &mut logs.pairs, first_row, 0)?;
+    copy_vectors(batch, "action", &mut logs.pairs, first_row, obs_width)?;
+    copy_vectors(batch, "next_obs", &mut logs.next_obs, first_row, 0)?;
+    let numbers = |name| anyhow::Ok(as_numbers(column(batch, name)?)?.into_iter());
+    logs.reward.extend(numbers("reward")?);
+    logs.terminal
+        .extend(numbers("terminal")?.map(|flag| flag != 0.0));
+    logs.truncated
+        .extend(numbers("truncated")?.map(|flag| flag != 0.0));
+    logs.episode
+        .extend(numbers("episode")?.map(|number| number as u64));
+    logs.step
+        .extend(numbers("step")?.map(|number| number as u64));
+    Ok(())
 }
 
 pub fn read_next_actions(path: &Path) -> Result<Matrix> {

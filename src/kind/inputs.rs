@@ -66,7 +66,7 @@ pub struct Background {
 pub struct Input {
     pub role: Arc<str>,
     /// The values of the pooled axes, for a member of a group.
-    pub labels: Labels,
+    pub labels: Arc<Labels>,
     pub products: Arc<Products>,
     pub artifact: Arc<Artifact>,
     /// For a role that `is_shown`, its first member carries this for all.

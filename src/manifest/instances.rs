@@ -1,5 +1,6 @@
 //! Gives each point of a stage its checked parameters and its links to inputs.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -26,6 +27,9 @@ pub(super) struct Instances<'a> {
     pub named_files: BTreeSet<PathBuf>,
     /// Kept once each, since a sweep often names one large folder at every point.
     file_lists: HashSet<Arc<[(String, PathBuf)]>>,
+    /// Likewise, by the pooled axes and their values.
+    label_sets: HashMap<(AxisSet, Point), Arc<Labels>>,
+    no_labels: Arc<Labels>,
     excess: usize,
 }
 
@@ -36,6 +40,8 @@ impl<'a> Instances<'a> {
             list: Vec::new(),
             named_files: BTreeSet::new(),
             file_lists: HashSet::new(),
+            label_sets: HashMap::new(),
+            no_labels: Arc::default(),
             excess: 0,
         }
     }
@@ -51,16 +57,19 @@ impl<'a> Instances<'a> {
         let mut setups: HashMap<Point, Arc<Setup>> = HashMap::new();
         for (row, picks) in stage.rows.iter().zip(&wiring.picks) {
             let named = row.point.only(wiring.named);
-            if !setups.contains_key(&named) {
-                let setup = self.setup(stage, outline, &row.point)?;
-                setups.insert(named.clone(), Arc::new(setup));
-            }
-            let setup = setups[&named].clone();
+            let setup = match setups.entry(named) {
+                Entry::Occupied(known) => known.get().clone(),
+                Entry::Vacant(new) => {
+                    let setup = self.setup(stage, outline, &row.point)?;
+                    new.insert(Arc::new(setup)).clone()
+                }
+            };
             self.charge(&setup, stage, outline)?;
-            let mut inputs = Vec::new();
+            let members = |index: usize| &wiring.groups[index][picks[index]].members;
+            let count = (0..picks.len()).map(|index| members(index).len()).sum();
+            let mut inputs = Vec::with_capacity(count);
             for (index, input) in outline.inputs.iter().enumerate() {
-                let group = &wiring.groups[index][picks[index]];
-                inputs.extend(self.links(input, &group.members, wiring.pooled[index]));
+                self.push_links(input, members(index), wiring.pooled[index], &mut inputs);
             }
             self.list.push(Instance {
                 stage: id,
@@ -109,32 +118,44 @@ impl<'a> Instances<'a> {
         )
     }
 
-    fn links(&self, input: &InputOutline, members: &[Row], pooled: AxisSet) -> Vec<Link> {
+    fn push_links(
+        &mut self,
+        input: &InputOutline,
+        members: &[Row],
+        pooled: AxisSet,
+        links: &mut Vec<Link>,
+    ) {
         let Some(role) = input.role else {
-            return Vec::new();
+            return;
         };
+        let first = links.len();
         let mut members: Vec<_> = members.iter().collect();
         members.sort_by_key(|member| &member.point);
-        let link = |member: &Row| Link {
-            role,
-            name: input.name.clone(),
-            labels: self.labels(pooled, &member.point),
-            instance: member.instance,
-        };
-        let mut links: Vec<_> = members.into_iter().map(link).collect();
+        for member in members {
+            links.push(Link {
+                role,
+                name: input.name.clone(),
+                labels: self.labels(pooled, &member.point),
+                instance: member.instance,
+            });
+        }
         if role.gathers.reads_over() {
             // By label, so that the order in which axes and values are written does not enter the key.
-            links.sort_by_cached_key(|link| {
+            links[first..].sort_by_cached_key(|link| {
                 link.labels.values().map(label_text).collect::<Vec<_>>()
             });
         }
-        links
     }
 
-    fn labels(&self, pooled: AxisSet, point: &Point) -> Labels {
+    fn labels(&mut self, pooled: AxisSet, point: &Point) -> Arc<Labels> {
+        if pooled == AxisSet::default() {
+            return self.no_labels.clone();
+        }
         let axes = self.scope.axes;
         let labelled = |axis: usize| (axes[axis].name.clone(), label_at(axes, axis, point));
-        pooled.iter().map(labelled).collect()
+        let known = self.label_sets.entry((pooled, point.only(pooled)));
+        let labels = known.or_insert_with(|| Arc::new(pooled.iter().map(labelled).collect()));
+        labels.clone()
     }
 }
 
@@ -156,6 +177,10 @@ pub(super) fn keep_needed(
         for link in &instance.inputs {
             needed[link.instance.0] |= needed[index];
         }
+    }
+
+    if !needed.contains(&false) {
+        return instances;
     }
 
     let mut kept = Vec::new();

@@ -67,7 +67,7 @@ pub struct Link {
     /// The role's name, or `role.NAME`.
     pub name: Arc<str>,
     /// The values of the pooled axes, for a member of a group.
-    pub labels: Labels,
+    pub labels: Arc<Labels>,
     pub instance: InstanceId,
 }
 

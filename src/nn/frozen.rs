@@ -3,9 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::fused::{self, Finish, Isa, Left};
+use super::fused::{self, Finish, Isa, Left, Zeros};
 use super::matrix::Matrix;
-use super::weights::Weights;
+use super::weights::{Layer, Weights};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -25,6 +25,8 @@ pub struct Frozen {
     /// Weights as [inputs, outputs], and biases.
     layers: Vec<(Matrix, Matrix)>,
     hidden: Hidden,
+    /// Whether the zeros that ReLU leaves can be skipped. Times a weight that is not finite, they give NaN.
+    skips_zeros: bool,
     isa: Isa,
 }
 
@@ -44,7 +46,10 @@ impl Frozen {
             .layers
             .iter()
             .map(|layer| fused::forward_layout(isa, layer));
+        let is_finite = |layer: &Layer| layer.weight.iter().all(|weight| weight.is_finite());
         Self {
+            skips_zeros: hidden == Hidden::Plain(Activation::Relu)
+                && weights.layers.iter().all(is_finite),
             layers: layers.collect(),
             hidden,
             isa,
@@ -70,6 +75,7 @@ impl Frozen {
     /// `buffers` starts empty, and saves allocations when it is passed again.
     pub fn forward<'a>(&self, inputs: &Matrix, buffers: &'a mut Vec<Matrix>) -> &'a mut Matrix {
         buffers.resize_with(self.layers.len(), Matrix::default);
+        let mut zeros = Zeros::default();
         for (index, (weight, bias)) in self.layers.iter().enumerate() {
             let (earlier, later) = buffers.split_at_mut(index);
             let hidden = (index + 1 < self.layers.len()).then_some(self.hidden);
@@ -80,13 +86,12 @@ impl Frozen {
             };
             let below = earlier.last();
             let outputs = &mut later[0];
-            fused::multiply(
-                self.isa,
-                Left::Rows(below.unwrap_or(inputs)),
-                weight,
-                finish,
-                outputs,
-            );
+            let left = Left::Rows(below.unwrap_or(inputs));
+            if self.skips_zeros && index > 0 {
+                fused::multiply_skipping(self.isa, left, weight, &mut zeros, finish, outputs);
+            } else {
+                fused::multiply(self.isa, left, weight, finish, outputs);
+            }
             match hidden {
                 Some(Hidden::Plain(Activation::Tanh)) => fused::tanh(self.isa, outputs),
                 Some(Hidden::Residual) => fused::activate(self.isa, outputs, below, None),

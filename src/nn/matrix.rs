@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::memory::expect_random_reads;
+use super::memory::prefer_huge_pages;
 
 pub(super) const LANES: usize = 16;
 
@@ -54,7 +54,7 @@ impl Matrix {
         if self.data.len() < rows * self.stride {
             self.data
                 .reserve_exact(rows * self.stride - self.data.len());
-            expect_random_reads(self.data.spare_capacity_mut());
+            prefer_huge_pages(self.data.spare_capacity_mut());
             self.data.resize(rows * self.stride, Line::default());
         }
     }

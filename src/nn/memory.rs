@@ -1,4 +1,4 @@
-//! Hints that make random reads from a large dataset cheaper. None of them changes a result.
+//! Hints that make a large dataset cheaper to load and to read. None of them changes a result.
 
 #[cfg(target_arch = "x86_64")]
 const CACHE_LINE: usize = 64;
@@ -15,9 +15,9 @@ pub fn prefetch(values: &[f32]) {
     }
 }
 
-/// Asks for huge pages under memory that has not been written yet. With small ones, every row of a batch
-/// misses the address cache.
-pub fn expect_random_reads<T>(memory: &[T]) {
+/// Asks for huge pages under memory that has not been written yet. Small ones take far more faults to fill, and
+/// then every row of a batch misses the address cache.
+pub fn prefer_huge_pages<T>(memory: &[T]) {
     const HUGE_PAGE: usize = 2 << 20;
     let start = memory.as_ptr().cast::<u8>();
     let skipped = start.align_offset(HUGE_PAGE);

@@ -78,7 +78,7 @@ static ENTRIES: &[Entry] = entries! {
     Hopper                 "hopper"                   [11, 11]   3       4           1000        65.0;
     Walker2d               "walker2d"                 [17, 17]   6       4           1000        90.0;
     Ant                    "ant"                      [27, 105]  8       5           1000        170.0;
-    Humanoid               "humanoid"                 [376, 348] 17      5           1000        190.0;
+    Humanoid               "humanoid"                 [376, 348] 17      5           1000        330.0;
     Swimmer                "swimmer"                  [8, 8]     2       4           1000        35.0;
     InvertedPendulum       "inverted_pendulum"        [4, 4]     1       2           1000        15.0;
     InvertedDoublePendulum "inverted_double_pendulum" [11, 9]    1       5           1000        30.0;

@@ -1,14 +1,16 @@
 //! Gymnasium's tasks, which are known by name.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use anyhow::Result;
 
 use super::classic::{self, ClassicTask};
 use super::compiled::CompiledTask;
 use super::robots::{Robot, RobotTask, Version};
-use crate::domain::{ActionLabels, ObsColumns};
+use crate::domain::{ActionLabels, Bounds, ObsColumns};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Task {
@@ -45,9 +47,11 @@ impl Task {
     }
 
     pub fn named(name: &str) -> Result<Self> {
-        let task = Self::all().find(|task| task.to_string() == name);
-        task.ok_or_else(|| {
-            let names: Vec<_> = Self::all().map(|task| task.to_string()).collect();
+        static NAMED: LazyLock<Vec<(String, Task)>> =
+            LazyLock::new(|| Task::all().map(|task| (task.to_string(), task)).collect());
+        let found = NAMED.iter().find(|(known, _)| known == name);
+        found.map(|(_, task)| *task).ok_or_else(|| {
+            let names: Vec<_> = NAMED.iter().map(|(name, _)| name.as_str()).collect();
             anyhow::anyhow!("`{name}` is not a task; the tasks are {}", names.join(", "))
         })
     }
@@ -127,6 +131,17 @@ impl Task {
             Self::Mujoco(task) => task.fingerprint(),
             Self::Classic(_) => format!("{self}, rules {}", classic::RULES_VERSION),
         }
+    }
+
+    /// They are remembered, since compiling a model for them takes longer than a small job.
+    pub fn action_bounds(self) -> Result<Vec<Bounds>> {
+        static KNOWN: Mutex<BTreeMap<String, Vec<Bounds>>> = Mutex::new(BTreeMap::new());
+        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        let name = self.to_string();
+        if !known.contains_key(&name) {
+            known.insert(name.clone(), self.compile()?.space.bounds);
+        }
+        Ok(known[&name].clone())
     }
 
     pub fn compile(self) -> Result<CompiledTask> {

@@ -1,5 +1,7 @@
 //! The check that a stage's inputs are all about the same observations and actions.
 
+use std::borrow::Cow;
+
 use super::facts::{
     ACTION_LABELS, ACTION_WIDTH, ALTERED_TASK, ARE_CATEGORIES_GIVEN, ENV, OBS_COLUMNS, OBS_WIDTH,
 };
@@ -67,7 +69,7 @@ pub fn same_world(inputs: &Inputs) -> Result<Facts, Refusal> {
 
 /// A table or a discrete policy without a task is a guest: it has its own names for actions and columns, and is
 /// fitted to the other inputs' when it is read. So they need not agree with it.
-fn without_guests(inputs: &Inputs) -> Result<Inputs, Refusal> {
+fn without_guests(inputs: &Inputs) -> Result<Cow<'_, Inputs>, Refusal> {
     let is_discrete = |input: &Input| super::facts::is_discrete(&input.artifact.facts);
     let mut acting = inputs
         .0
@@ -93,17 +95,12 @@ fn without_guests(inputs: &Inputs) -> Result<Inputs, Refusal> {
         let has_names = is_discrete(input) || input.artifact.facts.contains_key(OBS_COLUMNS.name);
         input.products.makes == "policy" && has_names && input.artifact.fact(ENV).is_none()
     };
-    let hosts: Vec<_> = inputs
-        .0
-        .iter()
-        .filter(|it| !is_guest(it))
-        .cloned()
-        .collect();
-    Ok(Inputs(if hosts.is_empty() {
-        inputs.0.clone()
-    } else {
-        hosts
-    }))
+    let guests = inputs.0.iter().filter(is_guest).count();
+    if guests == 0 || guests == inputs.0.len() {
+        return Ok(Cow::Borrowed(inputs));
+    }
+    let hosts = inputs.0.iter().filter(|it| !is_guest(it));
+    Ok(Cow::Owned(Inputs(hosts.cloned().collect())))
 }
 
 /// Names may differ, but categories must not. A dataset's names win.

@@ -5,9 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::checkpoints::{JobCheckpoints, engine};
-use super::facts::{ACTION_LABELS, BEHAVIOR_LOGP, Density, SOURCE, obs_columns};
+use super::facts::{ACTION_LABELS, BEHAVIOR_LOGP, Density, SOURCE, is_discrete, obs_columns};
 use super::inputs::{
-    TRANSITIONS_FILE, inference_code, max_rows, metadata, pair_width, source, training_code,
+    TRANSITIONS_FILE, inference_code, max_rows, metadata, pair_width, source, training_code, widths,
 };
 use super::loading::read_logs;
 use crate::algorithms::behavior::{self, MOST_STEPS, Probabilities, Request, VERSION};
@@ -63,8 +63,14 @@ pub(super) fn behavior_code() -> [(&'static str, String); 2] {
 pub(super) fn behavior_cost(dataset: &Artifact) -> Cost {
     let rows = max_rows(dataset);
     let width = pair_width(dataset) + obs_columns(&dataset.facts).added_width();
+    // Of all folds. A mixture's likelihood takes longer than its network.
+    let components = match is_discrete(&dataset.facts) {
+        true => 0,
+        false => widths(&dataset.facts).1,
+    };
+    let update = 3e-4 + 6e-5 * components as f64;
     Cost {
-        seconds: (5e-5 * rows as f64).clamp(0.3, 6.0) + 1.5e-6 * rows as f64,
+        seconds: rows.clamp(800, MOST_STEPS) as f64 * update + 3e-6 * rows as f64,
         memory: Logs::memory(rows, width) / 2,
         ..Cost::default()
     }
@@ -122,7 +128,7 @@ impl Kind for EstimateBehavior {
             job.host.create(TRANSITIONS_FILE)?,
         )?;
         let mut logp = estimated.logp.into_iter();
-        transitions::read(&path, |mut row| {
+        transitions::read(&path, |row| {
             job.host.progress(MOST_STEPS, MOST_STEPS)?;
             row.behavior_logp = logp.next();
             writer.push(row)

@@ -15,7 +15,9 @@ use super::score::{Scores, inputs_behind};
 use crate::digest::Digest;
 use crate::evaluation::correlation::{Association, VERSION, trimmed};
 use crate::formats::table::{Rows, Table, as_numbers, column, table};
-use crate::kind::{Artifact, Facts, Gathers, Inputs, Job, Kind, Output, Refusal, Role, Signature};
+use crate::kind::{
+    Artifact, Cost, Facts, Gathers, Inputs, Job, Kind, Output, Refusal, Role, Signature,
+};
 
 const CORRELATIONS_FILE: &str = "correlations.parquet";
 
@@ -174,6 +176,13 @@ impl Kind for Correlate {
 
     fn code(&self, _: &Inputs) -> Vec<(&'static str, String)> {
         vec![("correlate", VERSION.to_string())]
+    }
+
+    fn cost(&self, inputs: &Inputs) -> Cost {
+        Cost {
+            seconds: 0.01 + 3e-4 * inputs.0.len() as f64,
+            ..Cost::default()
+        }
     }
 
     fn run(&self, job: &Job) -> Result<()> {

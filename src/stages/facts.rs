@@ -56,6 +56,9 @@ pub const HORIZON: Fact<Horizon> = Fact::named("horizon");
 pub const DATASET: Fact<Digest> = Fact::named("dataset");
 pub const ALGORITHM: Fact<String> = Fact::named("algorithm");
 pub const HAS_TARGET: Fact<bool> = Fact::named("has_target");
+/// For estimates of time: those of an estimator at one row, and how many versions of it `score` looks at.
+pub const MULTIPLY_ADDS: Fact<f64> = Fact::named("multiply_adds");
+pub const SNAPSHOTS: Fact<usize> = Fact::named("snapshots");
 /// The dataset, for an estimator that is no network but a table of predictions.
 pub const PREDICTS: Fact<Digest> = Fact::named("predicts");
 

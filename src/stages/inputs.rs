@@ -2,9 +2,10 @@
 
 use super::facts::{
     ACTION_LABELS, ACTION_WIDTH, ALTERED_TASK, ARE_ACTIONS_UNCHECKED, ARE_TERMINALS_UNCHECKED,
-    BEHAVIOR_POLICY, ENV, GAMMA, HAS_NEXT_ACTION, MAX_ROWS, NOISE, OBS_WIDTH, POLICY, PREDICTS,
-    SOURCE, TIME_LIMIT, Target, WHOLE_EPISODES, discounting,
+    BEHAVIOR_POLICY, ENV, GAMMA, HAS_NEXT_ACTION, MAX_ROWS, MULTIPLY_ADDS, NOISE, OBS_WIDTH,
+    POLICY, PREDICTS, SNAPSHOTS, SOURCE, TIME_LIMIT, Target, WHOLE_EPISODES, discounting,
 };
+use super::parameters::multiply_adds;
 use crate::digest::Digest;
 use crate::domain::Discounting;
 use crate::facts::Known;
@@ -106,12 +107,25 @@ pub fn step_seconds(artifact: &Artifact) -> f64 {
     env_step_seconds(&artifact.fact(ENV).unwrap_or_default())
 }
 
+/// For one multiply-add of a network, between what CPUs with AVX2 and with AVX-512 take.
+pub const MULTIPLY_ADD_SECONDS: f64 = 1.4e-11;
+
+/// For one row to pass through an estimator. A policy, or a network that does not say, is taken to be the paper's.
+pub fn pass_seconds(network: &Artifact) -> f64 {
+    let usual = multiply_adds(pair_width(network), &[256, 256]);
+    network.fact(MULTIPLY_ADDS).unwrap_or(usual) * MULTIPLY_ADD_SECONDS
+}
+
+pub fn reading_seconds(dataset: &Artifact) -> f64 {
+    (max_rows(dataset) * (pair_width(dataset) + 8)) as f64 * 2e-8
+}
+
 pub fn max_rows(dataset: &Artifact) -> usize {
     dataset.fact(MAX_ROWS).unwrap_or(0)
 }
 
-/// A dataset's facts as its file repeats them. The same transitions must give the same bytes, so
-/// it leaves out those that depend on where they were imported from.
+/// Facts as a file repeats them. The same content must give the same bytes, so it leaves out those that depend on
+/// where a dataset was imported from, and those that only serve estimates of time.
 pub fn metadata(known: &Facts) -> Facts {
     let mut metadata = known.clone();
     for name in [
@@ -120,6 +134,8 @@ pub fn metadata(known: &Facts) -> Facts {
         ALTERED_TASK.name,
         ARE_ACTIONS_UNCHECKED.name,
         ARE_TERMINALS_UNCHECKED.name,
+        MULTIPLY_ADDS.name,
+        SNAPSHOTS.name,
     ] {
         metadata.remove(name);
     }

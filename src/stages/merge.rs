@@ -56,7 +56,7 @@ impl Kind for Merge {
         let rows: usize = inputs.0.iter().map(|input| max_rows(&input.artifact)).sum();
         let width = pair_width(inputs.get("datasets"));
         Cost {
-            seconds: (rows * width) as f64 * 5e-8,
+            seconds: (rows * width) as f64 * 4e-8,
             memory: (16 << 20) + 500_000 * width as u64,
             ..Cost::default()
         }
@@ -85,7 +85,7 @@ impl Kind for Merge {
             );
             let path = job.path(&input.artifact, TRANSITIONS_FILE)?;
             let mut next_episode = first_episode;
-            transitions::read(&path, |mut row| {
+            transitions::read_as(&path, &layout, |row| {
                 job.host.progress(index, job.inputs.0.len())?;
                 row.episode += first_episode;
                 next_episode = next_episode.max(row.episode + 1);

@@ -86,7 +86,10 @@ pub fn policy_in(file: &TensorFile, policy: &Artifact, host: &Facts) -> Result<B
     let bounds = match file.bounds()? {
         Some(bounds) => bounds,
         None if saved.head.is_discrete() => Vec::new(),
-        None => model_of(policy, file)?.space.bounds,
+        None => match Task::named(&policy.facts.required(ENV)?) {
+            Ok(task) => task.action_bounds()?,
+            Err(_) => model_of(policy, file)?.space.bounds,
+        },
     };
     if policy.fact(ENV).is_some() {
         return fitted(saved, &bounds, &policy.facts);

@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 use super::agreement::same_world;
 use super::facts::{
     DATASET, ESTIMATOR, FIXED_TARGET, GAMMA, HAS_TARGET, HORIZON, IS_PREDICTED, IS_TRAINING_SET,
-    NOISE, NORMALIZER, ORACLE, ORACLE_NOISE, POLICY, PREDICTS, SAMPLES, SOURCE, TRAINED_ON,
-    obs_columns, set_discounting, valued_actions,
+    NOISE, NORMALIZER, ORACLE, ORACLE_NOISE, POLICY, PREDICTS, SAMPLES, SNAPSHOTS, SOURCE,
+    TRAINED_ON, obs_columns, set_discounting, valued_actions,
 };
 use super::inputs::{
     ESTIMATOR_FILE, PREDICTIONS_FILE, ROWS_FILE, SCORES_FILE, SNAPSHOTS_FILE,
     TARGET_POLICY_OR_COLUMN, VALUES_FILE, discounting_of, inference_code, max_rows, pair_width,
-    same_horizon, same_target, target,
+    pass_seconds, same_horizon, same_target, target,
 };
 use super::loading::{job_discounting, next_actions, read_logs, value_function_in};
 use super::policies::optional_policy;
@@ -252,8 +252,11 @@ impl Kind for Score {
     fn cost(&self, inputs: &Inputs) -> Cost {
         let rows = max_rows(inputs.get("dataset"));
         let width = pair_width(inputs.get("dataset"));
+        let estimator = inputs.get("estimator");
+        // At (s, a) and at (s′, a′), and there perhaps through a target network too.
+        let passes = 3 * estimator.fact(SNAPSHOTS).unwrap_or(1);
         Cost {
-            seconds: 0.03 + rows as f64 * 5e-5,
+            seconds: 0.01 + rows as f64 * (3e-6 + passes as f64 * (1e-7 + pass_seconds(estimator))),
             memory: (128 << 20) + 2 * Logs::memory(rows, width + 16),
             shared: None,
         }

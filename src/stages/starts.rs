@@ -65,10 +65,10 @@ pub fn read_starts<T>(
     let path = job.input("dataset", TRANSITIONS_FILE)?;
     let mut starts = Vec::new();
     let mut read = |complete: &mut dyn FnMut(&mut Transition) -> Result<()>| {
-        transitions::read(&path, |mut row| {
+        transitions::read(&path, |row| {
             job.host.progress(0, 1)?;
-            complete(&mut row)?;
-            starts.push(keep(row));
+            complete(row)?;
+            starts.push(keep(row.clone()));
             Ok(())
         })
     };

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::checkpoints::{JobCheckpoints, engine};
 use super::facts::ACTION_LABELS;
 use super::inputs::{
-    LOG_FILE, POLICY_FILE, env_code, env_step_seconds, inference_code, training_code, widths,
+    LOG_FILE, MULTIPLY_ADD_SECONDS, POLICY_FILE, env_code, env_step_seconds, inference_code,
+    training_code, widths,
 };
 use super::parameters::{
     BatchSize, BelowOne, Count, Fraction, Positive, Tau, Widths, multiply_adds, paper,
@@ -209,7 +210,11 @@ impl Kind for Td3 {
         let actions = self.steps.0 as f64 + evaluations * self.eval_episodes.0 as f64 * 1000.0;
         Cost {
             seconds: actions * env_step_seconds(self.env().unwrap_or_default())
-                + self.steps.0 as f64 * 9.0 * weights * self.batch_size.0 as f64 * 1e-11,
+                + self.steps.0 as f64
+                    * 9.0
+                    * weights
+                    * self.batch_size.0 as f64
+                    * MULTIPLY_ADD_SECONDS,
             memory: (128 << 20)
                 + (4 * self.capacity() * (2 * obs + action + 2)) as u64
                 + (weights * 120.0) as u64,

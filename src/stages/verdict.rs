@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::agreement::same_world;
 use super::evidence::read_case;
 use super::facts::{DATASET, GAMMA, HORIZON, NOISE, POLICY, valued_actions};
-use super::inputs::{max_rows, pair_width, refuse_label_clash};
+use super::inputs::{max_rows, pair_width, reading_seconds, refuse_label_clash};
 use super::loading::read_logs;
 use super::returns::logged_truth;
 use crate::domain::{Discounting, Horizon, Logs};
@@ -18,7 +18,7 @@ use crate::evaluation::verdict::{self, VERSION};
 use crate::facts::Known;
 use crate::formats::table::{Rows, table};
 use crate::kind::{
-    Cost, Facts, Gathers, Input, Inputs, Job, Kind, Output, Refusal, Role, Signature,
+    Cost, Facts, Gathers, Input, Inputs, Job, Kind, Labels, Output, Refusal, Role, Signature,
 };
 
 pub(super) const POLICIES_FILE: &str = "policies.parquet";
@@ -325,7 +325,7 @@ impl Kind for Verdict {
     fn cost(&self, inputs: &Inputs) -> Cost {
         let dataset = inputs.get("dataset");
         Cost {
-            seconds: 0.05 + max_rows(dataset) as f64 * 2e-6,
+            seconds: 0.05 + 1.5 * reading_seconds(dataset),
             memory: (64 << 20) + 2 * Logs::memory(max_rows(dataset), pair_width(dataset)),
             ..Cost::default()
         }
@@ -358,7 +358,7 @@ impl Kind for Verdict {
         for (rank, &policy) in (1..).zip(&verdict.order) {
             let standing = &verdict.standings[policy];
             let truth = truths.as_ref().map(|truths| truths[policy]);
-            labels.push(evidence[policy].labels.clone());
+            labels.push(Labels::clone(&evidence[policy].labels));
             values.push(value_row(
                 &names[policy],
                 standing.support.name(),

@@ -1,6 +1,6 @@
 //! The store's file operations. They all pass one hook, so that tests can fail each of them in turn.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, BufRead, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -87,13 +87,21 @@ impl Disk {
         Ok(Some(hasher.finalize().into()))
     }
 
-    /// The digest is that of the copy.
-    pub fn copy_and_hash(&self, source: &Path, copy: &Path) -> io::Result<Option<Digest>> {
-        let source = fs::File::open(source)?;
-        let buffer = source.metadata()?.len().clamp(1, 1 << 20) as usize;
-        let mut source = io::BufReader::with_capacity(buffer, source);
-        io::copy(&mut source, &mut self.create(copy)?)?;
-        self.hash(copy)
+    /// The digest is that of the bytes that were written.
+    pub fn copy_and_hash(&self, source: &Path, copy: &Path) -> io::Result<Digest> {
+        let mut source = io::BufReader::with_capacity(1 << 16, fs::File::open(source)?);
+        let mut copy = self.create(copy)?;
+        let mut hasher = blake3::Hasher::new();
+        loop {
+            let bytes = source.fill_buf()?;
+            if bytes.is_empty() {
+                return Ok(hasher.finalize().into());
+            }
+            hasher.update(bytes);
+            copy.write_all(bytes)?;
+            let length = bytes.len();
+            source.consume(length);
+        }
     }
 
     /// The names in a folder, and whether each is a folder itself.
@@ -195,14 +203,24 @@ impl Disk {
     /// Whether `name` was free.
     pub fn link(&self, existing: &Path, name: &Path) -> io::Result<bool> {
         self.begin("link", name)?;
-        unless_taken(fs::hard_link(existing, name))
+        unless_taken(self.in_its_folder(name, || fs::hard_link(existing, name)))
     }
 
     /// Whether `name` was free.
     pub fn symlink(&self, target: &Path, name: &Path) -> io::Result<bool> {
-        self.create_parent(name)?;
         self.begin("symlink", name)?;
-        unless_taken(fs::os::unix::fs::symlink(target, name))
+        unless_taken(self.in_its_folder(name, || fs::os::unix::fs::symlink(target, name)))
+    }
+
+    /// The folder is usually there, so it is made only when `make` misses it.
+    fn in_its_folder(&self, name: &Path, make: impl Fn() -> io::Result<()>) -> io::Result<()> {
+        match make() {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.create_parent(name)?;
+                make()
+            }
+            other => other,
+        }
     }
 
     /// Whether `name` leads to `target`, by this call or an earlier one.

@@ -12,11 +12,15 @@ use super::records::Record;
 use super::roots::Line;
 use super::writer::Writer;
 use crate::kind::{Artifact, StoredFile};
+use crate::parallel::beside;
+
+/// A file of so many bytes is hashed while it goes to the disk.
+const WORTH_A_THREAD: u64 = 4 << 20;
 
 /// The folder in which one job writes.
 pub struct Staging<'a> {
     store: &'a Store,
-    pub(super) folder: PathBuf,
+    folder: PathBuf,
     scratch_names: AtomicU64,
 }
 
@@ -42,12 +46,15 @@ impl Staging<'_> {
         let mut files = BTreeMap::new();
         for name in names {
             let path = self.folder.join(name);
-            let digest = disk
-                .hash(&path)?
-                .with_context(|| format!("the stage did not write {name}"))?;
+            let missing = || format!("the stage did not write {name}");
+            let size = disk.metadata(&path)?.with_context(missing)?.len();
             disk.make_read_only(&path)?;
-            disk.sync(&path)?;
-            let size = disk.size(&path)?;
+            let (synced, digest) = match size < WORTH_A_THREAD {
+                true => (disk.sync(&path), disk.hash(&path)),
+                false => beside(|| disk.sync(&path), || disk.hash(&path)),
+            };
+            synced?;
+            let digest = digest?.with_context(missing)?;
             files.insert(name.to_owned(), StoredFile { digest, size });
         }
         Ok(files)
@@ -74,30 +81,25 @@ impl Writer<'_> {
     /// Links a job's sealed files into the store, and then its record. If an intact record is there first, that
     /// one stands, and its artifact is returned.
     pub fn publish(&self, staging: Staging, record: &Record) -> Result<Artifact> {
-        let record_file = self.prepare_record(record)?;
-        self.store.disk.sync(&self.roots)?;
-        self.store.disk.sync(&record_file)?;
-        Ok(self.link_result(&staging, record, &record_file)?)
-    }
-
-    /// Roots a record's objects, and writes the record to a scratch file. Neither is durable yet.
-    pub(super) fn prepare_record(&self, record: &Record) -> io::Result<PathBuf> {
         let objects = record.files.values().map(|file| Line::Object(file.digest));
         self.append_roots(objects)?;
-        self.write_scratch(&[&serde_json::to_vec(record)?])
-    }
-
-    /// All that it links must be durable.
-    pub(super) fn link_result(
-        &self,
-        staging: &Staging,
-        record: &Record,
-        record_file: &Path,
-    ) -> io::Result<Artifact> {
-        let store = self.store;
+        let record_file = self.write_record(record)?;
+        self.store.disk.sync(&self.roots)?;
+        self.store.disk.sync(&record_file)?;
         for (name, file) in &record.files {
             self.link_object(&staging.folder.join(name), file)?;
         }
+        Ok(self.conclude(record, &record_file)?)
+    }
+
+    /// To a scratch file, which is not durable yet.
+    pub(super) fn write_record(&self, record: &Record) -> io::Result<PathBuf> {
+        self.write_scratch(&[&serde_json::to_vec(record)?])
+    }
+
+    /// Links a record that is durable, once its objects are in the store.
+    pub(super) fn conclude(&self, record: &Record, record_file: &Path) -> io::Result<Artifact> {
+        let store = self.store;
         let earlier = self.link_record(record, record_file)?;
         // What stays behind here is garbage for `gc`.
         let checkpoint = store.checkpoint_folder(record.key);
@@ -108,10 +110,9 @@ impl Writer<'_> {
     }
 
     /// Replaces only a damaged object. On NFS, a replaced file fails for those who are reading it on other nodes.
-    fn link_object(&self, staged: &Path, file: &StoredFile) -> io::Result<()> {
+    pub(super) fn link_object(&self, staged: &Path, file: &StoredFile) -> io::Result<()> {
         let disk = &self.store.disk;
         let object = self.store.path(file);
-        disk.create_parent(&object)?;
         if disk.link(staged, &object)? {
             return Ok(());
         }
@@ -125,7 +126,6 @@ impl Writer<'_> {
     fn link_record(&self, record: &Record, record_file: &Path) -> io::Result<Option<Artifact>> {
         let disk = &self.store.disk;
         let path = self.store.record_path(record.key);
-        disk.create_parent(&path)?;
         if disk.link(record_file, &path)? {
             return Ok(None);
         }

@@ -10,6 +10,7 @@ use super::key::{Description, Key};
 use super::layout::{Area, Store};
 use crate::digest::Digest;
 use crate::kind::{Artifact, Facts, Labels, StoredFile};
+use crate::parallel;
 
 /// The note in which version 0.1 kept a job's only remark.
 const REMARK_NOTE: &str = "remark";
@@ -105,11 +106,8 @@ impl Store {
     }
 
     pub fn records(&self) -> io::Result<Vec<Record>> {
-        let mut records = Vec::new();
-        for key in self.keys()? {
-            records.extend(self.record(key)?);
-        }
-        Ok(records)
+        let records = parallel::try_map(self.keys()?, |key| self.record(key))?;
+        Ok(records.into_iter().flatten().collect())
     }
 
     pub(super) fn keys(&self) -> io::Result<Vec<Key>> {

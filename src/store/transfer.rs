@@ -1,33 +1,29 @@
 //! Takes in the results of another store, with one sync for many of them.
 
-use std::collections::HashMap;
-use std::io;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
 use super::key::Key;
 use super::layout::Store;
-use super::publish::Staging;
 use super::records::Record;
+use super::roots::Line;
 use super::writer::Writer;
-use crate::kind::{Artifact, StoredFile};
+use crate::kind::StoredFile;
+use crate::parallel::try_map;
 
 /// An interrupted transfer loses at most about this much of its work.
 const MOST_PENDING_BYTES: u64 = 1 << 30;
+const MOST_PENDING_RESULTS: usize = 20_000;
 
 pub struct Transfer<'a> {
     from: &'a Store,
     to: &'a Writer<'a>,
-    pending: HashMap<Key, Pending<'a>>,
+    added: HashSet<Key>,
+    /// Results that wait for a flush, each with its instance's name.
+    pending: Vec<(Record, String)>,
     pending_bytes: u64,
-}
-
-/// A result that is copied, and neither durable nor published.
-struct Pending<'a> {
-    staging: Staging<'a>,
-    record: Record,
-    record_file: PathBuf,
 }
 
 impl<'a> Transfer<'a> {
@@ -35,65 +31,76 @@ impl<'a> Transfer<'a> {
         Self {
             from,
             to,
-            pending: HashMap::new(),
+            added: HashSet::new(),
+            pending: Vec::new(),
             pending_bytes: 0,
         }
     }
 
-    /// The result that the receiving store has for a key, or is about to get.
-    pub fn look_up(&self, key: Key) -> io::Result<Option<Artifact>> {
-        match self.pending.get(&key) {
-            Some(pending) => Ok(Some(pending.record.artifact())),
-            None => self.to.store.look_up(key),
-        }
+    pub fn has(&self, key: Key) -> bool {
+        self.added.contains(&key)
     }
 
-    /// Copies a result's files and checks their digests. It is published by a later [`Self::flush`].
-    pub fn add(&mut self, record: Record, instance_name: &str) -> Result<()> {
-        let staging = self.to.stage()?;
+    /// The result is copied by the next [`Self::flush`] at the latest.
+    pub fn add(&mut self, record: Record, instance_name: String) -> Result<()> {
         for (name, file) in &record.files {
-            self.copy_object(&staging, name, file)
-                .with_context(|| format!("cannot copy {name} of {instance_name}"))?;
+            ensure!(
+                Path::new(name).file_name() == Some(name.as_ref()),
+                "cannot copy {name} of {instance_name}: its record is damaged"
+            );
             self.pending_bytes += file.size;
         }
-        let record_file = self.to.prepare_record(&record)?;
-        self.pending.insert(
-            record.key,
-            Pending {
-                staging,
-                record,
-                record_file,
-            },
-        );
-        if self.pending_bytes > MOST_PENDING_BYTES {
+        self.added.insert(record.key);
+        self.pending.push((record, instance_name));
+        if self.pending_bytes > MOST_PENDING_BYTES || self.pending.len() >= MOST_PENDING_RESULTS {
             self.flush()?;
         }
         Ok(())
     }
 
-    fn copy_object(&self, staging: &Staging, name: &str, file: &StoredFile) -> Result<()> {
-        let is_plain_name = Path::new(name).file_name() == Some(name.as_ref());
-        ensure!(is_plain_name, "its record is damaged");
-        let disk = &self.to.store.disk;
-        let copy = staging.folder.join(name);
-        let digest = disk.copy_and_hash(&self.from.path(file), &copy)?;
-        ensure!(
-            digest == Some(file.digest),
-            "it is damaged: run `verify` on its store"
-        );
-        Ok(disk.make_read_only(&copy)?)
-    }
-
-    pub fn flush(&mut self) -> io::Result<()> {
-        if self.pending.is_empty() {
+    /// Copies the pending results' files, checks their digests, and publishes them.
+    pub fn flush(&mut self) -> Result<()> {
+        let pending = std::mem::take(&mut self.pending);
+        self.pending_bytes = 0;
+        if pending.is_empty() {
             return Ok(());
         }
-        self.to.store.disk.sync_file_system(&self.to.folder())?;
-        for (_, pending) in self.pending.drain() {
-            self.to
-                .link_result(&pending.staging, &pending.record, &pending.record_file)?;
+        let writer = self.to;
+        let mut objects = HashMap::new();
+        for (record, instance) in &pending {
+            for (name, file) in &record.files {
+                objects.entry(file.digest).or_insert((file, name, instance));
+            }
         }
-        self.pending_bytes = 0;
+        writer.append_roots(objects.keys().copied().map(Line::Object))?;
+
+        let objects = try_map(objects.into_values().collect(), |(file, name, instance)| {
+            let copy = self.copy_object(file);
+            let copy = copy.with_context(|| format!("cannot copy {name} of {instance}"))?;
+            anyhow::Ok((copy, file))
+        })?;
+        let records = try_map(pending.iter().collect(), |(record, _)| {
+            writer.write_record(record).map(|file| (record, file))
+        })?;
+        writer.store.disk.sync_file_system(&writer.folder())?;
+
+        try_map(objects, |(copy, file)| {
+            writer.link_object(&copy, file)?;
+            writer.store.disk.remove(&copy)
+        })?;
+        try_map(records, |(record, file)| writer.conclude(record, &file))?;
         Ok(())
+    }
+
+    /// To a scratch file.
+    fn copy_object(&self, file: &StoredFile) -> Result<PathBuf> {
+        let disk = &self.to.store.disk;
+        let copy = self.to.scratch();
+        ensure!(
+            disk.copy_and_hash(&self.from.path(file), &copy)? == file.digest,
+            "it is damaged: run `verify` on its store"
+        );
+        disk.make_read_only(&copy)?;
+        Ok(copy)
     }
 }

@@ -49,11 +49,8 @@ impl Study<'_> {
     }
 
     pub(super) fn notices(&self, selection: &Selection) -> Vec<Remark> {
-        let wanted = self.plan.ids().filter(|&id| selection.wants(id));
-        background::merge(
-            self.manifest(),
-            wanted.map(|id| (id, self.plan.notices(id))),
-        )
+        let wanted = self.plan.notices().filter(|(id, _)| selection.wants(*id));
+        background::merge(self.manifest(), wanted)
     }
 
     pub(super) fn ensure_it_fits(&self, selection: &Selection) -> Result<()> {

@@ -12,12 +12,15 @@ use super::loaded::Study;
 use super::sweep::{Member, Query, REMARKS, Sweep, ensure_same_columns};
 use crate::formats::import::dataset::Vocabulary;
 use crate::formats::labelled::with_labels;
-use crate::formats::spreadsheet;
-use crate::formats::table::{self, spreadsheet_text};
+use crate::formats::table_writer::TableWriter;
+use crate::formats::{Metadata, spreadsheet};
 use crate::kind::{Products, Remark};
 use crate::manifest::{Error, Manifest};
+use crate::parallel;
 use crate::report::print;
 use crate::spelling::suggest;
+
+const CSV_BATCHES_AT_ONCE: usize = 32;
 
 pub struct Exported {
     pub instances: usize,
@@ -136,8 +139,8 @@ fn write(sweep: &Sweep, format: Format, out: &mut (dyn Write + Send)) -> Result<
     sweep.ensure_complete()?;
     let stored = || anyhow::Ok(sweep.paths()?.swap_remove(0));
     match format {
-        Format::Csv => write_csv(sweep, out)?,
-        Format::Parquet => write_parquet(sweep, out)?,
+        Format::Csv => parallel::on_all_cores(|| write_csv(sweep, out))?,
+        Format::Parquet => parallel::on_all_cores(|| write_parquet(sweep, out))?,
         Format::Copy => {
             std::io::copy(&mut fs_err::File::open(stored()?)?, out)?;
         }
@@ -234,57 +237,55 @@ fn refuse_input(manifest: &Manifest, path: &Path, folder: &Path) -> Result<()> {
 fn write_parquet(sweep: &Sweep, out: &mut (dyn Write + Send)) -> Result<()> {
     let mut batches = sweep.batches();
     let first = batches.next().expect("every instance gives a batch")?;
-    let mut writer = table::writer(first.schema(), &sweep.metadata()?, out)?;
-    writer.write(&first)?;
+    let mut writer = TableWriter::new(first.schema(), &sweep.metadata()?, out)?;
+    writer.write(first.clone())?;
     for batch in batches {
         let batch = batch?;
         ensure_same_columns(&first, &batch)?;
-        writer.write(&batch)?;
+        writer.write(batch)?;
     }
-    writer.close()?;
-    Ok(())
+    writer.finish(Metadata::new())
 }
 
 /// CSV has no metadata, so it holds actions and categories as their labels.
-fn csv_batches<'a>(
-    sweep: &'a Sweep,
-    member: &'a Member,
-) -> Result<impl Iterator<Item = Result<RecordBatch>> + 'a> {
+fn labelled(sweep: &Sweep, member: &Member, batch: &RecordBatch) -> Result<RecordBatch> {
     let vocabulary = Vocabulary::of_facts(&sweep.labels_of(member));
-    let batches = sweep.batches_of(member)?;
-    Ok(batches
-        .map(move |batch| with_labels(&batch?, vocabulary.actions.as_ref(), &vocabulary.columns)))
+    with_labels(batch, vocabulary.actions.as_ref(), &vocabulary.columns)
 }
 
 fn write_csv(sweep: &Sweep, out: &mut dyn Write) -> Result<()> {
-    let first = csv_batches(sweep, &sweep.members[0])?
-        .next()
-        .expect("every instance gives a batch")?;
+    let mut batches = sweep.batches_with_members();
+    let (member, stored) = batches.next().expect("every instance gives a batch");
+    let stored = stored?;
+    let first = labelled(sweep, member, &stored)?;
     // Only in a table of results. In one with a row for each transition, they would be most of the file.
     let has_remarks = !sweep.output.headline.is_empty() && !sweep.remarks().is_empty();
-    let mut header = spreadsheet::header(&first);
+    let mut names = spreadsheet::column_names(&first);
     if has_remarks {
         let mut name = REMARKS.to_owned();
-        while header.contains(&name) {
+        while names.contains(&name) {
             name.push('_');
         }
-        header.push(name);
+        names.push(name);
     }
-    let mut writer = csv::WriterBuilder::new()
-        .buffer_capacity(1 << 18)
-        .from_writer(out);
-    writer.write_record(header)?;
-    for member in &sweep.members {
+    out.write_all(spreadsheet::header(&names).as_bytes())?;
+
+    let lines_of = |(member, batch): (&Member, Result<RecordBatch>)| {
+        let batch = labelled(sweep, member, &batch?)?;
+        ensure_same_columns(&first, &batch)?;
         let remarks = has_remarks.then(|| {
             let remarks = sweep.remarks_on(std::slice::from_ref(member));
             let texts: Vec<_> = remarks.iter().map(Remark::to_string).collect();
-            spreadsheet_text(&texts.join(" | "))
+            texts.join(" | ")
         });
-        for batch in csv_batches(sweep, member)? {
-            let batch = batch?;
-            ensure_same_columns(&first, &batch)?;
-            spreadsheet::write_rows(&mut writer, &batch, remarks.as_deref())?;
+        spreadsheet::rows(&batch, remarks.as_deref())
+    };
+    let mut waiting = vec![(member, Ok(stored))];
+    while !waiting.is_empty() {
+        for lines in parallel::map(waiting, lines_of) {
+            out.write_all(lines?.as_bytes())?;
         }
+        waiting = batches.by_ref().take(CSV_BATCHES_AT_ONCE).collect();
     }
-    Ok(writer.flush()?)
+    Ok(())
 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::loaded::{Study, Targets};
 use crate::engine::slurm::{self, Queued};
 use crate::engine::{Forecast, Prospect, forecast};
+use crate::parallel::on_all_cores;
 
 /// Counts of instances.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -67,7 +68,8 @@ impl Study<'_> {
     /// It writes no result.
     pub fn status(&self, targets: &Targets) -> Result<Status> {
         let manifest = self.manifest();
-        let forecasts = forecast(&self.plan, &self.select(targets)?, &self.store, &self.id)?;
+        let selection = self.select(targets)?;
+        let forecasts = on_all_cores(|| forecast(&self.plan, &selection, &self.store, &self.id))?;
         let stage_of = |forecast: &Forecast| manifest.instances[forecast.id.0].stage;
         let mut stages = Vec::new();
         for of_stage in forecasts.chunk_by(|a, b| stage_of(a) == stage_of(b)) {

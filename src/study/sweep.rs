@@ -19,10 +19,15 @@ use crate::formats::table::{self, Table};
 use crate::formats::transitions;
 use crate::kind::{Artifact, Output, Remark, StoredFile};
 use crate::manifest::{Axis, Error, Row, Stage};
+use crate::parallel::{self, on_all_cores};
 use crate::spelling::suggest;
 
 /// The key of a table's metadata under which its remarks stand, as a JSON list of texts.
 pub(super) const REMARKS: &str = "remarks";
+
+/// So many instances' files are read side by side, if they have no more bytes than this.
+const FILES_AT_ONCE: usize = 64;
+const SMALL_FILE: u64 = 256 << 10;
 
 /// Which part of a stage's results. The default is its first table, of all instances.
 #[derive(Clone, Debug, Default)]
@@ -52,7 +57,7 @@ pub(super) struct Member<'a> {
     file: StoredFile,
 }
 
-type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + 'a>;
+type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + Send + 'a>;
 
 impl Study<'_> {
     /// The first table of a stage that has run to its end. See [`Sweep::table`].
@@ -117,8 +122,14 @@ impl Study<'_> {
                 Error::unplaced(message, format!("leave out the filter on `{axis}`")).into(),
             );
         }
-        let (_, artifacts) = self.plan.stored(&self.store)?;
         let passes = |row: &Row| filter.judge(&row.point) != Some(false);
+        let wanted = stage.rows.iter().filter(|row| passes(row));
+        let lineage = background::lineage(self.manifest(), wanted.map(|row| row.instance));
+        let (_, artifacts) = on_all_cores(|| {
+            Ok(self
+                .plan
+                .stored_among(&self.store, |id| lineage.contains(&id))?)
+        })?;
         let sweep = Sweep::new(self, stage, file, output, Arc::new(artifacts), passes);
         ensure!(
             sweep.instances() > 0,
@@ -266,7 +277,7 @@ impl<'a> Sweep<'a> {
     /// All rows at once, or an error if an instance is missing. The schema's metadata has any `remarks`.
     pub fn table(&self) -> Result<RecordBatch> {
         self.ensure_complete()?;
-        let batches = self.batches().collect::<Result<Vec<_>>>()?;
+        let batches: Vec<_> = on_all_cores(|| self.batches().collect())?;
         let first = batches.first().context("the sweep has no instances")?;
         for batch in &batches {
             ensure_same_columns(first, batch)?;
@@ -281,13 +292,33 @@ impl<'a> Sweep<'a> {
 
     /// The rows that there are, a few at a time, with the axes in front. Each instance gives at least one batch.
     pub fn batches(&self) -> impl Iterator<Item = Result<RecordBatch>> {
-        self.members.iter().flat_map(|member| {
+        self.batches_with_members().map(|(_, batch)| batch)
+    }
+
+    pub(super) fn batches_with_members(
+        &self,
+    ) -> impl Iterator<Item = (&Member<'a>, Result<RecordBatch>)> {
+        let batches_of = |member| -> Batches {
             self.batches_of(member)
                 .unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+        };
+        let members = self.members.chunks(FILES_AT_ONCE).flat_map(move |members| {
+            parallel::map(members.iter().collect(), |member| {
+                let is_small = member.file.size <= SMALL_FILE;
+                let whole = is_small.then(|| batches_of(member).collect::<Vec<_>>());
+                (member, whole)
+            })
+        });
+        members.flat_map(move |(member, whole)| {
+            let batches: Batches = match whole {
+                Some(batches) => Box::new(batches.into_iter()),
+                None => batches_of(member),
+            };
+            batches.map(move |batch| (member, batch))
         })
     }
 
-    pub(super) fn batches_of<'b>(&'b self, member: &'b Member) -> Result<Batches<'b>> {
+    fn batches_of<'b>(&'b self, member: &'b Member) -> Result<Batches<'b>> {
         let table = Table::open(&self.path(member)?)?;
         if table.rows() > 0 && !self.output.in_label_order {
             let batches = table.batches()?;

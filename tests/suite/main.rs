@@ -11,6 +11,7 @@ mod expectations;
 mod experiments;
 mod generated;
 mod golden;
+mod large;
 mod linear;
 mod logged_states;
 mod logs;

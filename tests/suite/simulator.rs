@@ -131,7 +131,7 @@ fn every_logged_row_repeats_bit_for_bit() {
         project.run("");
         let (model, mut rows) = (task.compile().unwrap(), Vec::new());
         transitions::read(&project.viewed("data/transitions.parquet"), |row| {
-            rows.push(row);
+            rows.push(row.clone());
             Ok(())
         })
         .unwrap();

@@ -217,7 +217,7 @@ impl Project {
         let mut rows = Vec::new();
         let path = self.viewed(&format!("{stage}/transitions.parquet"));
         transitions::read(&path, |row| {
-            rows.push(row);
+            rows.push(row.clone());
             Ok(())
         })
         .unwrap();

@@ -1,6 +1,6 @@
 //! How a network's outputs give the probability of an action.
 
-use std::f64::consts::{SQRT_2, TAU};
+use std::f64::consts::SQRT_2;
 
 use super::probabilities::Calibration;
 use crate::algorithms::scaling::Scaling;
@@ -12,6 +12,8 @@ const GAUSSIANS: usize = 3;
 const LOG_DEVIATIONS: [f64; 2] = [-6.0, 2.0];
 /// Beyond so many deviations, a tail would underflow.
 const FAR: f64 = 25.0;
+/// ln 2π
+const LOG_TAU: f64 = 1.837_877_066_409_345_3;
 
 pub enum Head {
     /// The outputs are the logits of so many actions.
@@ -24,6 +26,7 @@ pub enum Head {
 pub struct Component {
     mean: f64,
     deviation: f64,
+    log_deviation: f64,
     /// Where actions pile up, if they do. One that lies there counts with the mass beyond it.
     clipped_at: [Option<f32>; 2],
 }
@@ -50,24 +53,25 @@ pub(super) fn widened(values: &[f32]) -> Vec<f64> {
 }
 
 impl Component {
-    /// How many deviations a value lies above the mean of the Gaussian that `outputs` give, and the
-    /// log of that deviation.
-    fn standardise(&self, value: f64, outputs: &[f32]) -> (f64, f64) {
+    /// How many deviations a value lies above the mean of the Gaussian that `outputs` give, the
+    /// log of that deviation, and its inverse.
+    fn standardise(&self, value: f64, outputs: &[f32]) -> (f64, f64, f64) {
         let log_deviation = f64::from(outputs[1]).clamp(LOG_DEVIATIONS[0], LOG_DEVIATIONS[1]);
         let offset = (value - self.mean) / self.deviation - f64::from(outputs[0]);
-        (offset * libm::exp(-log_deviation), log_deviation)
+        let inverse = libm::exp(-log_deviation);
+        (offset * inverse, log_deviation, inverse)
     }
 
     /// The log likelihood of a value under one Gaussian. Its derivatives go to `slopes`.
     fn log_likelihood(&self, value: f32, outputs: &[f32], slopes: &mut [f64]) -> f64 {
-        let (z, log_deviation) = self.standardise(value.into(), outputs);
-        let log_normal = -z * z / 2.0 - libm::log(TAU) / 2.0;
+        let (z, log_deviation, inverse) = self.standardise(value.into(), outputs);
+        let log_normal = -z * z / 2.0 - LOG_TAU / 2.0;
         let side = self.clipped_at.iter().position(|&it| it == Some(value));
         let likelihood = match side {
             None => {
                 slopes[0] = z;
                 slopes[1] = z * z - 1.0;
-                log_normal - log_deviation - libm::log(self.deviation)
+                log_normal - log_deviation - self.log_deviation
             }
             Some(side) => {
                 let sign = [-1.0, 1.0][side];
@@ -80,7 +84,7 @@ impl Component {
                 log_mass
             }
         };
-        slopes[0] *= libm::exp(-log_deviation);
+        slopes[0] *= inverse;
         // An output that is past its limit may come back, but goes no further.
         if (f64::from(outputs[1]) - log_deviation) * slopes[1] > 0.0 {
             slopes[1] = 0.0;
@@ -105,13 +109,17 @@ impl Head {
         }
         let kernel = Kernel::fitting(logs, &ActionSpace::new(&ranges));
         let scaling = Scaling::of(logs.rows(), width, |row, column| logs.action(row)[column]);
-        let component = |index: usize| Component {
-            mean: scaling.mean[index].into(),
-            deviation: match scaling.factor[index] {
+        let component = |index: usize| {
+            let deviation = match scaling.factor[index] {
                 0.0 => 1.0,
                 factor => 1.0 / f64::from(factor),
-            },
-            clipped_at: kernel.clipped_at(index),
+            };
+            Component {
+                mean: scaling.mean[index].into(),
+                deviation,
+                log_deviation: libm::log(deviation),
+                clipped_at: kernel.clipped_at(index),
+            }
         };
         Self::Mixture((0..width).map(component).collect())
     }

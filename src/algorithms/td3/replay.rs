@@ -24,7 +24,7 @@ impl Replay {
     pub fn new((obs_width, action_width): (usize, usize), capacity: usize) -> Self {
         // Zeroed pages cost nothing until they are written.
         let values = vec![0.0; capacity * (2 * obs_width + action_width + 2)];
-        memory::expect_random_reads(&values);
+        memory::prefer_huge_pages(&values);
         Self {
             obs_width,
             action_width,

@@ -4,6 +4,8 @@ use std::cell::Cell;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::nn::memory::prefer_huge_pages;
+
 const MOST_DIMENSIONS: usize = 8;
 
 #[derive(Clone, Default)]
@@ -79,6 +81,7 @@ pub fn room_for<T>(count: usize) -> Result<Vec<T>> {
     room.try_reserve_exact(count)
         .ok()
         .with_context(|| format!("there is no memory for its {count} values"))?;
+    prefer_huge_pages(room.spare_capacity_mut());
     Ok(room)
 }
 

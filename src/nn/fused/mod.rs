@@ -18,5 +18,5 @@ mod x86;
 pub use dispatch::Isa;
 pub use elementwise::{multiply_add_loop, tanh};
 pub(super) use network::{FusedNetwork, forward_layout};
-pub(super) use product::{Finish, Left, multiply};
+pub(super) use product::{Finish, Left, Zeros, multiply, multiply_skipping};
 pub(super) use smooth::activate;

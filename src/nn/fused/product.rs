@@ -63,13 +63,13 @@ dispatch!(
 dispatch!(
     /// `multiply`, leaving out the terms whose left factor is zero. After a ReLU that is half of them, and the
     /// sums come out the same.
-    pub(super) fn multiply_skipping =
+    pub(in crate::nn) fn multiply_skipping =
         on_sparse_floats(left: Left, right: &Matrix, zeros: &mut Zeros, finish: Finish, result: &mut Matrix)
 );
 
 /// Buffers for where the left operand is not zero.
 #[derive(Default)]
-pub(super) struct Zeros {
+pub(in crate::nn) struct Zeros {
     by_row: Bits,
     by_column: Bits,
 }
@@ -99,10 +99,18 @@ fn on_sparse_floats<V: Vector>(
                     &zeros.by_column
                 }
             };
-            done = product.width / SPARSE_LINES * SPARSE_LINES;
-            match V::MANY_REGISTERS {
-                true => product.run_sparse::<V, SPARSE_LINES>(terms, done),
-                false => product.run_sparse::<V, { SPARSE_LINES / 2 }>(terms, done),
+            // As many lines at once as the registers hold. AVX2 takes 16 of them as 6, 5 and 5.
+            loop {
+                done += match product.width - done {
+                    SPARSE_LINES.. if V::MANY_REGISTERS => {
+                        product.sparse_strip::<V, SPARSE_LINES>(terms, done)
+                    }
+                    _ if V::MANY_REGISTERS => break,
+                    ..4 => break,
+                    4 | 8 | 9 => product.sparse_strip::<V, 4>(terms, done),
+                    5 | 10 => product.sparse_strip::<V, 5>(terms, done),
+                    _ => product.sparse_strip::<V, 6>(terms, done),
+                };
             }
         }
     }
@@ -190,70 +198,69 @@ impl<'a> Product<'a> {
         }
     }
 
-    /// Computes the lines before `end`, from the marked terms. 64 terms of a strip stay in the L1 cache.
+    /// Computes `LINES` lines from the marked terms, and returns their number. 64 terms of them stay in the L1 cache.
     #[inline(always)]
     #[expect(
         clippy::needless_range_loop,
         reason = "constant ranges unroll, which keeps the sums in registers"
     )]
-    fn run_sparse<V: Vector, const LINES: usize>(&mut self, terms: &Bits, end: usize) {
-        assert!(
-            (terms.rows, terms.cols) == (self.rows, self.depth)
-                && end <= self.width
-                && end.is_multiple_of(LINES)
-        );
-        let row_step = self.row_step;
-        let term_step = self.term_step;
-        for line in (0..end).step_by(LINES) {
-            for first in (0..self.depth).step_by(WORD) {
-                for (row, &word) in terms.words_from(first).iter().enumerate() {
-                    let corner = row * self.stride + line;
-                    let mut sums = [V::zero(); LINES];
-                    if first > 0 {
-                        let earlier = &self.result[corner..][..LINES];
-                        for j in 0..LINES {
-                            sums[j] = V::load(&earlier[j]);
-                        }
-                    }
-                    // The mask holds even if a matrix's padding were not zero.
-                    let mut word = word & u64::MAX >> (first + WORD).saturating_sub(self.depth);
-                    while word != 0 {
-                        let term = first + word.trailing_zeros() as usize;
-                        word &= word - 1;
-                        // SAFETY: `term` is below `depth`, and `new` and the assertion checked the other bounds.
-                        unsafe {
-                            let value = V::splat(
-                                *self.left.get_unchecked(row * row_step + term * term_step),
-                            );
-                            let factors = self.right.as_ptr().add(term * self.stride + line);
-                            for j in 0..LINES {
-                                sums[j] = value.mul_add(V::load(&*factors.add(j)), sums[j]);
-                            }
-                        }
-                    }
-                    if first + WORD >= self.depth {
-                        let biases = self.bias.map_or(&[Line([0.0; LANES]); LINES][..], |bias| {
-                            &bias[line..][..LINES]
-                        });
-                        for j in 0..LINES {
-                            sums[j] = sums[j]
-                                .add(V::load(&biases[j]))
-                                .at_least(V::splat(self.floor));
-                        }
-                        if let Some(gate) = self.gate {
-                            let gate = &gate[corner..][..LINES];
-                            for j in 0..LINES {
-                                sums[j] = sums[j].gated(V::load(&gate[j]));
-                            }
-                        }
-                    }
-                    let result = &mut self.result[corner..][..LINES];
+    fn sparse_strip<V: Vector, const LINES: usize>(&mut self, terms: &Bits, line: usize) -> usize {
+        assert!((terms.rows, terms.cols) == (self.rows, self.depth) && line + LINES <= self.width);
+        let Self {
+            row_step,
+            term_step,
+            stride,
+            ..
+        } = *self;
+        for first in (0..self.depth).step_by(WORD) {
+            let factors = &self.right[first * stride + line..];
+            // This holds even if a matrix's padding were not zero.
+            let within_depth = u64::MAX >> (first + WORD).saturating_sub(self.depth);
+            for (row, &word) in terms.words_from(first).iter().enumerate() {
+                let corner = row * stride + line;
+                let result = &mut self.result[corner..][..LINES];
+                let values = &self.left[row * row_step + first * term_step..];
+                let mut sums = [V::zero(); LINES];
+                if first > 0 {
                     for j in 0..LINES {
-                        result[j] = sums[j].line();
+                        sums[j] = V::load(&result[j]);
                     }
+                }
+                let mut word = word & within_depth;
+                while word != 0 {
+                    let term = word.trailing_zeros() as usize;
+                    word &= word - 1;
+                    // SAFETY: `first + term` is below `depth`, and `new` and the assertion checked the other bounds.
+                    unsafe {
+                        let value = V::splat(*values.get_unchecked(term * term_step));
+                        let factors = factors.as_ptr().add(term * stride);
+                        for j in 0..LINES {
+                            sums[j] = value.mul_add(V::load(&*factors.add(j)), sums[j]);
+                        }
+                    }
+                }
+                if first + WORD >= self.depth {
+                    let biases = self.bias.map_or(&[Line([0.0; LANES]); LINES][..], |bias| {
+                        &bias[line..][..LINES]
+                    });
+                    for j in 0..LINES {
+                        sums[j] = sums[j]
+                            .add(V::load(&biases[j]))
+                            .at_least(V::splat(self.floor));
+                    }
+                    if let Some(gate) = self.gate {
+                        let gate = &gate[corner..][..LINES];
+                        for j in 0..LINES {
+                            sums[j] = sums[j].gated(V::load(&gate[j]));
+                        }
+                    }
+                }
+                for j in 0..LINES {
+                    result[j] = sums[j].line();
                 }
             }
         }
+        LINES
     }
 
     /// Computes the lines from `first` on.

@@ -203,7 +203,7 @@ fn copy_with_next_action(job: &Job, dataset: &Input, policy: &Input, copy: &Path
     let metadata = metadata(&dataset.artifact.facts);
     let mut writer = transitions::Writer::new(&layout, &metadata, fs_err::File::create(copy)?)?;
     let mut written = 0;
-    transitions::read(&original, |mut row| {
+    transitions::read(&original, |row| {
         job.host.progress(0, 1)?;
         row.next_action = next_actions.parameters().row(written).to_vec();
         if let Distribution::Gaussian(_) = next_actions {

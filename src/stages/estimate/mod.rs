@@ -13,8 +13,8 @@ use super::agreement::same_world;
 use super::behavior::{behavior_code, behavior_cost};
 use super::facts::{BEHAVIOR_LOGP, DATASET, Density, GAMMA, HORIZON, set_discounting};
 use super::inputs::{
-    discounting_of, inference_code, max_rows, needs_whole_episodes, pair_width, refuse_label_clash,
-    task_code,
+    discounting_of, inference_code, max_rows, needs_whole_episodes, pair_width, pass_seconds,
+    reading_seconds, refuse_label_clash, task_code,
 };
 use super::loading::{discounting_in_logs, job_discounting, read_whole_episodes};
 use super::parameters::{
@@ -210,13 +210,20 @@ impl Kind for Estimate {
         let rows = max_rows(dataset);
         let predictions = rows * inputs.group("estimator").count();
         let weights = inputs.group("policy").count().max(1) as f64 * (0.2 + 2e-6 * rows as f64);
+        let pass: f64 = inputs
+            .group("estimator")
+            .map(|it| pass_seconds(&it.artifact))
+            .sum();
         let lacks_logp = dataset.fact(BEHAVIOR_LOGP) == Some(Density::None);
         let behavior = match lacks_logp && may_estimate_behavior(dataset) {
             true => behavior_cost(dataset),
             false => Cost::default(),
         };
         Cost {
-            seconds: weights + behavior.seconds + predictions as f64 * 4e-6,
+            seconds: reading_seconds(dataset)
+                + weights
+                + behavior.seconds
+                + 2.0 * rows as f64 * pass,
             memory: (64 << 20)
                 + behavior.memory
                 + 2 * Logs::memory(rows, pair_width(dataset))
@@ -233,7 +240,7 @@ impl Kind for Estimate {
         };
         let mut policies = Vec::new();
         for input in job.inputs.group("policy") {
-            policies.push((Some(&*input.artifact), input.labels.clone()));
+            policies.push((Some(&*input.artifact), Labels::clone(&input.labels)));
         }
         if policies.is_empty() {
             policies.push((None, Labels::new()));

@@ -4,7 +4,7 @@ mod labels;
 mod remarks;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
 
@@ -241,13 +241,13 @@ impl LoadDataset {
         Ok(known)
     }
 
-    fn import(&self, job: &Job) -> Result<()> {
+    fn import(&self, job: &Job, path: &Path) -> Result<()> {
         let options = Options {
             vocabulary: Some(Vocabulary::of_facts(job.facts)),
             has_logp: Some(job.facts.fact(BEHAVIOR_LOGP) == Some(Density::Logged)),
             ..self.options()
         };
-        let file = DatasetFile::open(&job.host.source("path")?, options)?;
+        let file = DatasetFile::open(path, options)?;
         let vocabulary = file.outline.vocabulary.clone();
         let layout = file.outline.layout.clone();
         let most_rows = file.outline.rows;
@@ -374,13 +374,15 @@ impl Kind for LoadDataset {
             .filter(|metadata| metadata.is_file());
         let size = file.map_or(100 << 20, |metadata| metadata.len());
         Cost {
-            seconds: 0.05 + size as f64 * 3e-8,
+            seconds: 0.05 + size as f64 * 8e-9,
             memory: (256 << 20) + 6 * size,
             ..Cost::default()
         }
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        self.import(job).with_context(|| self.cannot())
+        job.host
+            .read_source("path", &|path| self.import(job, path))
+            .with_context(|| self.cannot())
     }
 }

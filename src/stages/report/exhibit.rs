@@ -270,7 +270,7 @@ impl<'a> Exhibit<'a> {
         if places.len() == members.len() {
             return Ok(());
         }
-        for (axis, label) in &members[0].labels {
+        for (axis, label) in members[0].labels.iter() {
             let varies = members
                 .iter()
                 .any(|member| member.labels.get(axis) != Some(label));
@@ -290,7 +290,7 @@ impl<'a> Exhibit<'a> {
         for input in job.inputs.group(&self.role) {
             let (file, output) = self.source(input)?;
             members.push(Member {
-                labels: input.labels.clone(),
+                labels: Labels::clone(&input.labels),
                 id: input.artifact.id,
                 path: job.path(&input.artifact, file)?,
                 main_rows: output.headline_rows,

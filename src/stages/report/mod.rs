@@ -77,7 +77,7 @@ fn verdict_section(job: &Job, name: &str, spec: &Verdict) -> Result<Section> {
 /// Refuses a stage that gives several verdicts.
 fn check_single_verdict(inputs: &Inputs, role: &str) -> Result<(), Refusal> {
     let members: Vec<_> = inputs.group(role).collect();
-    for (axis, label) in &members[0].labels {
+    for (axis, label) in members[0].labels.iter() {
         if members.iter().any(|it| it.labels.get(axis) != Some(label)) {
             return Err(Refusal::new(
                 format!("{role}.from"),

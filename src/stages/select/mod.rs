@@ -132,7 +132,7 @@ impl Select {
     fn settings<'a>(&self, inputs: &'a Inputs) -> Vec<Setting<'a>> {
         let mut settings: Vec<Setting> = Vec::new();
         for (index, member) in inputs.group("scores").enumerate() {
-            let mut labels = member.labels.clone();
+            let mut labels = Labels::clone(&member.labels);
             labels.retain(|axis, _| {
                 self.average
                     .as_ref()

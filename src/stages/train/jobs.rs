@@ -24,7 +24,7 @@ use crate::stages::effort::Effort;
 use crate::stages::facts::{
     ACTION_LABELS, BEHAVIOR_POLICY, POLICY, SOURCE, Target, is_discrete, obs_columns,
 };
-use crate::stages::inputs::{ESTIMATOR_FILE, LOG_FILE, SNAPSHOTS_FILE};
+use crate::stages::inputs::{ESTIMATOR_FILE, LOG_FILE, SNAPSHOTS_FILE, metadata};
 use crate::stages::loading::{job_discounting, next_actions, read_logs};
 use crate::stages::policies::optional_policy;
 use crate::stages::provenance::Provenance;
@@ -207,7 +207,7 @@ impl<'a> Loaded<'a> {
         let history = trained.history;
 
         let mut file = trained.network;
-        file.metadata = job.facts.clone();
+        file.metadata = metadata(job.facts);
         file.set_field("step", history.steps);
         // Networks that blew up are all NaN alike. Without this they would pass for repeats, and
         // count as one.
@@ -234,7 +234,7 @@ impl<'a> Loaded<'a> {
                 mean_q: finite(means.mean_q),
             });
         }
-        LogRow::write(&log, job.facts, job.host.create(LOG_FILE)?)?;
+        LogRow::write(&log, &metadata(job.facts), job.host.create(LOG_FILE)?)?;
 
         let mut snapshots = TensorFile::default();
         let steps: Vec<_> = history.snapshots.keys().collect();

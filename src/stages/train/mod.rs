@@ -8,12 +8,13 @@ use anyhow::Result;
 use super::agreement::same_world;
 use super::dynamics::{DYNAMICS, learning_cost, same_logs};
 use super::facts::{
-    ALGORITHM, BEHAVIOR_POLICY, DATASET, HAS_TARGET, POLICY, SAMPLES, SOURCE, is_discrete,
-    obs_columns, set_discounting,
+    ALGORITHM, BEHAVIOR_POLICY, DATASET, HAS_TARGET, MULTIPLY_ADDS, POLICY, SAMPLES, SNAPSHOTS,
+    SOURCE, is_discrete, obs_columns, set_discounting,
 };
 use super::inputs::{
-    ESTIMATOR_FILE, LOG_FILE, SNAPSHOTS_FILE, TARGET_POLICY_OR_COLUMN, inference_code,
-    is_on_policy, max_rows, needs_whole_episodes, pair_width, source, target, training_code,
+    ESTIMATOR_FILE, LOG_FILE, MULTIPLY_ADD_SECONDS, SNAPSHOTS_FILE, TARGET_POLICY_OR_COLUMN,
+    inference_code, is_on_policy, max_rows, needs_whole_episodes, pair_width, pass_seconds,
+    reading_seconds, source, target, training_code,
 };
 use super::parameters::multiply_adds;
 use crate::algorithms::estimators::Data;
@@ -102,6 +103,9 @@ impl Kind for Train {
         );
         known.set(ALGORITHM, estimator.name().to_owned());
         known.set(HAS_TARGET, estimator.has_target() && settings.members == 1);
+        let weights = multiply_adds(pair_width(dataset), &settings.hidden);
+        known.set(MULTIPLY_ADDS, settings.members as f64 * weights);
+        known.set(SNAPSHOTS, settings.snapshot_steps.len() + 1);
         set_discounting(&mut known, settings.discounting);
         Ok(known)
     }
@@ -136,13 +140,17 @@ impl Kind for Train {
         } else {
             0
         };
+        let loading = reading_seconds(dataset)
+            + rows as f64 * inputs.optional("policy").map_or(0.0, pass_seconds);
         let own_ensemble = self
             .effort
             .filter(|_| inputs.optional("dynamics").is_none());
         let learning = own_ensemble.map(|effort| learning_cost(effort, dataset));
         Cost {
             seconds: learning.map_or(0.0, |it| it.seconds)
-                + updates as f64 * (1e-5 + passes * weights * batch * 1e-11),
+                + loading
+                + updates as f64
+                    * (1e-5 + batch * (1e-7 + passes * weights * MULTIPLY_ADD_SECONDS)),
             memory: learning.map_or(32 << 20, |it| it.memory)
                 + 96 * rows as u64
                 + imagined

@@ -142,7 +142,7 @@ fn rows_of(project: &Project, stage: &str) -> Vec<Transition> {
     let mut rows = Vec::new();
     let path = project.viewed(&format!("{stage}/transitions.parquet"));
     transitions::read(&path, |row| {
-        rows.push(row);
+        rows.push(row.clone());
         Ok(())
     })
     .unwrap();

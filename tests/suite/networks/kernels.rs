@@ -80,6 +80,41 @@ fn a_frozen_network_gives_a_row_the_same_output_in_any_batch() {
 }
 
 #[test]
+fn a_frozen_network_that_skips_zeros_gives_the_bits_of_plain_sums() {
+    for width in [128, 144, 160, 176, 256, 300] {
+        let mut weights = Weights::random(5, &[70, width], 2, &mut stream(0));
+        let inputs = Matrix::from_values(9, 5, &normals(9 * 5, &mut stream(1)));
+        let outputs = |weights: &Weights| {
+            let network = Frozen::new(weights, Activation::Relu);
+            network.forward(&inputs, &mut Vec::new()).clone()
+        };
+        let found = outputs(&weights);
+        for row in 0..inputs.rows() {
+            let mut units = inputs.row(row).to_vec();
+            for (index, layer) in weights.layers.iter().enumerate() {
+                let floor = if index < 2 { 0.0 } else { f32::MIN };
+                let unit = |(weights, bias): (&[f32], &f32)| {
+                    let terms = units.iter().zip(weights);
+                    (terms.fold(0.0, |sum, (unit, weight)| unit.mul_add(*weight, sum)) + bias)
+                        .max(floor)
+                };
+                units = layer
+                    .weight
+                    .chunks(units.len())
+                    .zip(&layer.bias)
+                    .map(unit)
+                    .collect();
+            }
+            assert_eq!(found.row(row), units, "width {width}");
+        }
+
+        // A weight that has diverged shows in every row, even where its input is 0.
+        weights.layers[1].weight[0] = f32::NAN;
+        assert!(outputs(&weights).column().all(f32::is_nan));
+    }
+}
+
+#[test]
 fn tanh_is_accurate() {
     let sizes = (-3000..300)
         .map(|power| 1.02f32.powi(power))

@@ -13,6 +13,7 @@ use super::parquet_parts::Part;
 use super::sheet::{Column, Reading, Request, Shape, Sheet, usual_width};
 use crate::formats::import::array::Budget;
 use crate::formats::table::{Table, as_numbers};
+use crate::parallel::read_ahead;
 
 const SAMPLED_ROWS: usize = 99;
 
@@ -30,32 +31,21 @@ enum Source {
     Arrow(ArrowFile),
 }
 
+type Batches<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + Send + 'a>;
+
 impl Source {
-    /// For as long as `visit` returns true. Given some `names`, a batch may lack the other columns.
-    fn each_batch(
-        &self,
-        names: Option<&[&str]>,
-        mut visit: impl FnMut(&RecordBatch) -> Result<bool>,
-    ) -> Result<()> {
-        match self {
-            Self::Arrow(file) => {
-                for batch in file.batches()? {
-                    if !visit(&batch.context("it is damaged")?)? {
-                        break;
-                    }
+    /// Given some `names`, a batch may lack the other columns.
+    fn batches<'a>(&'a self, names: Option<&'a [&str]>) -> Result<Batches<'a>> {
+        const DAMAGED: &str = "it is damaged";
+        Ok(match self {
+            Self::Arrow(file) => Box::new(file.batches()?.map(|batch| batch.context(DAMAGED))),
+            Self::Parquet(parts) => Box::new(parts.iter().flat_map(move |part| -> Batches {
+                match part.batches(names) {
+                    Ok(batches) => Box::new(batches.map(|batch| batch.context(DAMAGED))),
+                    Err(error) => Box::new(std::iter::once(Err(error))),
                 }
-            }
-            Self::Parquet(parts) => {
-                for part in parts {
-                    for batch in part.batches(names)? {
-                        if !visit(&batch.context("it is damaged")?)? {
-                            return Ok(());
-                        }
-                    }
-                }
-            }
-        }
-        Ok(())
+            })),
+        })
     }
 }
 
@@ -88,14 +78,11 @@ impl Columnar {
     }
 
     fn new(source: Source, rows: usize, budget: Budget) -> Result<Self> {
-        let mut first_batch = None;
-        source.each_batch(None, |batch| {
-            first_batch = (batch.num_rows() > 0).then(|| batch.clone());
-            Ok(first_batch.is_none())
-        })?;
+        let is_empty = |batch: &Result<RecordBatch>| matches!(batch, Ok(it) if it.num_rows() == 0);
+        let first_batch = source.batches(None)?.find(|batch| !is_empty(batch));
         Ok(Self {
             source,
-            first_batch: first_batch.context("it has no rows")?,
+            first_batch: first_batch.context("it has no rows")??,
             rows,
             budget,
         })
@@ -274,16 +261,20 @@ impl Sheet for Columnar {
             .collect();
         let mut rows = 0;
         let names: Vec<_> = requests.iter().map(|request| request.name).collect();
-        self.source.each_batch(Some(&names), |batch| {
-            rows += batch.num_rows();
-            ensure!(rows <= self.rows, "it has more rows than it states");
-            for (slot, Request { name, .. }) in builders.iter_mut().zip(requests) {
-                let Ok(builder) = slot else { continue };
-                if let Err(error) = find(batch, name).and_then(|array| append(array, builder)) {
-                    *slot = Err(error.context(format!("cannot read `{name}`")));
+        read_ahead(self.source.batches(Some(&names))?, |mut batches| {
+            while rows < most_rows
+                && let Some(batch) = batches.next().transpose()?
+            {
+                rows += batch.num_rows();
+                ensure!(rows <= self.rows, "it has more rows than it states");
+                for (slot, Request { name, .. }) in builders.iter_mut().zip(requests) {
+                    let Ok(builder) = slot else { continue };
+                    if let Err(error) = find(&batch, name).and_then(|it| append(it, builder)) {
+                        *slot = Err(error.context(format!("cannot read `{name}`")));
+                    }
                 }
             }
-            Ok(rows < most_rows)
+            Ok(())
         })?;
         let columns = builders.into_iter().map(|builder| Ok(builder?.column));
         Ok(columns.collect())

@@ -1,6 +1,7 @@
 //! CSV, as pandas, polars, NumPy and spreadsheets write it.
 
 use std::io::Read;
+use std::sync::mpsc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use csv::ByteRecord;
@@ -9,9 +10,11 @@ use super::cells::{ColumnBuilder, Decimals, width_of_cell};
 use super::sheet::{Column, Reading, Request, Shape, Sheet, usual_width};
 use super::text::TextFile;
 use crate::formats::import::array::{Budget, room_for};
+use crate::parallel::read_ahead;
 
 const MOST_LINES_ABOVE_HEADER: usize = 50;
 const SAMPLED_ROWS: usize = 9;
+const BLOCK_CELLS: usize = 1 << 15;
 /// An observation, an action and a reward. A line with fewer cells is a title.
 const FEWEST_NAMES: usize = 3;
 
@@ -169,6 +172,51 @@ impl Delimited {
         })
     }
 
+    /// Visits the rows below the header, while another thread splits the next ones into cells.
+    fn each_record(
+        &mut self,
+        most_rows: usize,
+        mut visit: impl FnMut(&mut Self, &ByteRecord) -> Result<()>,
+    ) -> Result<()> {
+        let mut reader = self
+            .header
+            .reader(self.file.reader_from(self.header.offset)?);
+        read_row(&mut reader, &mut ByteRecord::new())?;
+        let block_rows = BLOCK_CELLS.div_ceil(self.names.len()).min(most_rows);
+        // Blocks go back to be filled again, which saves allocating every record.
+        let (give_back, used) = mpsc::channel::<Vec<ByteRecord>>();
+        let blocks = std::iter::from_fn(move || {
+            let mut block = used.try_recv().unwrap_or_default();
+            block.resize_with(block_rows, ByteRecord::new);
+            for row in 0..block_rows {
+                match read_row(&mut reader, &mut block[row]) {
+                    Ok(true) => {}
+                    Ok(false) => {
+                        block.truncate(row);
+                        break;
+                    }
+                    Err(error) => return Some(Err(error)),
+                }
+            }
+            (!block.is_empty()).then_some(Ok(block))
+        });
+        read_ahead(
+            blocks.take(most_rows.div_ceil(block_rows.max(1))),
+            |blocks| {
+                let mut rows_left = most_rows;
+                for block in blocks {
+                    let block = block?;
+                    for record in block.iter().take(rows_left) {
+                        visit(self, record)?;
+                    }
+                    rows_left = rows_left.saturating_sub(block.len());
+                    give_back.send(block).ok();
+                }
+                Ok(())
+            },
+        )
+    }
+
     fn index(&self, name: &str) -> Result<usize> {
         let mut matches = (0..self.names.len()).filter(|&index| self.names[index] == name);
         let index = matches
@@ -214,33 +262,29 @@ impl Sheet for Delimited {
             builders.push(Ok(builder));
         }
         let mut decimals = Decimals::between(self.header.delimiter);
-        let text = self.file.reader_from(self.header.offset)?;
-        let mut reader = self.header.reader(text);
-        let mut record = ByteRecord::new();
-        read_row(&mut reader, &mut record)?;
-        for row in 0..most_rows {
-            if !read_row(&mut reader, &mut record)? {
-                break;
-            }
+        let mut row = 0;
+        self.each_record(most_rows, |sheet, record| {
             let line = record.position().map_or(0, csv::Position::line);
-            if row == self.lines.len() {
-                self.lines.push(line + self.header.lines_above);
+            if row == sheet.lines.len() {
+                sheet.lines.push(line + sheet.header.lines_above);
             }
             ensure!(
-                has_cells_for(&record, self.names.len()),
+                has_cells_for(record, sheet.names.len()),
                 "{} has {} cells, but the header has {}",
-                self.place(row),
+                sheet.place(row),
                 record.len(),
-                self.names.len()
+                sheet.names.len()
             );
             for (slot, &index) in builders.iter_mut().zip(&indices) {
                 let Ok(builder) = slot else { continue };
                 if let Err(error) = builder.push_bytes(&record[index], &mut decimals) {
-                    let name = &self.names[index];
-                    *slot = Err(anyhow!("`{name}` in {} {error}", self.place(row)));
+                    let name = &sheet.names[index];
+                    *slot = Err(anyhow!("`{name}` in {} {error}", sheet.place(row)));
                 }
             }
-        }
+            row += 1;
+            Ok(())
+        })?;
         let columns = builders.into_iter().map(|builder| Ok(builder?.column));
         Ok(columns.collect())
     }

@@ -4,6 +4,10 @@ use anyhow::Result;
 
 use super::words::label_of_number;
 use crate::formats::import::array::{Array, count_values};
+use crate::nn::memory::prefer_huge_pages;
+
+/// A column of so many fills a huge page.
+const FREED_ROWS: usize = 1 << 18;
 
 /// `width` numbers for each row. An empty cell is NaN.
 #[derive(Clone, Default)]
@@ -54,18 +58,24 @@ impl Column {
         if parts.len() == 1 {
             return parts.remove(0);
         }
-        let width = parts.iter().map(|part| part.width).sum();
+        let width: usize = parts.iter().map(|part| part.width).sum();
         let rows = parts.first().map_or(0, Self::rows);
-        let mut values = Vec::with_capacity(rows * width);
-        if parts.iter().all(|part| part.width == 1) {
-            for row in 0..rows {
-                values.extend(parts.iter().map(|part| part.values[row]));
-            }
-        } else {
-            for row in 0..rows {
+        let mut values = vec![0.0; rows * width];
+        prefer_huge_pages(&values);
+        // From the end, so that the parts can give back their memory as the whole takes its own.
+        for first in (0..rows).step_by(FREED_ROWS).rev() {
+            let block = &mut values[first * width..(rows.min(first + FREED_ROWS)) * width];
+            for (row, whole) in (first..).zip(block.chunks_exact_mut(width.max(1))) {
+                let mut places = whole.iter_mut();
                 for part in &parts {
-                    values.extend_from_slice(part.row(row));
+                    for (value, place) in part.row(row).iter().zip(&mut places) {
+                        *place = *value;
+                    }
                 }
+            }
+            for part in &mut parts {
+                part.values.truncate(first * part.width);
+                part.values.shrink_to_fit();
             }
         }
         Self::new(width, values)

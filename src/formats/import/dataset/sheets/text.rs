@@ -26,9 +26,9 @@ impl TextFile {
     }
 
     /// Starts after a byte-order mark.
-    pub fn reader(&self) -> Result<impl BufRead + use<>> {
+    pub fn reader(&self) -> Result<impl BufRead + Send + use<>> {
         let file = fs_err::File::open(&self.path)?;
-        let bytes: Box<dyn Read> = if self.is_gzip {
+        let bytes: Box<dyn Read + Send> = if self.is_gzip {
             Box::new(MultiGzDecoder::new(file))
         } else {
             Box::new(file)
@@ -62,7 +62,7 @@ impl TextFile {
         }
     }
 
-    pub fn reader_from(&self, offset: usize) -> Result<impl BufRead + use<>> {
+    pub fn reader_from(&self, offset: usize) -> Result<impl BufRead + Send + use<>> {
         let mut reader = self.reader()?;
         io::copy(&mut reader.by_ref().take(offset as u64), &mut io::sink())?;
         Ok(reader)

@@ -1,0 +1,56 @@
+//! Ways to use more than one core that change no result.
+
+use std::panic::resume_unwind;
+use std::sync::mpsc;
+
+use rayon::prelude::*;
+
+/// Maps the items in order, on the pool that this thread belongs to. Outside one it stays on this thread: the
+/// process's global pool would hang any child that a program such as Python forks later.
+pub fn map<T: Send, U: Send>(items: Vec<T>, function: impl Fn(T) -> U + Send + Sync) -> Vec<U> {
+    if items.len() > 1 && rayon::current_thread_index().is_some() {
+        items.into_par_iter().map(function).collect()
+    } else {
+        items.into_iter().map(function).collect()
+    }
+}
+
+/// The same for a function that can fail. The error is that of the first item with one.
+pub fn try_map<T: Send, U: Send, E: Send>(
+    items: Vec<T>,
+    function: impl Fn(T) -> Result<U, E> + Send + Sync,
+) -> Result<Vec<U>, E> {
+    map(items, function).into_iter().collect()
+}
+
+/// Runs `work` in this thread's pool, or else in a new one with a thread for each core.
+pub fn on_all_cores<T: Send>(work: impl FnOnce() -> anyhow::Result<T> + Send) -> anyhow::Result<T> {
+    if rayon::current_thread_index().is_some() {
+        return work();
+    }
+    rayon::ThreadPoolBuilder::new().build()?.install(work)
+}
+
+/// Runs `aside` on another thread while `work` runs on this one.
+pub fn beside<A: Send, B>(aside: impl FnOnce() -> A + Send, work: impl FnOnce() -> B) -> (A, B) {
+    std::thread::scope(|scope| {
+        let thread = scope.spawn(aside);
+        let own = work();
+        (
+            thread.join().unwrap_or_else(|panic| resume_unwind(panic)),
+            own,
+        )
+    })
+}
+
+/// Gives `consume` the items, while another thread makes the next few.
+pub fn read_ahead<T: Send, R>(
+    mut items: impl Iterator<Item = T> + Send,
+    consume: impl FnOnce(mpsc::IntoIter<T>) -> R,
+) -> R {
+    const MOST_WAITING: usize = 4;
+    let (sender, receiver) = mpsc::sync_channel(MOST_WAITING);
+    // Sending fails once the consumer has had enough.
+    let produce = move || items.try_for_each(|item| sender.send(item)).is_ok();
+    beside(produce, || consume(receiver.into_iter())).1
+}
