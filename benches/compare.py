@@ -1,6 +1,6 @@
-"""Measures trustbell beside its peers and the hardware's limits, and prints the tables of docs/performance.md.
+"""Measures every stage and command beside its peers, and prints the tables behind docs/performance.md.
 
-pip install -r benches/requirements.txt
+pip install . -r benches/requirements.txt
 python benches/compare.py [SECTION ...]
 """
 
@@ -8,181 +8,35 @@ import argparse
 import os
 import tempfile
 import warnings
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
-from typing import Any
 
-import peers
-from harness import TASKS, Harness, build, print_table
+from commands import commands, evaluate
+from harness import Harness, build
+from inner_loops import collect, cores, models, oracle, td3, training
 
+from stages import files, stages
 
-def stage(kind: str, **parameters: Any) -> dict[str, Any]:
-    return {kind: {"policy": "policy", **parameters}}
-
-
-def operations(algorithm: str, width: int) -> float:
-    """The floating-point operations of one update by plain matrix products, whatever an engine really does."""
-    first, rest = width * peers.HIDDEN, peers.HIDDEN * peers.HIDDEN + peers.HIDDEN
-    forward, backward = first + rest, first + 2 * rest
-    return 2.0 * peers.BATCH * (2 * forward + (backward if algorithm == "fqe" else 2 * backward))
-
-
-def training_case(harness: Harness, task: str, algorithm: str) -> list[str]:
-    rows, steps, width = 50_000, 5000, sum(TASKS[task])
-    train = partial(stage, "train", algorithm=algorithm, dataset="data", steps=steps, snapshots=1)
-    stages = {"policy": harness.policy(task), "data": stage("collect", transitions=rows)}
-    study = harness.study("training", stages | {name: train(precision=name) for name in ("f32", "mixed")})
-    got = harness.medians(
-        {
-            "peak": lambda: harness.limit("fma"),
-            "f32": lambda: harness.stage_seconds(study, "f32") / steps,
-            "jax": peers.jax_update(algorithm, rows, width),
-            "mixed": lambda: harness.stage_seconds(study, "mixed") / steps,
-            "torch": peers.torch_update(algorithm, rows, width),
-            "avx2 peak": lambda: harness.limit("fma", "avx2"),
-            "avx2": lambda: harness.stage_seconds(study, "f32", "--engine", "fused-avx2") / steps,
-        }
-    )
-    giga = operations(algorithm, width) / 1e9
-    return [
-        *(f"{got[name] * 1e6:.0f}" for name in ("torch", "jax", "f32", "mixed", "avx2")),
-        *(f"{got[peer] / got[ours]:.2f}" for ours, peer in [("f32", "torch"), ("f32", "jax"), ("mixed", "jax")]),
-        f"{giga / got['f32'] / got['peak']:.0%} of {got['peak']:.0f}",
-        f"{giga / got['avx2'] / got['avx2 peak']:.0%} of {got['avx2 peak']:.0f}",
-    ]
-
-
-def training(harness: Harness) -> None:
-    harness.pin(1)
-    cases = [(task, algorithm) for task in ("HalfCheetah-v4", "Humanoid-v4") for algorithm in ("fqe", "brm")]
-    labels = [f"{name}, µs" for name in ("PyTorch", "JAX", "f32", "mixed", "f32 on AVX2")]
-    labels += ["f32 over PyTorch", "f32 over JAX", "mixed over JAX", "f32, share of peak GFLOP/s", "the same on AVX2"]
-    columns = [training_case(harness, *case) for case in cases]
-    header = [f"{algorithm.upper()}, {task[:-3]}" for task, algorithm in cases]
-    print_table(["one update", *header], zip(labels, *columns, strict=True))
-
-
-def td3(harness: Harness) -> None:
-    harness.pin(1)
-    steps = 4000
-    settings = {"env": "Hopper-v4", "steps": steps + peers.BATCH, "random_steps": peers.BATCH, "eval_episodes": 1}
-    study = harness.study("td3", {name: {"td3": {**settings, "precision": name}} for name in ("f32", "mixed")})
-    got = harness.medians(
-        {
-            "f32": lambda: harness.stage_seconds(study, "f32") / steps,
-            "Stable-Baselines3": peers.stable_baselines_step("Hopper-v4"),
-            "mixed": lambda: harness.stage_seconds(study, "mixed") / steps,
-        }
-    )
-    rows = [(name, f"{time * 1e3:.2f}", f"{got['Stable-Baselines3'] / time:.1f}") for name, time in got.items()]
-    print_table(["TD3 on Hopper", "ms per step", "speed-up"], rows)
-
-
-def collect(harness: Harness) -> None:
-    harness.pin(1)
-    rows = []
-    for task in TASKS:
-        count = 50_000 if task == "HalfCheetah-v4" else 10_000
-        study = harness.study("collect", {"policy": harness.policy(task), "data": stage("collect", transitions=count)})
-        got = harness.medians(
-            {
-                "ours": partial(harness.stage_seconds, study, "data"),
-                "bare": partial(harness.limit, "step", task, harness.view(study) / "data/transitions.parquet"),
-            }
-        )
-        times = [f"{got[name] / count * 1e6:.1f}" for name in ("bare", "ours")]
-        rows.append([task, *times, f"{got['bare'] / got['ours']:.0%}"])
-    print_table(["task", "bare `mj_step`, µs", "`collect`, µs", "share of the bare rate"], rows)
-
-
-def oracle(harness: Harness) -> None:
-    harness.pin(2)
-    stages = {"test": stage("collect", transitions=50_000, keep=1000), "truth": stage("oracle", dataset="test")}
-    study = harness.study("oracle", {"policy": harness.policy("HalfCheetah-v4"), **stages})
-    harness.call("run", study)
-    record = harness.call("trace", harness.view(study) / "truth/values.parquet")["records"][0]
-    steps = int(record["made"]["notes"]["simulator_steps"])
-    print_table(["a rollout per row", "`oracle`", "saving"], [["1,000,000", f"{steps:,}", f"{1e6 / steps:.1f}"]])
-
-
-def cores(harness: Harness) -> None:
-    harness.pin(2)
-    stages = {
-        "policy": harness.policy("HalfCheetah-v4"),
-        "data": stage("collect", transitions=150_000),
-        "test": stage("collect", noise=0.1, transitions=1000, keep=150),
-        "truth": stage("oracle", dataset="test"),
-        "q": stage("train", algorithm="fqe", dataset="data", steps=5000, seed="$seed", snapshots=1),
-    }
-    study = harness.study("cores", stages, {"seed": {"range": 4}})
-    harness.call("run", study, "data", "test")
-
-    def speed_up(name: str) -> float:
-        one, two = (harness.call("run", study, name, "--force", "--jobs", jobs)["seconds"] for jobs in (1, 2))
-        return float(one / two)
-
-    def fma_speed_up() -> float:
-        alone = harness.limit("fma")
-        return sum(ThreadPoolExecutor(2).map(harness.limit, ["fma", "fma"])) / alone
-
-    cases = {"a sweep of four trainings": "q", "a lone `collect`": "data", "a lone `oracle`": "truth"}
-    measures = {label: partial(speed_up, name) for label, name in cases.items()}
-    got = harness.medians({"two copies of the FMA loop": fma_speed_up, **measures})
-    print_table(["work", "two cores over one"], [(label, f"{ratio:.2f}") for label, ratio in got.items()])
-
-
-def scale(harness: Harness) -> None:
-    harness.pin(2)
-    columns = []
-    for rows in (1_000_000, 10_000_000):
-        stages = {
-            "policy": harness.policy("HalfCheetah-v4"),
-            "data": stage("collect", transitions=rows),
-            "one": stage("train", algorithm="fqe", dataset="data", steps=1, seed=10),
-            "ten": stage("train", algorithm="fqe", dataset="data", steps=500, seed="$seed", snapshots=1),
-        }
-        study = harness.study("scale", stages, {"seed": {"range": 10}})
-        reports = [harness.call("run", study, name, "--jobs", 10) for name in ("data", "one", "ten")]
-        columns.append([f"{report['seconds']:.1f} s, {report['memory'] / 1e6:.0f} MB" for report in reports])
-    labels = ["`collect`", "`train`: loading, and one update", "`train`: ten seeds at once, 500 updates each"]
-    print_table(["HalfCheetah", "1M transitions", "10M transitions"], zip(labels, *columns, strict=True))
-
-
-def noop(harness: Harness) -> None:
-    harness.pin(2)
-    seeds, measures = 149, {}
-    stages = {
-        "policy": harness.policy("Hopper-v4"),
-        "data": stage("collect", transitions=2, seed="$data"),
-        "q": stage("train", algorithm="brm", dataset="data", steps=1, hidden=[1], batch_size=1, seed="$seed"),
-        "scores": stage("score", estimator="q", dataset="data"),
-        "table": {"correlate": {"scores": "scores", "over": "seed", "x": "bellman_mse", "y": "mean_q"}},
-    }
-    for datasets in (10, 100):
-        study = harness.study(f"noop-{datasets}", stages, {"data": {"range": datasets}, "seed": {"range": seeds}})
-        report = harness.call("run", study)
-        label = f"trustbell, {report['ran'] + report['cached']:,} instances"
-        measures[label] = partial(peers.seconds, partial(harness.call, "run", study))
-    snakemake = peers.snakemake_noop(harness.folder / "snakemake", 10, seeds)
-    got = harness.medians({**measures, "Snakemake, 3,001 jobs": snakemake})
-    print_table(["a run with nothing to do", "seconds"], [(label, f"{time:.3f}") for label, time in got.items()])
-
-
-SECTIONS = {section.__name__: section for section in (training, td3, collect, oracle, cores, scale, noop)}
+SECTIONS = {
+    section.__name__: section
+    for section in (training, td3, models, collect, oracle, cores, files, stages, commands, evaluate)
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"some of: {', '.join(SECTIONS)}")
-    parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of this many")
+    parser.add_argument("--rounds", type=int, default=3, help="a figure of under five seconds is the median of so many")
+    parser.add_argument("--program", help="a built trustbell. By default, the checkout is built")
+    parser.add_argument("--folder", type=Path, help="keeps the data there, for the next run. By default, nothing is")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(SECTIONS):
         parser.error(f"there is no section {', '.join(unknown)}")
     warnings.filterwarnings("ignore", ".*out of date")
-    programs = build("--bin", "trustbell"), build("--bench", "limits")
-    with tempfile.TemporaryDirectory() as folder:
-        harness = Harness(Path(folder), arguments.rounds, *programs, sorted(os.sched_getaffinity(0)))
+    program = arguments.program or build("--bin", "trustbell")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (arguments.folder or Path(scratch)).resolve()
+        folder.mkdir(exist_ok=True)
+        harness = Harness(folder, arguments.rounds, program, sorted(os.sched_getaffinity(0)))
         for name in arguments.sections or SECTIONS:
             SECTIONS[name](harness)
 

@@ -85,7 +85,7 @@ def main() -> None:
     if is_gpu:
         subprocess.run(["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"], check=True)
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-        fused, stacked = (Harness(Path(folder), 3, program, "", cores) for folder in (first, second))
+        fused, stacked = (Harness(Path(folder), 3, program, cores) for folder in (first, second))
         agrees = agreement(fused, stacked, options, 5000 if is_gpu else 50)
         speed(stacked, options, device, *((60, 20_000) if is_gpu else (4, 50)))
     sys.exit(0 if agrees else "the two engines do not agree")

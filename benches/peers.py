@@ -4,10 +4,9 @@ Each peer gets its data in memory, with the target's next actions already comput
 are not timed. The libraries are imported late, so that they size their thread pools to the pinned core.
 """
 
-import subprocess
-import sys
 import time
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -69,9 +68,8 @@ def jax_update(algorithm: str, rows: int, width: int, updates: int = 1000, netwo
         function, inputs = train, (initial, random_dataset(rows, width), batches[0])
     else:
         function, inputs = jax.vmap(train, (0, None, 0)), (starts, random_dataset(rows, width), batches)
-    arguments = jax.device_put(inputs)
-    compiled = jax.jit(function).lower(*arguments).compile()
-    return lambda: seconds(lambda: jax.block_until_ready(compiled(*arguments))) / (updates * networks)
+    timer = warm_timer(jax.jit(function), *inputs)
+    return lambda: timer() / (updates * networks)
 
 
 def torch_update(algorithm: str, rows: int, width: int, updates: int = 300, device: str = "cpu") -> Timer:
@@ -104,6 +102,83 @@ def torch_update(algorithm: str, rows: int, width: int, updates: int = 300, devi
 
     train(20)
     return lambda: seconds(lambda: train(updates)) / updates
+
+
+class JaxModel:
+    """A learned model of the shape that `dynamics` has at `standard`: three layers of 128 with skip connections, beside
+    a linear map. It predicts the next observation and the reward, and the size of its error in each."""
+
+    def __init__(self, obs_width: int, action_width: int) -> None:
+        random = np.random.default_rng(2)
+        self.obs_width, self.width = obs_width, obs_width + action_width
+        sizes = [self.width, 128, 128, 128, 2 * (obs_width + 1)]
+        self.layers = [
+            (np.float32(random.normal(0, rows**-0.5, (rows, columns))), np.zeros(columns, np.float32))
+            for rows, columns in pairwise(sizes)
+        ]
+        self.linear = np.float32(random.normal(0, 0.1, (self.width, obs_width + 1)))
+
+    @staticmethod
+    def outputs(layers: Any, inputs: Any) -> Any:
+        import jax
+
+        units: Any = 0
+        for weight, bias in layers[:-1]:
+            units = inputs = units + jax.nn.silu(inputs @ weight + bias)
+        guesses, sizes = jax.numpy.split(units @ layers[-1][0] + layers[-1][1], 2, axis=1)
+        return guesses, jax.nn.softplus(sizes) + 3e-3
+
+    def update(self, rows: int, updates: int = 1000) -> Timer:
+        import jax
+        import optax
+
+        optimiser = optax.adam(RATE)
+        pairs, next_pairs, _ = jax.device_put(random_dataset(rows, self.width))
+        batches = np.random.default_rng(1).integers(rows, size=(updates, BATCH))
+
+        def loss(layers: Any, inputs: Any, outcomes: Any) -> Any:
+            guesses, sizes = self.outputs(layers, inputs)
+            return (abs(guesses - outcomes) / sizes + jax.numpy.log(sizes)).mean()
+
+        @jax.jit
+        def train(start: Any, inputs: Any, outcomes: Any) -> Any:
+            def step(state: Any, batch: Any) -> Any:
+                steps, moments = optimiser.update(jax.grad(loss)(state[0], inputs[batch], outcomes[batch]), state[1])
+                return (optax.apply_updates(state[0], steps), moments), None
+
+            return jax.lax.scan(step, (start, optimiser.init(start)), batches)[0]
+
+        timer = warm_timer(train, self.layers, pairs, next_pairs[:, : self.obs_width + 1])
+        return lambda: timer() / updates
+
+    def rollouts(self, policy_file: Path, episodes: int, steps: int) -> Timer:
+        import jax
+        import jax.numpy as jnp
+        from safetensors.numpy import load_file
+
+        @jax.jit
+        def returns(layers: Any, policy: Any, starts: Any) -> Any:
+            def step(obs: Any, _: None) -> Any:
+                units = obs
+                for index in range(len(policy) // 2):
+                    units = jax.nn.relu(units) if index else units
+                    units = units @ policy[f"layers.{index}.weight"].T + policy[f"layers.{index}.bias"]
+                inputs = jnp.hstack([obs, jnp.tanh(units)])
+                outcomes = jnp.clip(inputs @ self.linear + self.outputs(layers, inputs)[0], -10, 10)
+                return outcomes[:, :-1], outcomes[:, -1]
+
+            return jax.lax.scan(step, starts, length=steps)[1].sum(0)
+
+        return warm_timer(returns, self.layers, load_file(policy_file), random_dataset(episodes, self.obs_width)[0])
+
+
+def warm_timer(function: Callable[..., Any], *inputs: Any) -> Timer:
+    """Returns a function that times a call of a JAX function, which is compiled first."""
+    import jax
+
+    arguments = jax.device_put(inputs)
+    jax.block_until_ready(function(*arguments))
+    return lambda: seconds(lambda: jax.block_until_ready(function(*arguments)))
 
 
 def stable_baselines_step(task: str, steps: int = 600) -> Timer:
@@ -148,21 +223,11 @@ rule table:
 """
 
 
-def snakemake_noop(folder: Path, datasets: int, seeds: int) -> Timer:
-    """Returns a function that times a run with nothing to do.
-
-    The outputs are made here rather than by Snakemake, which spares it reading its own records of them.
-    """
+def finished_snakemake_project(folder: Path, datasets: int, seeds: int) -> None:
+    """The outputs are made here rather than by Snakemake, which spares it reading its own records of them."""
     runs = [f"{data}/{seed}" for data in range(datasets) for seed in range(seeds)]
     stages = {"data": range(datasets), "q": runs, "scores": runs, "table": range(datasets)}
     for name in ["policy", *(f"{stage}/{point}" for stage, points in stages.items() for point in points)]:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).touch()
     (folder / "Snakefile").write_text(SNAKEFILE.format(datasets=datasets, seeds=seeds))
-
-    def run() -> None:
-        command = [sys.executable, "-m", "snakemake", "--cores", "2"]
-        finished = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
-        assert "Nothing to be done" in finished.stdout + finished.stderr
-
-    return lambda: seconds(run)
