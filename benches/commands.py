@@ -32,9 +32,13 @@ def command_rows(harness: Harness, datasets: int) -> Iterator[list[object]]:
     study = sweep(harness, datasets)
     harness.call("run", study)
     peers.finished_snakemake_project(harness.folder, datasets, SEEDS)
-    snakemake = partial(harness.timed, sys.executable, "-m", "snakemake", "--cores", 2)
     scores = harness.view(study) / "scores"
     polars = partial(harness.peer, "polars_sweep", f"{scores}/*/*/scores.parquet")
+
+    def snakemake() -> Usage:
+        usage = harness.timed("sh", "-c", '"$0" -m snakemake --cores 2 2>&1', sys.executable)
+        assert "Nothing to be done" in usage.output
+        return usage
 
     def copying(copy: Callable[[], Usage]) -> Usage:
         shutil.rmtree(harness.folder / "copy", ignore_errors=True)
@@ -48,7 +52,7 @@ def command_rows(harness: Harness, datasets: int) -> Iterator[list[object]]:
         return partial(harness.python, code.format(repr(str(study))))
 
     cp = partial(harness.timed, "sh", "-c", "cp -a cache copy && sync -f copy")
-    checksums = partial(harness.timed, "sh", "-c", "find cache/v1/objects -type f -exec sha256sum {} +")
+    checksums = partial(harness.timed, "sh", "-c", "find cache/v1/objects -type f | xargs -P2 -n1000 sha256sum")
     cases: list[tuple[str, Callable[[], Usage], Callable[[], Usage] | None, str, Callable[[], Usage] | None]] = [
         ("`run`, with nothing to do", program("run", study), python("trustbell.run({})"), "Snakemake", snakemake),
         ("`status`", program("status", study), python("trustbell.status({})"), "", None),

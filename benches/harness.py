@@ -92,7 +92,8 @@ class Harness:
         # GNU time, since a child of this process would inherit the peak of the libraries loaded here.
         measured = ["time", "--format=%U %S %M", *map(str, command)]
         start = time.perf_counter()
-        finished = subprocess.run(measured, cwd=self.folder, capture_output=True, text=True)
+        environment = os.environ | {"TRUSTBELL_CACHE": str(self.folder / "cache")}
+        finished = subprocess.run(measured, cwd=self.folder, env=environment, capture_output=True, text=True)
         seconds = time.perf_counter() - start
         if finished.returncode != 0:
             raise RuntimeError(f"{command}: {finished.stderr}")

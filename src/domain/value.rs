@@ -9,10 +9,12 @@ use crate::nn::{Activation, Frozen, Matrix, Weights};
 use crate::parallel;
 use crate::random::{Stream, Streams};
 
-/// Rows in one pass through a network, in one thread's share of them, and in all threads' shares.
+/// Rows in one pass through a network.
 const CHUNK: usize = 256;
+/// Rows that one thread takes at a time.
 const SHARE: usize = 8 * CHUNK;
-const MOST_PAIRS: usize = 16 * SHARE;
+/// Pairs of a state and an action are gathered for all threads, until they hold so many numbers.
+const MOST_GATHERED: usize = 1 << 21;
 /// An expectation over a Gaussian policy's actions is the mean of so many pairs of opposite draws.
 const GAUSSIAN_PAIRS: usize = 8;
 
@@ -139,8 +141,7 @@ impl ValueFunction {
                 pair[obs_width..].copy_from_slice(action);
                 owners.push((row, weight));
             });
-            let is_full =
-                owners.len() >= MOST_PAIRS || owners.len() * pairs.cols() >= 64 * MOST_PAIRS;
+            let is_full = owners.len() * pairs.cols() >= MOST_GATHERED;
             if is_full || row + 1 == rows.rows() {
                 let q = self.values(&pairs, |index| time(owners[index].0));
                 for ((row, weight), q) in owners.drain(..).zip(q) {

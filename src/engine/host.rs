@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
@@ -125,23 +125,6 @@ impl Host for LocalHost<'_> {
             }
         }
         Ok(copies.join(parameter))
-    }
-
-    fn read_source(&self, parameter: &str, read: &dyn Fn(&Path) -> Result<()>) -> Result<()> {
-        const WORTH_SPARING: u64 = 16 << 20;
-        let order = &self.job.assignment.order;
-        // The files of a folder have longer names.
-        let Some(path) = order
-            .sources
-            .get(parameter)
-            .filter(|path| path.metadata().is_ok_and(|it| it.len() >= WORTH_SPARING))
-        else {
-            return read(&self.source(parameter)?);
-        };
-        let digest = order.source_digest(parameter);
-        self.writer
-            .store()
-            .read_in_place(path, digest, || read(path))
     }
 
     fn scratch(&self) -> Result<PathBuf> {

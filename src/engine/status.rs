@@ -48,16 +48,13 @@ pub fn forecast(
             .collect());
     }
     let history = history_for(store, study)?;
-    let is_keyed = keys.iter().all(Option::is_some);
+    let needs_recipes = !history.is_empty() && keys.contains(&None);
     let forecaster = Forecaster {
         plan,
         store,
         keys,
         artifacts,
-        recipes: match history.is_empty() || is_keyed {
-            true => Artifacts::new(),
-            false => plan.recipes()?,
-        },
+        recipes: needs_recipes.then(|| plan.recipes()).transpose()?,
         attempted: history.iter().map(|rooted| rooted.key).collect(),
         history,
     };
@@ -92,7 +89,7 @@ struct Forecaster<'a> {
     keys: Vec<Option<Key>>,
     artifacts: Artifacts,
     /// Only if some instance that has no key yet can be compared with an earlier one.
-    recipes: Artifacts,
+    recipes: Option<Artifacts>,
     history: Vec<RootedKey>,
     attempted: HashSet<Key>,
 }
@@ -186,14 +183,11 @@ impl Forecaster<'_> {
         id: InstanceId,
         previous: Option<&Description>,
     ) -> (Prospect, Vec<String>) {
-        let Some(previous) = previous else {
+        let Some((previous, recipes)) = previous.zip(self.recipes.as_ref()) else {
             return (Prospect::WillRun, vec![NEW.into()]);
         };
         // All but its inputs are what they will be.
-        let inputs = self
-            .plan
-            .inputs(id, &self.recipes)
-            .expect("each has a recipe");
+        let inputs = self.plan.inputs(id, recipes).expect("each has a recipe");
         let mut description = self.plan.description(id, &inputs);
         // Pending inputs have made no remarks yet.
         if let Some(remarks) = previous.params.get(REMARKS) {

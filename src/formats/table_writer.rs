@@ -24,6 +24,7 @@ const MOST_BYTES: usize = 32 << 20;
 pub struct TableWriter<W: Write + Send> {
     file: SerializedFileWriter<W>,
     encoders: ArrowRowGroupWriterFactory,
+    rows: usize,
     /// The start of the next row group.
     batches: Vec<RecordBatch>,
     /// The row groups before that, which are not in the file yet.
@@ -36,6 +37,7 @@ impl<W: Write + Send> TableWriter<W> {
         Ok(Self {
             file,
             encoders,
+            rows: 0,
             batches: Vec::new(),
             encoding: VecDeque::new(),
         })
@@ -43,14 +45,10 @@ impl<W: Write + Send> TableWriter<W> {
 
     pub fn write(&mut self, mut batch: RecordBatch) -> Result<()> {
         while batch.num_rows() > 0 {
-            let room = GROUP_ROWS
-                - self
-                    .batches
-                    .iter()
-                    .map(RecordBatch::num_rows)
-                    .sum::<usize>();
+            let room = GROUP_ROWS - self.rows % GROUP_ROWS;
             let taken = room.min(batch.num_rows());
             self.batches.push(batch.slice(0, taken));
+            self.rows += taken;
             batch = batch.slice(taken, batch.num_rows() - taken);
             if taken == room {
                 let columns = self.columns_of_next_group()?;

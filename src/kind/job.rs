@@ -4,7 +4,7 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -38,11 +38,6 @@ pub trait Host: Sync {
     /// A private copy of the file or folder that a parameter names, as it was when the key was made. For a list,
     /// it is a folder that holds each item under its path as written.
     fn source(&self, parameter: &str) -> Result<PathBuf>;
-    /// Calls `read` with such a source, which it must not change. A large file is then not copied, and the call
-    /// fails if the file changed.
-    fn read_source(&self, parameter: &str, read: &dyn Fn(&Path) -> Result<()>) -> Result<()> {
-        read(&self.source(parameter)?)
-    }
     /// A new, empty folder, which goes when the job ends.
     fn scratch(&self) -> Result<PathBuf>;
     /// The variables of the process that runs the job. They are in no key, so a result must not depend on them.

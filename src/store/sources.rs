@@ -10,7 +10,6 @@ use anyhow::{Context, Result, ensure};
 use super::layout::{Area, Store};
 use super::writer::Writer;
 use crate::digest::Digest;
-use crate::parallel::beside;
 
 /// A smaller file is hashed within about a second, which is not worth any trust in its times.
 const WORTH_REMEMBERING: u64 = 1 << 30;
@@ -27,15 +26,6 @@ fn stamp(file: &Metadata) -> String {
         file.ctime(),
         file.ctime_nsec()
     )
-}
-
-fn ensure_unchanged(source: &Path, is_unchanged: bool) -> Result<()> {
-    ensure!(
-        is_unchanged,
-        "{} changed after this run started: run again",
-        source.display()
-    );
-    Ok(())
 }
 
 impl Store {
@@ -83,25 +73,12 @@ impl Store {
     /// Makes a copy that a job can read while the user edits the original.
     pub fn freeze(&self, source: &Path, expected: Digest, copy: &Path) -> Result<()> {
         self.disk.create_parent(copy)?;
-        ensure_unchanged(source, self.disk.copy_and_hash(source, copy)? == expected)
-    }
-
-    /// Spares a reader that copy. It fails afterwards if the file is not the expected one, or changed meanwhile.
-    pub fn read_in_place(
-        &self,
-        source: &Path,
-        expected: Digest,
-        read: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        let before = stamp(&fs_err::metadata(source)?);
-        let (digest, result) = beside(|| self.source_digest(source), read);
-
-        let is_expected = digest? == expected;
-        ensure_unchanged(
-            source,
-            is_expected && before == stamp(&fs_err::metadata(source)?),
-        )?;
-        result
+        ensure!(
+            self.disk.copy_and_hash(source, copy)? == expected,
+            "{} changed after this run started: run again",
+            source.display()
+        );
+        Ok(())
     }
 }
 

@@ -1,6 +1,6 @@
 //! Takes in the results of another store, with one sync for many of them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -66,15 +66,18 @@ impl<'a> Transfer<'a> {
             return Ok(());
         }
         let writer = self.to;
-        let mut objects = HashMap::new();
+        let mut digests = HashSet::new();
+        let mut objects = Vec::new();
         for (record, instance) in &pending {
             for (name, file) in &record.files {
-                objects.entry(file.digest).or_insert((file, name, instance));
+                if digests.insert(file.digest) {
+                    objects.push((file, name, instance));
+                }
             }
         }
-        writer.append_roots(objects.keys().copied().map(Line::Object))?;
+        writer.append_roots(digests.into_iter().map(Line::Object))?;
 
-        let objects = try_map(objects.into_values().collect(), |(file, name, instance)| {
+        let objects = try_map(objects, |(file, name, instance)| {
             let copy = self.copy_object(file);
             let copy = copy.with_context(|| format!("cannot copy {name} of {instance}"))?;
             anyhow::Ok((copy, file))

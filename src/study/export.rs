@@ -20,7 +20,8 @@ use crate::parallel;
 use crate::report::print;
 use crate::spelling::suggest;
 
-const CSV_BATCHES_AT_ONCE: usize = 32;
+/// So many bytes of a table are turned into text at once, on all cores.
+const CSV_BYTES_AT_ONCE: usize = 8 << 20;
 
 pub struct Exported {
     pub instances: usize,
@@ -270,8 +271,8 @@ fn write_csv(sweep: &Sweep, out: &mut dyn Write) -> Result<()> {
     }
     out.write_all(spreadsheet::header(&names).as_bytes())?;
 
-    let lines_of = |(member, batch): (&Member, Result<RecordBatch>)| {
-        let batch = labelled(sweep, member, &batch?)?;
+    let lines_of = |(member, batch): (&Member, RecordBatch)| {
+        let batch = labelled(sweep, member, &batch)?;
         ensure_same_columns(&first, &batch)?;
         let remarks = has_remarks.then(|| {
             let remarks = sweep.remarks_on(std::slice::from_ref(member));
@@ -280,12 +281,19 @@ fn write_csv(sweep: &Sweep, out: &mut dyn Write) -> Result<()> {
         });
         spreadsheet::rows(&batch, remarks.as_deref())
     };
-    let mut waiting = vec![(member, Ok(stored))];
+    let mut waiting = vec![(member, stored)];
     while !waiting.is_empty() {
-        for lines in parallel::map(waiting, lines_of) {
+        for lines in parallel::map(std::mem::take(&mut waiting), lines_of) {
             out.write_all(lines?.as_bytes())?;
         }
-        waiting = batches.by_ref().take(CSV_BATCHES_AT_ONCE).collect();
+        let mut bytes = 0;
+        while bytes < CSV_BYTES_AT_ONCE
+            && let Some((member, batch)) = batches.next()
+        {
+            let batch = batch?;
+            bytes += batch.get_array_memory_size();
+            waiting.push((member, batch));
+        }
     }
     Ok(())
 }

@@ -2,11 +2,9 @@
 
 use std::fmt::Write;
 
-use trustbell::digest::Digest;
 use trustbell::formats::Metadata;
 use trustbell::formats::table::{self, Cell};
 use trustbell::formats::table_writer::TableWriter;
-use trustbell::store::Store;
 
 use crate::support::{Project, STUDY, assert_contains, edited};
 
@@ -61,32 +59,6 @@ fn a_long_csv_keeps_every_value_and_names_a_late_mistake() {
         &project.expect(1, "run study.yaml"),
         &["`reward` in row 265000 (line 265002) is `much`"],
     );
-}
-
-#[test]
-fn a_file_that_is_read_in_place_must_stay_as_it_was_keyed() {
-    let project = Project::new("");
-    let store = Store::open(&project.path("cache")).unwrap();
-    let read = |meanwhile: &dyn Fn()| {
-        let result = store.read_in_place(&project.path("logs"), Digest::of(b"keyed"), || {
-            meanwhile();
-            Ok(())
-        });
-        result.map_err(|error| error.to_string())
-    };
-    project.write("logs", "keyed");
-    assert_eq!(read(&|| ()), Ok(()));
-
-    let edit_and_undo = || {
-        // Longer than a tick of the file system's clock.
-        std::thread::sleep(std::time::Duration::from_millis(50));
-        project.write("logs", "other");
-        project.write("logs", "keyed");
-    };
-    let changed = ["changed after this run started"];
-    assert_contains(&read(&edit_and_undo).unwrap_err(), &changed);
-    project.write("logs", "other");
-    assert_contains(&read(&|| ()).unwrap_err(), &changed);
 }
 
 #[test]

@@ -31,6 +31,14 @@ pub struct Component {
     clipped_at: [Option<f32>; 2],
 }
 
+/// A value, as one Gaussian sees it.
+struct Standardised {
+    /// How many deviations it lies above the mean.
+    z: f64,
+    log_deviation: f64,
+    inverse_deviation: f64,
+}
+
 fn tail(z: f64) -> f64 {
     libm::erfc(z / SQRT_2) / 2.0
 }
@@ -53,18 +61,25 @@ pub(super) fn widened(values: &[f32]) -> Vec<f64> {
 }
 
 impl Component {
-    /// How many deviations a value lies above the mean of the Gaussian that `outputs` give, the
-    /// log of that deviation, and its inverse.
-    fn standardise(&self, value: f64, outputs: &[f32]) -> (f64, f64, f64) {
+    /// By the Gaussian that `outputs` give.
+    fn standardise(&self, value: f64, outputs: &[f32]) -> Standardised {
         let log_deviation = f64::from(outputs[1]).clamp(LOG_DEVIATIONS[0], LOG_DEVIATIONS[1]);
+        let inverse_deviation = libm::exp(-log_deviation);
         let offset = (value - self.mean) / self.deviation - f64::from(outputs[0]);
-        let inverse = libm::exp(-log_deviation);
-        (offset * inverse, log_deviation, inverse)
+        Standardised {
+            z: offset * inverse_deviation,
+            log_deviation,
+            inverse_deviation,
+        }
     }
 
     /// The log likelihood of a value under one Gaussian. Its derivatives go to `slopes`.
     fn log_likelihood(&self, value: f32, outputs: &[f32], slopes: &mut [f64]) -> f64 {
-        let (z, log_deviation, inverse) = self.standardise(value.into(), outputs);
+        let Standardised {
+            z,
+            log_deviation,
+            inverse_deviation,
+        } = self.standardise(value.into(), outputs);
         let log_normal = -z * z / 2.0 - LOG_TAU / 2.0;
         let side = self.clipped_at.iter().position(|&it| it == Some(value));
         let likelihood = match side {
@@ -84,7 +99,7 @@ impl Component {
                 log_mass
             }
         };
-        slopes[0] *= inverse;
+        slopes[0] *= inverse_deviation;
         // An output that is past its limit may come back, but goes no further.
         if (f64::from(outputs[1]) - log_deviation) * slopes[1] > 0.0 {
             slopes[1] = 0.0;
@@ -190,7 +205,7 @@ impl Head {
             let mut chance = 0.0;
             for (gaussian, prior) in priors.iter().enumerate() {
                 let at = GAUSSIANS + 2 * (gaussian * components.len() + index);
-                chance += prior * tail(component.standardise(component.mean, &outputs[at..]).0);
+                chance += prior * tail(component.standardise(component.mean, &outputs[at..]).z);
             }
             calibration.record(chance, f64::from(action[index]) > component.mean);
         }

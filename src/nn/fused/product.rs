@@ -99,7 +99,8 @@ fn on_sparse_floats<V: Vector>(
                     &zeros.by_column
                 }
             };
-            // As many lines at once as the registers hold. AVX2 takes 16 of them as 6, 5 and 5.
+            // As many lines at once as the registers hold. For AVX2 that is six, or fewer if the rest
+            // would then be too few for a strip of four.
             loop {
                 done += match product.width - done {
                     SPARSE_LINES.. if V::MANY_REGISTERS => {

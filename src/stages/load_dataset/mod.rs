@@ -4,7 +4,7 @@ mod labels;
 mod remarks;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::SystemTime;
 
@@ -241,13 +241,13 @@ impl LoadDataset {
         Ok(known)
     }
 
-    fn import(&self, job: &Job, path: &Path) -> Result<()> {
+    fn import(&self, job: &Job) -> Result<()> {
         let options = Options {
             vocabulary: Some(Vocabulary::of_facts(job.facts)),
             has_logp: Some(job.facts.fact(BEHAVIOR_LOGP) == Some(Density::Logged)),
             ..self.options()
         };
-        let file = DatasetFile::open(path, options)?;
+        let file = DatasetFile::open(&job.host.source("path")?, options)?;
         let vocabulary = file.outline.vocabulary.clone();
         let layout = file.outline.layout.clone();
         let most_rows = file.outline.rows;
@@ -381,8 +381,6 @@ impl Kind for LoadDataset {
     }
 
     fn run(&self, job: &Job) -> Result<()> {
-        job.host
-            .read_source("path", &|path| self.import(job, path))
-            .with_context(|| self.cannot())
+        self.import(job).with_context(|| self.cannot())
     }
 }
