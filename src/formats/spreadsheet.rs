@@ -9,6 +9,8 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use super::table::spreadsheet_text;
 
+const USUAL_FIELD_BYTES: usize = 12;
+
 /// A vector becomes the columns `obs_0`, `obs_1`, ….
 pub fn column_names(batch: &RecordBatch) -> Vec<String> {
     let mut names = Vec::new();
@@ -65,7 +67,8 @@ pub fn rows(batch: &RecordBatch, last_field: Option<&str>) -> Result<String> {
         columns.push(Column { values, width });
     }
 
-    let mut lines = String::new();
+    let fields: usize = columns.iter().map(|column| column.width).sum();
+    let mut lines = String::with_capacity(batch.num_rows() * fields * USUAL_FIELD_BYTES);
     let mut digits = zmij::Buffer::new();
     let mut text = String::new();
     for row in 0..batch.num_rows() {

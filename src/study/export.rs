@@ -21,7 +21,7 @@ use crate::report::print;
 use crate::spelling::suggest;
 
 /// So many bytes of a table are turned into text at once, on all cores.
-const CSV_BYTES_AT_ONCE: usize = 8 << 20;
+const CSV_BYTES_AT_ONCE: usize = 4 << 20;
 
 pub struct Exported {
     pub instances: usize,
@@ -254,7 +254,7 @@ fn labelled(sweep: &Sweep, member: &Member, batch: &RecordBatch) -> Result<Recor
     with_labels(batch, vocabulary.actions.as_ref(), &vocabulary.columns)
 }
 
-fn write_csv(sweep: &Sweep, out: &mut dyn Write) -> Result<()> {
+fn write_csv(sweep: &Sweep, out: &mut (dyn Write + Send)) -> Result<()> {
     let mut batches = sweep.batches_with_members();
     let (member, stored) = batches.next().expect("every instance gives a batch");
     let stored = stored?;
@@ -269,7 +269,6 @@ fn write_csv(sweep: &Sweep, out: &mut dyn Write) -> Result<()> {
         }
         names.push(name);
     }
-    out.write_all(spreadsheet::header(&names).as_bytes())?;
 
     let lines_of = |(member, batch): (&Member, RecordBatch)| {
         let batch = labelled(sweep, member, &batch)?;
@@ -281,19 +280,33 @@ fn write_csv(sweep: &Sweep, out: &mut dyn Write) -> Result<()> {
         });
         spreadsheet::rows(&batch, remarks.as_deref())
     };
-    let mut waiting = vec![(member, stored)];
-    while !waiting.is_empty() {
-        for lines in parallel::map(std::mem::take(&mut waiting), lines_of) {
-            out.write_all(lines?.as_bytes())?;
-        }
-        let mut bytes = 0;
-        while bytes < CSV_BYTES_AT_ONCE
-            && let Some((member, batch)) = batches.next()
-        {
-            let batch = batch?;
-            bytes += batch.get_array_memory_size();
-            waiting.push((member, batch));
-        }
+    let mut write = |texts: &[String]| {
+        texts
+            .iter()
+            .try_for_each(|text| out.write_all(text.as_bytes()))
+    };
+    let mut texts = vec![spreadsheet::header(&names), lines_of((member, stored))?];
+    while !texts.is_empty() {
+        let next_texts = || parallel::try_map(some_of(&mut batches)?, lines_of);
+        let (written, next_texts) = parallel::beside(|| write(&texts), next_texts);
+        written?;
+        texts = next_texts?;
     }
     Ok(())
+}
+
+/// The next batches, up to about `CSV_BYTES_AT_ONCE`.
+fn some_of<T>(
+    batches: &mut impl Iterator<Item = (T, Result<RecordBatch>)>,
+) -> Result<Vec<(T, RecordBatch)>> {
+    let mut taken = Vec::new();
+    let mut bytes = 0;
+    while bytes < CSV_BYTES_AT_ONCE
+        && let Some((member, batch)) = batches.next()
+    {
+        let batch = batch?;
+        bytes += batch.get_array_memory_size();
+        taken.push((member, batch));
+    }
+    Ok(taken)
 }
