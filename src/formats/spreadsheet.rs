@@ -1,6 +1,6 @@
 //! Arrow tables as CSV that is safe to open in a spreadsheet.
 //!
-//! Nearly every field is a number, which needs no quotes. A CSV library's look at each would double the time.
+//! Nearly every field is a number, which needs no quotes. So only text is checked for them.
 
 use anyhow::Result;
 use arrow::array::{AsArray, RecordBatch};
