@@ -1,6 +1,7 @@
 //! Ways to use more than one core that change no result.
 
 use std::panic::resume_unwind;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc;
 
 use rayon::prelude::*;
@@ -21,6 +22,32 @@ pub fn try_map<T: Send, U: Send, E: Send>(
     function: impl Fn(T) -> Result<U, E> + Send + Sync,
 ) -> Result<Vec<U>, E> {
     map(items, function).into_iter().collect()
+}
+
+/// `try_map` over `0..count`, for a loop that can take minutes. It starts no more items once one has failed.
+///
+/// A job that waits in rayon helps with another's loop meanwhile. A parallel iterator would hand it half of that
+/// loop, and its own result would wait for as long. Here it takes one item at a time.
+pub fn long_loop<U: Send, E: Send>(
+    count: usize,
+    function: impl Fn(usize) -> Result<U, E> + Sync,
+) -> Result<Vec<U>, E> {
+    if rayon::current_thread_index().is_none() {
+        return (0..count).map(function).collect();
+    }
+    let mut results: Vec<_> = (0..count).map(|_| None).collect();
+    let has_failed = &AtomicBool::new(false);
+    let function = &function;
+    rayon::scope_fifo(|scope| {
+        for (index, result) in results.iter_mut().enumerate() {
+            scope.spawn_fifo(move |_| {
+                if !has_failed.load(Relaxed) && result.insert(function(index)).is_err() {
+                    has_failed.store(true, Relaxed);
+                }
+            });
+        }
+    });
+    results.into_iter().flatten().collect()
 }
 
 /// Runs `work` in this thread's pool, or else in a new one with a thread for each core.

@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use anyhow::Result;
-use rayon::prelude::*;
 
 use super::trainer::Progress;
 use crate::domain::{Policy, Transition};
+use crate::parallel;
 use crate::random::{Stream, Streams};
 use crate::sim::{CompiledTask, Episode};
 
 pub const VERSION: u32 = 1;
+
+/// It is not known how many episodes are needed, so they are offered in rounds. The cores meet after each.
+const EPISODES_PER_ROUND: usize = 4096;
 
 /// Hands `emit` the first `count` transitions of episodes 0, 1, 2, …, in order.
 pub fn collect(
@@ -32,8 +35,8 @@ pub fn collect(
         failure: None,
     });
     let lock = || queue.lock().expect("no worker panics");
-    let claims = std::iter::from_fn(|| lock().claim()).fuse();
-    claims.par_bridge().for_each(|(number, most)| {
+    let next_episode = |_| {
+        let (number, most) = lock().claim().ok_or(NoMore)?;
         let mut episode = LoggedEpisode::default();
         let stream = streams.stream(number);
         episode.failure = log_episode(model, policy, number, most, stream, &mut episode.rows).err();
@@ -45,9 +48,14 @@ pub fn collect(
                 .and_then(|()| progress(queue.emitted, count))
                 .err();
         }
-    });
+        Ok::<_, NoMore>(())
+    };
+    while parallel::long_loop(EPISODES_PER_ROUND, next_episode).is_ok() {}
     lock().failure.take().map_or(Ok(()), Err)
 }
+
+/// Ends the rounds: there are enough transitions, or an episode has failed.
+struct NoMore;
 
 /// Appends up to `most` rows of one episode. The start state and all the noise come from `stream`.
 pub fn log_episode(

@@ -10,13 +10,13 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
-use rayon::prelude::*;
 
 use super::distances::Distances;
 use super::trainer::Progress;
 use crate::domain::{Policy, Transition, ValueFunction, distribution_at, place_of_largest};
 use crate::evaluation::errors::Divergence;
 use crate::nn::Matrix;
+use crate::parallel;
 use crate::random::Streams;
 use crate::sim::{CompiledTask, Episode};
 
@@ -143,12 +143,12 @@ impl Decomposer<'_> {
         let count = starts.len() * self.rollouts;
         // In chunks, so that memory does not grow with the test set.
         for first in (0..count).step_by(CHUNK) {
-            let numbers = (first..count.min(first + CHUNK)).into_par_iter();
-            let paths = numbers.with_max_len(1).map(|number| {
+            let paths = parallel::long_loop(CHUNK.min(count - first), |index| {
                 progress(first, count)?;
+                let number = first + index;
                 self.follow(&starts[number / self.rollouts], number)
-            });
-            for (number, path) in (first..).zip(paths.collect::<Result<Vec<_>>>()?) {
+            })?;
+            for (number, path) in (first..).zip(paths) {
                 self.add(&path, 1.0 / count as f64, &mut sums);
                 sums.by_row[number / self.rollouts].add(&path, 1.0 / self.rollouts as f64);
             }

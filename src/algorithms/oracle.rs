@@ -4,11 +4,11 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anyhow::Result;
-use rayon::prelude::*;
 
 use super::trainer::Progress;
 use crate::domain::{Behavior, Discounting, Horizon, Policy, Transition, place_of_largest};
 use crate::evaluation::statistics::{mean, standard_error};
+use crate::parallel;
 use crate::random::Streams;
 use crate::sim::tabular::{Chain, TabularTask};
 use crate::sim::{CompiledTask, Episode};
@@ -132,21 +132,18 @@ impl Oracle<'_> {
         let done = AtomicUsize::new(0);
         let steps = AtomicUsize::new(0);
         let pause = || progress(done.load(Relaxed), starts.len());
-        let rows = (0..starts.len())
-            .into_par_iter()
-            .with_max_len(1)
-            .map(|row| {
-                let mut returns = Vec::new();
-                for rollout in 0..self.rollouts {
-                    let number = rollout * starts.len() + row;
-                    let rewards = self.roll(number, &starts[row..=row], &pause)?.rewards;
-                    steps.fetch_add(rewards.len(), Relaxed);
-                    returns.push(self.discounting.sum(&rewards));
-                }
-                done.fetch_add(1, Relaxed);
-                Ok((mean(&returns), standard_error(&returns)))
-            });
-        let (values, standard_errors) = rows.collect::<Result<Vec<_>>>()?.into_iter().unzip();
+        let rows = parallel::long_loop(starts.len(), |row| {
+            let mut returns = Vec::new();
+            for rollout in 0..self.rollouts {
+                let number = rollout * starts.len() + row;
+                let rewards = self.roll(number, &starts[row..=row], &pause)?.rewards;
+                steps.fetch_add(rewards.len(), Relaxed);
+                returns.push(self.discounting.sum(&rewards));
+            }
+            done.fetch_add(1, Relaxed);
+            anyhow::Ok((mean(&returns), standard_error(&returns)))
+        })?;
+        let (values, standard_errors) = rows.into_iter().unzip();
         Ok(TrueValues {
             values,
             standard_errors,
@@ -167,7 +164,8 @@ impl Oracle<'_> {
         let done = AtomicUsize::new(0);
         let steps = AtomicUsize::new(0);
         let pause = || progress(done.load(Relaxed), starts.len());
-        let values = groups.par_iter().with_max_len(1).map(|group| {
+        let values = parallel::long_loop(groups.len(), |number| {
+            let group = groups[number];
             let mut values = Vec::with_capacity(group.len());
             while let Some(&first) = group.get(values.len()) {
                 let left = &starts[first..=group[group.len() - 1]];
@@ -179,10 +177,9 @@ impl Oracle<'_> {
                 done.fetch_add(future.meetings.len(), Relaxed);
                 steps.fetch_add(future.rewards.len(), Relaxed);
             }
-            Ok(values)
-        });
-        let values = values.collect::<Result<Vec<_>>>()?.concat();
-        Ok(TrueValues::certain(values, steps.into_inner()))
+            anyhow::Ok(values)
+        })?;
+        Ok(TrueValues::certain(values.concat(), steps.into_inner()))
     }
 
     /// Rolls from the first of `starts`, with the random numbers of this stream.

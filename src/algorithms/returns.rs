@@ -3,10 +3,10 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anyhow::Result;
-use rayon::prelude::*;
 
 use super::trainer::Progress;
 use crate::domain::{Discounting, Policy};
+use crate::parallel;
 use crate::random::{Stream, Streams};
 use crate::sim::tabular::{Chain, TabularTask};
 use crate::sim::{CompiledTask, Episode};
@@ -63,20 +63,16 @@ pub fn episode_returns(
 ) -> Result<Vec<EpisodeReturn>> {
     let streams = Streams::new("returns episodes", &[plan.seed]);
     let done = AtomicUsize::new(0);
-    let episodes = (0..plan.episodes)
-        .into_par_iter()
-        .with_max_len(1)
-        .map(|episode| {
-            progress(done.fetch_add(1, Relaxed), plan.episodes)?;
-            episode_return(
-                task,
-                policy,
-                plan.gamma,
-                plan.steps,
-                streams.stream(episode as u64),
-            )
-        });
-    episodes.collect()
+    parallel::long_loop(plan.episodes, |episode| {
+        progress(done.fetch_add(1, Relaxed), plan.episodes)?;
+        episode_return(
+            task,
+            policy,
+            plan.gamma,
+            plan.steps,
+            streams.stream(episode as u64),
+        )
+    })
 }
 
 /// The longest horizon that gets an entry in [`ExactReturns::by_horizon`].

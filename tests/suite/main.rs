@@ -17,6 +17,7 @@ mod logged_states;
 mod logs;
 mod manifests;
 mod networks;
+mod parallel;
 mod policies;
 mod programs;
 mod quantities;
