@@ -11,7 +11,7 @@ stages:
       labels: $labels
       figures:
         figure11:
-          title: "Figure 11. Trained and tested on-policy, with ten million updates"
+          title: "Figure 11. Trained and tested on-policy, for ten times as long as in Figure 2"
           from: {stage: scores, where: {noise: 0, test_noise: 0}}
           draw: lines
           x: step

@@ -11,19 +11,22 @@ stages:
   early_q:
     train: {algorithm: brm, policy: early_policy, dataset: data, steps: $updates, seed: $seed}
 
-  # All four values are means over the same test rows.
+  # All five values are means over the same test rows.
   behavior_truth:
     oracle: {policy: policy, dataset: &rows {stage: test, where: {test_noise: $noise}}, noise: $noise}
   behavior_scores:
     score: {estimator: {stage: q, where: {algorithm: brm}}, policy: policy, dataset: *rows, oracle: behavior_truth}
+  early_truth:
+    oracle: {policy: early_policy, dataset: *rows}
   early_scores:
-    score: {estimator: early_q, policy: early_policy, dataset: *rows}
+    score: {estimator: early_q, policy: early_policy, dataset: *rows, oracle: early_truth}
   values:
     concat:
       value_of:
         BRM: &expert {stage: scores, where: {algorithm: brm, test_noise: $noise}}
         BRM for the weaker target: early_scores
         Target policy: *expert
+        Weaker target: early_scores
         Behaviour policy: behavior_scores
 
   report:
@@ -36,7 +39,12 @@ stages:
           from: values
           draw: lines
           x: noise
-          y: {BRM: mean_q, BRM for the weaker target: mean_q, Target policy: mean_q_true, Behaviour policy: mean_q_true}
+          y:
+            BRM: mean_q
+            BRM for the weaker target: mean_q
+            Target policy: mean_q_true
+            Weaker target: mean_q_true
+            Behaviour policy: mean_q_true
           y_label: Mean value
           color: value_of
           columns: task

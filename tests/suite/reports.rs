@@ -236,7 +236,12 @@ fn every_shipped_manifest_is_valid_and_the_papers_has_its_size() {
             "instances",
         )
     };
-    for folder in ["pipelines", "pipelines/policies", "pipelines/tasks"] {
+    for folder in [
+        "pipelines",
+        "pipelines/narrow",
+        "pipelines/policies",
+        "pipelines/tasks",
+    ] {
         let files = std::fs::read_dir(repository().join(folder))
             .unwrap()
             .map(|entry| entry.unwrap().path());
@@ -301,6 +306,6 @@ fn the_whole_paper_runs_in_miniature() {
     project.edit("include: paper.yaml", "include: paper-figure4.yaml");
     assert_eq!(
         project.run(""),
-        "early_policy:1 early_q:6 early_scores:6 behavior_truth:2 behavior_scores:6 report:1"
+        "early_policy:1 early_q:6 early_truth:3 early_scores:6 behavior_truth:2 behavior_scores:6 report:1"
     );
 }
