@@ -1,9 +1,9 @@
-# The paper's Figure 4 with narrow networks, one seed and four levels of noise.
+# The paper's Figure 4 with narrow networks, one seed and three levels of noise.
 include: [../paper-figure4.yaml, ../parts/narrow.yaml]
 targets: [report]
 
 axes:
-  noise: [0, 0.1, 0.3, 0.5]
+  noise: [0.1, 0.3, 0.5]
   test_noise: [0, 0.1, 0.3, 0.5]
   seed: [0]
 
