@@ -1,5 +1,5 @@
 # Include this after one of the paper's manifests. It gives the size of paper-small.yaml with narrower networks,
-# which train four to eight times as fast. `--set width=256` restores the paper's networks.
+# which train about four to eight times as fast. `--set width=256` restores the paper's networks.
 axes:
   seed: {range: 3}
 
