@@ -1,8 +1,8 @@
 //! Ways to use more than one core that change no result.
 
 use std::panic::resume_unwind;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, mpsc};
 
 use rayon::prelude::*;
 
@@ -24,29 +24,47 @@ pub fn try_map<T: Send, U: Send, E: Send>(
     map(items, function).into_iter().collect()
 }
 
-/// `try_map` over `0..count`, for a loop that can take minutes. It starts no more items once one has failed.
+/// Calls `step` over and over on every free thread of this thread's pool, for work that can take minutes. Once it
+/// has returned false, it must always do so.
 ///
-/// A job that waits in rayon helps with another's loop meanwhile. A parallel iterator would hand it half of that
-/// loop, and its own result would wait for as long. Here it takes one item at a time.
+/// A job that waits in rayon helps with another's work meanwhile. A parallel iterator would hand it half of that
+/// work, and its own result would wait for as long. Here it takes one step at a time. Each step queues the next, so
+/// steps that wait in rayon themselves cannot pile up on a stack without end.
+pub fn repeat_while(step: impl Fn() -> bool + Sync) {
+    fn queue<'a>(scope: &rayon::Scope<'a>, step: &'a (impl Fn() -> bool + Sync)) {
+        scope.spawn(move |scope| {
+            if step() {
+                queue(scope, step);
+            }
+        });
+    }
+    if rayon::current_thread_index().is_some() {
+        rayon::scope(|scope| (0..rayon::current_num_threads()).for_each(|_| queue(scope, &step)));
+    } else {
+        while step() {}
+    }
+}
+
+/// `try_map` over `0..count` by `repeat_while`. It starts no more items once one has failed.
 pub fn long_loop<U: Send, E: Send>(
     count: usize,
     function: impl Fn(usize) -> Result<U, E> + Sync,
 ) -> Result<Vec<U>, E> {
-    if rayon::current_thread_index().is_none() {
-        return (0..count).map(function).collect();
-    }
-    let mut results: Vec<_> = (0..count).map(|_| None).collect();
-    let has_failed = &AtomicBool::new(false);
-    let function = &function;
-    rayon::scope_fifo(|scope| {
-        for (index, result) in results.iter_mut().enumerate() {
-            scope.spawn_fifo(move |_| {
-                if !has_failed.load(Relaxed) && result.insert(function(index)).is_err() {
-                    has_failed.store(true, Relaxed);
-                }
-            });
+    let next = AtomicUsize::new(0);
+    let results = Mutex::new((0..count).map(|_| None).collect::<Vec<_>>());
+    repeat_while(|| {
+        let index = next.fetch_add(1, Relaxed);
+        if index >= count {
+            return false;
         }
+        let result = function(index);
+        if result.is_err() {
+            next.store(count, Relaxed);
+        }
+        results.lock().expect("nothing panics under the lock")[index] = Some(result);
+        true
     });
+    let results = results.into_inner().expect("nothing panics under the lock");
     results.into_iter().flatten().collect()
 }
 

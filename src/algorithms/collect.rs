@@ -13,9 +13,6 @@ use crate::sim::{CompiledTask, Episode};
 
 pub const VERSION: u32 = 1;
 
-/// It is not known how many episodes are needed, so they are offered in rounds. The cores meet after each.
-const EPISODES_PER_ROUND: usize = 4096;
-
 /// Hands `emit` the first `count` transitions of episodes 0, 1, 2, …, in order.
 pub fn collect(
     model: &CompiledTask,
@@ -35,8 +32,10 @@ pub fn collect(
         failure: None,
     });
     let lock = || queue.lock().expect("no worker panics");
-    let next_episode = |_| {
-        let (number, most) = lock().claim().ok_or(NoMore)?;
+    parallel::repeat_while(|| {
+        let Some((number, most)) = lock().claim() else {
+            return false;
+        };
         let mut episode = LoggedEpisode::default();
         let stream = streams.stream(number);
         episode.failure = log_episode(model, policy, number, most, stream, &mut episode.rows).err();
@@ -48,14 +47,10 @@ pub fn collect(
                 .and_then(|()| progress(queue.emitted, count))
                 .err();
         }
-        Ok::<_, NoMore>(())
-    };
-    while parallel::long_loop(EPISODES_PER_ROUND, next_episode).is_ok() {}
+        true
+    });
     lock().failure.take().map_or(Ok(()), Err)
 }
-
-/// Ends the rounds: there are enough transitions, or an episode has failed.
-struct NoMore;
 
 /// Appends up to `most` rows of one episode. The start state and all the noise come from `stream`.
 pub fn log_episode(

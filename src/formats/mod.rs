@@ -5,6 +5,7 @@ pub mod import;
 pub mod labelled;
 pub mod networks;
 pub mod onnx;
+mod onnx_thread;
 pub mod policies;
 pub mod spreadsheet;
 pub mod table;

@@ -3,16 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use rten::{DataType, Dimension, Model, ModelOptions, RunOptions, ThreadPool, Value, ValueType};
+use rten::{DataType, Dimension, Model, ModelOptions, RunOptions, Value, ValueType};
 
+use super::onnx_thread;
 use crate::domain::{Body, Buffers, Normalization};
 use crate::nn::Matrix;
-
-thread_local! {
-    /// rten works only in a pool. With one thread that stands in for its caller, a job takes no more
-    /// cores than it was given, and its sums do not depend on how many there are.
-    static POOL: Arc<ThreadPool> = Arc::new(ThreadPool::with_num_threads(1));
-}
 
 /// It has one input and one output, and holds its weights.
 #[derive(Clone)]
@@ -40,11 +35,7 @@ impl OnnxGraph {
 }
 
 pub struct OnnxBody {
-    model: Model,
-    has_batch_axis: bool,
-    /// The input's other axes.
-    shape: Vec<usize>,
-    takes_integers: bool,
+    loaded: Arc<Loaded>,
     takes_batches: bool,
     normalization: Option<Normalization>,
 }
@@ -81,35 +72,57 @@ impl OnnxBody {
             Some(ValueType::Tensor(DataType::Int32)) => true,
             _ => bail!("its input holds neither floats nor integers of 32 or 64 bits"),
         };
-        Ok(Self {
+        let loaded = Loaded {
             model,
             has_batch_axis,
             shape,
             takes_integers,
+        };
+        Ok(Self {
+            loaded: Arc::new(loaded),
             takes_batches: false,
             normalization: None,
         })
     }
 
     pub fn inputs(&self) -> usize {
-        self.shape.iter().product()
+        self.loaded.shape.iter().product()
     }
 
     pub fn takes_integers(&self) -> bool {
-        self.takes_integers
+        self.loaded.takes_integers
     }
 
     /// The output's values, and whether they are integers.
     pub fn run(&self, rows: usize, inputs: &[f32]) -> Result<(Vec<f32>, bool)> {
-        self.run_in(&POOL.with(Arc::clone), rows, inputs)
+        let (loaded, inputs) = (self.loaded.clone(), inputs.to_vec());
+        onnx_thread::run(move |options| loaded.run(options, rows, &inputs))
     }
 
-    fn run_in(
-        &self,
-        pool: &Arc<ThreadPool>,
-        rows: usize,
-        inputs: &[f32],
-    ) -> Result<(Vec<f32>, bool)> {
+    /// The outputs of each observation in turn, one after the other.
+    pub fn run_singly(&self, inputs: &[f32]) -> Result<Vec<f32>> {
+        let (loaded, inputs, width) = (self.loaded.clone(), inputs.to_vec(), self.inputs());
+        // All in one go, so that no thread has to be woken for each row.
+        onnx_thread::run(move |options| {
+            let mut outputs = Vec::new();
+            for row in inputs.chunks_exact(width) {
+                outputs.extend(loaded.run(options, 1, row)?.0);
+            }
+            Ok(outputs)
+        })
+    }
+}
+
+struct Loaded {
+    model: Model,
+    has_batch_axis: bool,
+    /// The input's other axes.
+    shape: Vec<usize>,
+    takes_integers: bool,
+}
+
+impl Loaded {
+    fn run(&self, options: &RunOptions, rows: usize, inputs: &[f32]) -> Result<(Vec<f32>, bool)> {
         let batch = self.has_batch_axis.then_some(rows);
         let shape: Vec<_> = batch.iter().chain(&self.shape).copied().collect();
         let input = if self.takes_integers {
@@ -118,8 +131,7 @@ impl OnnxBody {
         } else {
             Value::from_shape(shape, inputs.to_vec())?
         };
-        let options = RunOptions::default().with_thread_pool(Some(pool.clone()));
-        match self.model.run_one(input.into(), Some(options))? {
+        match self.model.run_one(input.into(), Some(options.clone()))? {
             Value::FloatTensor(tensor) => Ok((tensor.into_data(), false)),
             Value::Int32Tensor(tensor) => {
                 let values = tensor.into_data().into_iter();
@@ -127,19 +139,6 @@ impl OnnxBody {
             }
             _ => bail!("its output holds neither floats nor integers"),
         }
-    }
-
-    /// The outputs of each observation in turn, one after the other.
-    pub fn run_singly(&self, inputs: &[f32]) -> Result<Vec<f32>> {
-        let pool = POOL.with(Arc::clone);
-        // Inside the pool, no thread has to be woken for each row.
-        pool.run(|| {
-            let mut outputs = Vec::new();
-            for row in inputs.chunks_exact(self.inputs()) {
-                outputs.extend(self.run_in(&pool, 1, row)?.0);
-            }
-            Ok(outputs)
-        })
     }
 }
 

@@ -1,5 +1,7 @@
 """ONNX models as PyTorch exports them, against the modules that they came from."""
 
+import shutil
+
 import numpy as np
 import onnx
 import pytest
@@ -96,6 +98,22 @@ def test_exports_of_stable_baselines(study, algorithm, env):
     obs, action, _ = collected(study, **load)
     expected = model.predict(obs, deterministic=True)[0]
     np.testing.assert_allclose(action.argmax(1) if env == CARTPOLE else action, expected, atol=1e-5)
+
+
+def test_thousands_of_episodes_do_not_depend_on_the_cores(study):
+    export(study, network(4, 2), torch.ones(1, 4))
+    stages = {
+        "policy": {"load_policy": {"path": "model.onnx", "env": CARTPOLE, "output": "values"}},
+        "data": {"collect": {"policy": "policy", "transitions": 30_000, "noise": 0}},
+        "truth": {"returns": {"policy": "policy", "episodes": 5000}},
+    }
+    tables = []
+    for jobs in ["1", "4"]:
+        shutil.rmtree(study.folder / "cache", ignore_errors=True)
+        study.write(stages).run("--jobs", jobs)
+        tables.append([study.table("data").episode.tolist(), study.table("truth").to_csv()])
+    assert len(tables[0][0]) == 30_000
+    assert tables[0] == tables[1]
 
 
 def test_an_index_needs_no_answers_and_may_take_a_state_number(study):

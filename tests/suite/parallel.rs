@@ -33,6 +33,21 @@ fn a_long_loop_keeps_its_order_and_stops_at_a_failure() {
 }
 
 #[test]
+fn items_that_wait_in_rayon_do_not_pile_up_on_the_stack() {
+    let other = pool(1);
+    let unfinished = AtomicUsize::new(0);
+    let item = |_| {
+        let depth = unfinished.fetch_add(1, SeqCst) + 1;
+        // A thread that waits for another pool takes work from its own meanwhile.
+        other.install(std::thread::yield_now);
+        unfinished.fetch_sub(1, SeqCst);
+        Ok::<_, ()>(depth)
+    };
+    let depths = pool(3).install(|| long_loop(5000, item)).unwrap();
+    assert!(depths.into_iter().max() <= Some(3));
+}
+
+#[test]
 fn a_waiting_job_is_not_caught_in_another_jobs_long_loop() {
     const ITEMS: usize = 10_000;
     let has_helper = AtomicBool::new(false);
