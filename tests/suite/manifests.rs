@@ -4,7 +4,7 @@ use trustbell::kind::Registration;
 use trustbell::manifest::{Document, InstanceId, LoadOptions, Manifest};
 use trustbell::stages::kinds;
 
-use crate::support::{Project, STUDY, assert_contains, counts, edited, repository};
+use crate::support::{Project, STUDY, assert_contains, counts, edited};
 
 const POLICY: &str = "stages:\n  policy: {load_policy: {path: policy.safetensors}}\n";
 
@@ -304,23 +304,6 @@ fn files_as_people_save_them_mean_the_same() {
     for form in forms {
         project.write("study.yaml", &form);
         assert_eq!(project.run(""), "", "{form}");
-    }
-}
-
-#[test]
-fn the_shipped_manifests_are_valid() {
-    let project = Project::new("");
-    for name in ["quickstart.yaml", "policies/train.yaml"] {
-        let status = project
-            .command("check")
-            .arg(repository().join("pipelines").join(name))
-            .output()
-            .unwrap();
-        assert!(
-            status.status.success(),
-            "{}",
-            String::from_utf8_lossy(&status.stderr)
-        );
     }
 }
 

@@ -238,7 +238,7 @@ fn every_shipped_manifest_is_valid_and_the_papers_has_its_size() {
     };
     for folder in [
         "pipelines",
-        "pipelines/narrow",
+        "pipelines/small",
         "pipelines/policies",
         "pipelines/tasks",
     ] {

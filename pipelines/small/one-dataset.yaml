@@ -1,10 +1,16 @@
 # The last rows of the paper's Tables 1, 3 and 4: does Bellman error track value error among ten seeds on one dataset?
-include: [../paper.yaml, ../parts/narrow.yaml]
+include: [../paper.yaml, ../parts/small.yaml]
 
 axes:
   seed: {range: 10}
 
+vars:
+  # Narrow networks train four to eight times as fast. `--set width=256` gives the paper's.
+  width: 64
+
 stages:
+  q:
+    train: {algorithm: $algorithm, policy: policy, dataset: data, steps: $updates, seed: $seed, hidden: [$width, $width]}
   report:
     report:
       title: $title
